@@ -1,0 +1,63 @@
+"""Runs contenders in fresh processes, in turn, so that a noisy machine treats them all alike."""
+
+import multiprocessing
+import os
+import platform
+import statistics
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Protocol
+
+
+class Contender(Protocol):
+    def measure(self, seconds: float) -> float:
+        """Run for about this long, and return the rate."""
+
+    def close(self) -> None: ...
+
+
+def race(contenders: Mapping[str, Callable[[], Contender]], rounds: int, seconds: float) -> dict[str, list[float]]:
+    """Each contender's rate in each round. All are built first, and each is idle while another runs."""
+    context = multiprocessing.get_context("spawn")
+    pipes, processes = {}, []
+    try:
+        for name, make in contenders.items():
+            pipes[name], theirs = context.Pipe()
+            processes.append(context.Process(target=_serve, args=(make, theirs)))
+            processes[-1].start()
+            theirs.close()
+            pipes[name].send(seconds)  # a warm-up, which also waits for it to be built
+            pipes[name].recv()
+        rates: dict[str, list[float]] = {name: [] for name in contenders}
+        for _ in range(rounds):
+            for name, pipe in pipes.items():
+                pipe.send(seconds)
+                rates[name].append(pipe.recv())
+        return rates
+    finally:
+        for pipe in pipes.values():
+            pipe.close()
+        for process in processes:
+            process.join()
+
+
+def ratio(rates: list[float], baseline: list[float]) -> float:
+    """The median over the rounds of one contender's rate against another's in the same round."""
+    return statistics.median(rate / base for rate, base in zip(rates, baseline, strict=True))
+
+
+def hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    model = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"{model}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def _serve(make: Callable[[], Contender], pipe: Connection) -> None:
+    contender = make()
+    try:
+        while True:
+            pipe.send(contender.measure(pipe.recv()))
+    except EOFError:
+        contender.close()

@@ -1,0 +1,80 @@
+"""Steps a second of every backend, against Gymnasium, Stable-Baselines3 and the limit."""
+
+import argparse
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import parenv
+from benchmarks.harness import Contender, hardware, race, ratio
+from benchmarks.lockstep import BareLockStep
+from benchmarks.workloads import WORKLOADS
+from parenv.limits import usable_cores
+from parenv.tools.rates import ACTIONS_DRAWN, Limit, VectorRate
+
+OURS = ["SubprocVecEnv", "ShmVecEnv", "SerialVecEnv", "ThreadVecEnv"]
+PEERS = ["SyncVectorEnv", "AsyncVectorEnv", "SB3 DummyVecEnv", "SB3 SubprocVecEnv"]
+
+
+class Sb3Rate:
+    def __init__(self, name: str, env_fns: list[Callable[[], gymnasium.Env]]) -> None:
+        from stable_baselines3.common import vec_env
+
+        # Forking steps as fast as its default, and saves each of its workers from importing torch.
+        self.envs = vec_env.DummyVecEnv(env_fns) if "Dummy" in name else vec_env.SubprocVecEnv(env_fns, "fork")
+        self.envs.reset()
+        sample = self.envs.action_space.sample
+        self._actions = itertools.cycle([np.array([sample() for _ in env_fns]) for _ in range(ACTIONS_DRAWN)])
+
+    def measure(self, seconds: float) -> float:
+        steps, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            self.envs.step(next(self._actions))
+            steps += self.envs.num_envs
+        return steps / elapsed
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def contender(name: str, factory: Callable[[], Any], num_envs: int) -> Contender:
+    if name == "limit":
+        return Limit(factory, num_envs, usable_cores())
+    if name == "bare lock-step":
+        return BareLockStep(factory, num_envs, usable_cores())
+    if name.startswith("SB3"):
+        return Sb3Rate(name, [factory] * num_envs)
+    if name == "AsyncVectorEnv":  # forking is its default on Linux, which the harness's own start method would hide
+        return VectorRate(gymnasium.vector.AsyncVectorEnv([factory] * num_envs, context="fork"))
+    return VectorRate(getattr(parenv if name in OURS else gymnasium.vector, name)([factory] * num_envs))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=list(WORKLOADS))
+    parser.add_argument("--ours", nargs="+", default=OURS, choices=OURS)
+    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=0.3, help="each contender's turn in a round")
+    args = parser.parse_args()
+    print(hardware())
+    for workload in args.workloads:
+        factory, per_core = WORKLOADS[workload]
+        num_envs = per_core * usable_cores()
+        names = ["limit", "bare lock-step", *args.ours, *args.peers]
+        rates = race({name: partial(contender, name, factory, num_envs) for name in names}, args.rounds, args.seconds)
+        best = max(args.peers, key=lambda name: statistics.median(rates[name]))
+        print(f"\n{workload}, {num_envs} envs: steps/s, share of the limit, times {best}")
+        for name, own in rates.items():
+            share, lead = ratio(own, rates["limit"]), ratio(own, rates[best])
+            print(f"  {name:<18} {statistics.median(own):>11,.0f} {share:>6.0%} {lead:>7.2f}")
+
+
+if __name__ == "__main__":
+    main()

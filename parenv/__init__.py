@@ -1,0 +1,17 @@
+"""Step any Gymnasium or PettingZoo env on every core."""
+
+import gymnasium
+
+from parenv.backends import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
+from parenv.errors import WorkerError
+from parenv.make import make_vec
+from parenv.vector import VecEnv
+
+__all__ = ["SerialVecEnv", "ShmVecEnv", "SubprocVecEnv", "ThreadVecEnv", "VecEnv", "WorkerError", "make_vec"]
+
+# By name, so that Numba loads only when a game is made.
+gymnasium.register(
+    "parenv/2048-v0",
+    entry_point="parenv.envs.game2048.env:Game2048Env",
+    vector_entry_point="parenv.envs.game2048.env:make_vector_env",
+)

@@ -1,0 +1,72 @@
+"""Checks on what the user passes to `reset` and `step`. They run before anything is sent to a worker."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from parenv.batch.conform import MisfitError
+from parenv.batch.rows import Rows
+from parenv.selection import RowMap, Selection
+
+Seed = int | Sequence[int | None] | np.ndarray | None
+
+
+def seeds_by_world(seed: Seed, num_worlds: int) -> Sequence[int | None]:
+    if seed is None:
+        return [None] * num_worlds
+    if not isinstance(seed, Iterable):
+        first = _checked_seed(seed)
+        return range(first, first + num_worlds)
+    seeds = [None if each is None else _checked_seed(each) for each in seed]
+    if len(seeds) != num_worlds:
+        raise ValueError(f"a list of seeds needs one for each of the {num_worlds} envs, but this has {len(seeds)}")
+    return seeds
+
+
+def split_reset_options(options: object, num_worlds: int) -> tuple[np.ndarray, dict[str, Any] | None]:
+    """Which worlds to reset, and the options that they get. The caller's dictionary is left alone."""
+    everyone = np.ones(num_worlds, dtype=bool)
+    if options is None:
+        return everyone, None
+    if not isinstance(options, Mapping):
+        raise TypeError(f"options must be a dictionary or None, not {options!r}")
+    rest = dict(options)
+    mask = rest.pop("reset_mask", everyone)
+    if not isinstance(mask, np.ndarray) or mask.dtype != bool:
+        raise TypeError(f"options['reset_mask'] must be a NumPy array of dtype bool, not {mask!r}")
+    if mask.shape != (num_worlds,):
+        raise ValueError(
+            f"options['reset_mask'] must have shape ({num_worlds},), one flag for each env, not {mask.shape}"
+        )
+    if not mask.any():
+        raise ValueError("options['reset_mask'] must have at least one True value")
+    return mask.copy(), rest
+
+
+def write_actions(actions: Any, selection: Selection, rows: Rows, row_map: RowMap) -> None:
+    groups = rows.spec.groups
+    if len(groups) > 1 and not (isinstance(actions, Mapping) and actions.keys() == row_map.groups.keys()):
+        given = f"the keys {list(actions)}" if isinstance(actions, Mapping) else f"the type {type(actions).__name__}"
+        raise ValueError(
+            f"actions must be a dictionary with a batch for each of {list(row_map.groups)}, but has {given}"
+        )
+    for group, store, places, size in zip(groups, rows.actions, selection.by_group, selection.group_sizes, strict=True):
+        try:
+            store.write_batch(places, size, actions[group.name] if len(groups) > 1 else actions)
+        except MisfitError as misfit:
+            owners = row_map.groups[group.name].rows[places]
+            row = int(owners[misfit.index if misfit.index is not None and misfit.index < size else 0])
+            whose = f"env {row // rows.spec.num_seats}"
+            if rows.spec.multi_agent:
+                whose = f"agent {rows.agent_ids[row]!r} in {whose}"
+            if misfit.index is None:
+                whose = f"{size} row{'s' * (size > 1)}, starting with {whose},"
+            raise ValueError(f"{whose} got actions {misfit}") from None
+
+
+def _checked_seed(seed: object) -> int:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise ValueError(f"a seed must be a whole number, zero or more, not {seed!r}")
+    return int(seed)

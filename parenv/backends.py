@@ -1,0 +1,121 @@
+"""The constructors of `VecEnv`. Each chooses where the workers run and how they are signalled."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+from gymnasium.vector import AutoresetMode
+
+from parenv.batch.sources import Compiled, EnvFactory, Factories, Source
+from parenv.batch.stores import variable_parts
+from parenv.options import Keywords, ObservationMode, Options
+from parenv.vector import VecEnv
+from parenv.workers.local import SerialTransport, ThreadTransport
+from parenv.workers.process import ProcessTransport
+
+EnvFactories = Iterable[EnvFactory] | Compiled
+
+
+class _AsyncKeywords(Keywords, total=False):
+    """`AsyncVectorEnv`'s own arguments, which every backend takes so that they can stand in for each other."""
+
+    shared_memory: bool
+    context: str | None
+    daemon: bool
+    worker: None
+    max_concurrency: int | None
+
+
+class _InProcessVecEnv(VecEnv):
+    _transport: type[SerialTransport]
+    _default_workers: int | None
+
+    def __init__(
+        self,
+        env_fns: EnvFactories,
+        copy: bool = True,
+        observation_mode: ObservationMode = "same",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **keywords: Unpack[_AsyncKeywords],
+    ) -> None:
+        keywords["num_workers"] = (
+            self._default_workers if keywords.get("num_workers") is None else keywords["num_workers"]
+        )
+        modes = {"copy": copy, "observation_mode": observation_mode, "autoreset_mode": autoreset_mode}
+        source, options = _parse(self, env_fns, {**modes, **keywords})
+        for name, reason in (("timeout", "kill a stuck thread"), ("recycle_after", "free what an env has leaked")):
+            if getattr(options, name) is not None:
+                raise ValueError(f"{type(self).__name__} cannot {reason}, so it takes no {name}=; use SubprocVecEnv")
+        super().__init__(source, self._transport(), options, options.count_workers(source.total))
+
+
+class SerialVecEnv(_InProcessVecEnv):
+    """Steps the envs one after another in the caller's thread. Takes `SyncVectorEnv`'s arguments."""
+
+    _transport, _default_workers = SerialTransport, 1
+
+
+class ThreadVecEnv(_InProcessVecEnv):
+    """Steps the envs in threads, which pays when they release the GIL. Takes `SyncVectorEnv`'s arguments."""
+
+    _transport, _default_workers = ThreadTransport, None
+
+
+class SubprocVecEnv(VecEnv):
+    """Steps the envs in worker processes, by default one for each core. Takes `AsyncVectorEnv`'s arguments.
+
+    Fixed-size arrays travel through shared memory and anything else is pickled, so every space works.
+    """
+
+    def __init__(
+        self,
+        env_fns: EnvFactories,
+        shared_memory: bool = True,
+        copy: bool = True,
+        context: str | None = None,
+        daemon: bool = True,
+        worker: None = None,
+        observation_mode: ObservationMode = "same",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_concurrency: int | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> None:
+        given = {
+            "shared_memory": shared_memory,
+            "copy": copy,
+            "context": context,
+            "daemon": daemon,
+            "worker": worker,
+            "observation_mode": observation_mode,
+            "autoreset_mode": autoreset_mode,
+            "max_concurrency": max_concurrency,
+        }
+        source, options = _parse(self, env_fns, {**given, **keywords})
+        num_workers = options.count_workers(source.total)
+        super().__init__(source, ProcessTransport(options, num_workers), options, num_workers)
+        if refusal := self._refusal(options):
+            self.close()
+            raise ValueError(refusal)
+
+    def _refusal(self, options: Options) -> str | None:
+        return None
+
+
+class ShmVecEnv(SubprocVecEnv):
+    """A `SubprocVecEnv` that guarantees shared memory: it refuses a space whose values would be pickled."""
+
+    def _refusal(self, options: Options) -> str | None:
+        if not options.shared_memory:
+            return "ShmVecEnv always uses shared memory; for shared_memory=False use SubprocVecEnv"
+        for space in (self.single_observation_space, self.single_action_space):
+            if parts := variable_parts(space):
+                return f"{parts[0]} has no fixed size, so it cannot go in shared memory; use SubprocVecEnv"
+        return None
+
+
+def _parse(envs: VecEnv, env_fns: EnvFactories, given: dict[str, Any]) -> tuple[Source, Options]:
+    options = Options.parse(given)
+    if isinstance(env_fns, Compiled):
+        return env_fns, options
+    factories = Factories.checked(env_fns, options.max_agents)
+    envs.env_fns = factories.env_fns
+    return factories, options

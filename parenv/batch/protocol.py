@@ -1,0 +1,45 @@
+"""The one primitive: advance these worlds, writing into these rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from parenv.batch.rows import Rows
+from parenv.batch.spec import WorldSpec
+from parenv.infos.columns import Column
+
+# What a world is to do on a tick. An array of "has ended" flags, as numbers, is the orders for next-step autoreset.
+STEP, RESET, SKIP = 0, 1, 2
+
+NO_ENV = -1
+Cursor = memoryview
+"""One int64: the index of the env whose code is running, or `NO_ENV`. It names the culprit of a crash or a hang."""
+
+ResetOptions = Sequence[dict[str, Any] | None] | None
+
+
+def new_cursor() -> Cursor:
+    return np.full(1, NO_ENV, dtype=np.int64).data
+
+
+class Batch(Protocol):
+    """Worlds that advance together. Python envs do it with a loop, and a compiled game with a kernel."""
+
+    @property
+    def specs(self) -> Sequence[WorldSpec]:
+        """One for each world."""
+
+    @property
+    def envs(self) -> Sequence[Any]:
+        """One object for each world, on which `call`, `get_attr`, `render` and `close` act."""
+
+    def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
+        """Carry out `orders` [worlds], and return the infos.
+
+        A world that steps takes its actions from `rows`. One that steps or resets writes all its outputs there, and
+        one that is skipped leaves them alone. `seeds` and `options`, by world, are for those that reset.
+        """
+
+    def last_observation(self, rows: Rows, world: int) -> Any:
+        """A copy of a one-row world's latest observation, in the form in which the env gave it."""

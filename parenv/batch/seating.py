@@ -1,0 +1,166 @@
+"""Which row each agent of a PettingZoo world holds, by the row contract."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from parenv.batch.conform import MisfitError, as_reward, conform
+from parenv.batch.rows import Rows
+from parenv.batch.spec import GroupSpec, WorldSpec
+from parenv.errors import ContractError
+
+AGENTS_SAMPLED = 1024
+"""With `max_agents`, `possible_agents` may be endless. This many of them show which groups there are."""
+
+
+def describe_world(env: Any, max_agents: int | None) -> WorldSpec:
+    """Group a PettingZoo env's agents by their spaces, and give each group its seats."""
+    agents = list(islice(getattr(env, "possible_agents", None) or (), AGENTS_SAMPLED if max_agents else None))
+    if not agents and max_agents:
+        env.reset()
+        agents = list(env.agents)
+    if not agents:
+        cure = "it must have an agent after reset" if max_agents else "pass max_agents= to say how many it can hold"
+        raise ContractError(f"lists no possible_agents; {cure}.")
+    kinds: list[tuple[Space, Space]] = []
+    members: list[list[int]] = []
+    for seat, agent in enumerate(agents):
+        spaces = _spaces(env, agent)
+        if spaces not in kinds:
+            kinds.append(spaces)
+            members.append([])
+        members[kinds.index(spaces)].append(seat)
+    names = _group_names([agents[seats[0]] for seats in members])
+    if max_agents:
+        members = [list(range(index * max_agents, (index + 1) * max_agents)) for index in range(len(kinds))]
+    groups = (GroupSpec(name, tuple(seats), *kind) for name, seats, kind in zip(names, members, kinds, strict=True))
+    metadata, render_mode = dict(getattr(env, "metadata", {})), getattr(env, "render_mode", None)
+    return WorldSpec(tuple(groups), True, getattr(env, "state_space", None), metadata, render_mode)
+
+
+class Seating:
+    """One world's rows. Each tick is `begin_tick` or `begin_episode`, then `seat` and `report`, then `end_tick`."""
+
+    def __init__(self, env: Any, world: int, rows: Rows, max_agents: int | None) -> None:
+        self.living: dict[Hashable, int] = {}
+        """Each living agent's seat."""
+        self._env, self._world, self._rows = env, world, rows
+        self._span = rows.span(range(world, world + 1))
+        self._homes = {} if max_agents else {agent: seat for seat, agent in enumerate(env.possible_agents)}
+        self._places = {
+            seat: (index, world * len(group.seats) + position)
+            for index, group in enumerate(rows.spec.groups)
+            for position, seat in enumerate(group.seats)
+        }
+        self._born: set[int] = set()
+        self._infos: dict[int, dict[str, Any]] = {}
+
+    def begin_episode(self) -> None:
+        self.living.clear()
+        self._rows.truncated[self._span] = True  # so that `begin_tick` empties every row
+        self.begin_tick()
+
+    def begin_tick(self) -> None:
+        self._rows.begin_tick(self._world)
+        self._born, self._infos = set(), {}
+
+    def end_tick(self) -> list[tuple[int, dict[str, Any]]]:
+        """The rows that have an info, in order, each with it."""
+        self._rows.ended[self._world] = not self.living
+        return sorted(self._infos.items())
+
+    def actions(self, by_group: Sequence[Any]) -> dict[Hashable, Any]:
+        """The action of each agent whose row is active."""
+        active = self._rows.active[self._span].tolist()
+        places = ((agent, self._places[seat]) for agent, seat in self.living.items() if active[seat])
+        return {agent: by_group[group][position] for agent, (group, position) in places}
+
+    def seat(self, agent: Hashable) -> None:
+        """Give a new agent its own row from `possible_agents` if that is empty, else its group's first empty one."""
+        holders = self._rows.agent_ids[self._span]
+        seat = self._homes.get(agent)
+        if seat not in self._places or holders[seat] is not None:
+            seats = self._group_of(agent).seats
+            seat = next((seat for seat in seats if holders[seat] is None), None)
+            if seat is None:
+                raise ContractError(
+                    f"has no row left for agent {agent!r}: all {len(seats)} are taken, counting the agents who ended "
+                    "on this tick. Pass a larger max_agents=."
+                )
+        holders[seat] = agent
+        self.living[agent] = seat
+        self._born.add(seat)
+
+    def show(self, agent: Hashable, observation: Any) -> None:
+        group, position = self._places[self.living[agent]]
+        try:
+            self._rows.observations[group][position] = observation
+        except MisfitError as misfit:
+            raise ContractError(f"gave agent {agent!r} an observation {misfit}.") from None
+
+    def report(
+        self, agent: Hashable, observation: Any, reward: Any, terminated: bool, truncated: bool, info: Any
+    ) -> None:
+        """Record that an agent is to act, or has ended. One that has ended may keep its last observation."""
+        rows, seat = self._rows, self.living[agent]
+        row, over = self._span.start + seat, bool(terminated or truncated)
+        if observation is not None:
+            self.show(agent, observation)
+        elif not over:
+            raise ContractError(f"gave no observation for agent {agent!r}, who is to act.")
+        if seat not in self._born:
+            try:
+                rows.rewards[row] = reward if type(reward) is float else as_reward(reward)
+            except ContractError as error:
+                raise ContractError(f"for agent {agent!r} {error}") from None
+        if over:
+            rows.terminated[row], rows.truncated[row] = bool(terminated), bool(truncated)
+            del self.living[agent]
+        else:
+            rows.active[row] = True
+        group, position = self._places[seat]
+        masks, info = rows.masks[group], dict(info or ())
+        if masks is not None:
+            mask = info.pop("action_mask", None)
+            if isinstance(observation, Mapping):
+                mask = observation.get("action_mask", mask)
+            if mask is not None and not over:
+                masks[position] = _flat_mask(agent, mask, masks.shape[1])
+        if info:
+            self._infos[row] = info
+
+    def _group_of(self, agent: Hashable) -> GroupSpec:
+        groups = self._rows.spec.groups
+        if len(groups) == 1:
+            return groups[0]
+        spaces = _spaces(self._env, agent)
+        for group in groups:
+            if spaces == (group.observation_space, group.action_space):
+                return group
+        raise ContractError(f"added agent {agent!r}, whose spaces {spaces} are new; list its kind in possible_agents.")
+
+
+def _spaces(env: Any, agent: Hashable) -> tuple[Space, Space]:
+    return env.observation_space(agent), env.action_space(agent)
+
+
+def _group_names(first_members: Sequence[Hashable]) -> list[str]:
+    """Name each group after its first agent, without the number unless that is needed to tell groups apart."""
+    stems = [re.sub(r"[_\- ]?\d+$", "", str(agent)) for agent in first_members]
+    return [
+        stem if stem and stems.count(stem) == 1 else str(agent)
+        for stem, agent in zip(stems, first_members, strict=True)
+    ]
+
+
+def _flat_mask(agent: Hashable, mask: Any, width: int) -> np.ndarray:
+    if isinstance(mask, tuple | list) and mask and np.ndim(mask[0]):  # MultiDiscrete: one mask for each part
+        mask = np.concatenate(mask)
+    try:
+        return conform(mask, (width,), np.dtype(float))
+    except MisfitError as misfit:
+        raise ContractError(f"gave agent {agent!r} an action mask {misfit}, but it has {width} actions.") from None

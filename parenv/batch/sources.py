@@ -1,0 +1,123 @@
+"""Where worlds come from: a factory for each, or a compiled game that makes any number at once."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import cloudpickle
+import gymnasium
+
+from parenv.batch.gym_batch import GymBatch, summarise
+from parenv.batch.protocol import Batch, Cursor
+from parenv.batch.rows import Rows
+from parenv.batch.seating import describe_world
+from parenv.batch.spec import WorldSpec
+from parenv.errors import ContractError
+from parenv.limits import MAX_ENVS, check_batch_size
+
+EnvFactory = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Factories:
+    env_fns: Sequence[EnvFactory]
+    total: int
+    """Worlds in the whole vector env."""
+    max_agents: int | None
+    needs_closing: ClassVar[bool] = True
+
+    @classmethod
+    def checked(cls, env_fns: Iterable[EnvFactory], max_agents: int | None) -> "Factories":
+        example = "such as [lambda: gymnasium.make('CartPole-v1')] * 8"
+        if not isinstance(env_fns, Iterable) or isinstance(env_fns, str):
+            raise TypeError(f"env_fns must be a list of functions that each make an env, {example}; or use make_vec")
+        factories = list(env_fns)
+        if not factories:
+            raise ValueError(f"env_fns is empty; give it a function for each env, {example}")
+        check_num_envs(len(factories))
+        for index, factory in enumerate(factories):
+            if not callable(factory):
+                raise TypeError(
+                    f"env_fns[{index}] is {factory!r}, not a function that makes an env; pass {example[8:]}"
+                )
+        return cls(factories, len(factories), max_agents)
+
+    def part(self, worlds: range) -> "Factories":
+        return replace(self, env_fns=self.env_fns[worlds.start : worlds.stop])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each env gets a copy of whatever its factory holds, as it does with one process for each env.
+        distinct = {id(factory): factory for factory in self.env_fns}
+        pickles = {key: cloudpickle.dumps(factory) for key, factory in distinct.items()}
+        return _unpickle, ([pickles[id(factory)] for factory in self.env_fns], self.total, self.max_agents)
+
+    def build(self, cursor: Cursor) -> Batch:
+        envs: list[Any] = []
+        specs: list[WorldSpec] = []
+        instances = set()
+        try:
+            for index, factory in enumerate(self.env_fns):
+                cursor[0] = index
+                envs.append(env := factory())
+                spec = self._describe(env)
+                if id(getattr(env, "unwrapped", env)) in instances:
+                    raise ContractError(
+                        "is the same object as an earlier env; a factory must make a new one each time."
+                    )
+                instances.add(id(getattr(env, "unwrapped", env)))
+                if not specs:  # before the time is spent on building the rest
+                    check_batch_size(self.total, Rows.measure(spec, self.total))
+                specs.append(specs[-1] if specs and spec == specs[-1] else spec)
+        except BaseException:
+            for env in envs:
+                with contextlib.suppress(Exception):
+                    env.close()
+            raise
+        if not specs[0].multi_agent:
+            return GymBatch(envs, specs, cursor)
+        from parenv.batch.zoo_batch import ZooBatch  # PettingZoo is slow to import
+
+        return ZooBatch(envs, specs, cursor, self.max_agents)
+
+    def _describe(self, env: Any) -> WorldSpec:
+        pettingzoo = sys.modules.get("pettingzoo")
+        if pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
+            return describe_world(env, self.max_agents)
+        if not isinstance(env, gymnasium.Env):
+            raise ContractError(
+                f"is {summarise(env)}; its factory must return a gymnasium.Env, or a PettingZoo ParallelEnv or AECEnv."
+            )
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), gymnasium.Space):
+                raise ContractError(f"has no {name}; set it to a gymnasium.Space in __init__.")
+        if self.max_agents not in (None, 1):
+            raise ContractError("is a Gymnasium env, which has one agent; leave max_agents out.")
+        return WorldSpec.single(env.observation_space, env.action_space, env.metadata, env.render_mode)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    make_batch: Callable[[int], Batch]
+    """Makes that many worlds."""
+    total: int
+    needs_closing: ClassVar[bool] = False
+
+    def part(self, worlds: range) -> "Compiled":
+        return replace(self, total=len(worlds))
+
+    def build(self, cursor: Cursor) -> Batch:
+        return self.make_batch(self.total)
+
+
+Source = Factories | Compiled
+
+
+def check_num_envs(count: int) -> None:
+    if count > MAX_ENVS:
+        raise ValueError(f"{count:,} envs is past parenv's limit of {MAX_ENVS:,} in one vector env")
+
+
+def _unpickle(pickles: list[bytes], total: int, max_agents: int | None) -> Factories:
+    return Factories([cloudpickle.loads(pickled) for pickled in pickles], total, max_agents)

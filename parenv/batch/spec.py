@@ -1,0 +1,88 @@
+"""What a world looks like from outside, and the check that all worlds of a vector env look alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from gymnasium import Space
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+
+from parenv.errors import WorkerError
+from parenv.options import ObservationMode
+
+SOLE_GROUP = "agent"
+"""The name of a Gymnasium env's one group, and of the agent in it."""
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """The agents of a world that have the same spaces."""
+
+    name: str
+    seats: tuple[int, ...]
+    """Its rows, counted from the world's first."""
+    observation_space: Space
+    action_space: Space
+
+
+@dataclass(frozen=True)
+class WorldSpec:
+    groups: tuple[GroupSpec, ...]
+    multi_agent: bool = False
+    state_space: Space | None = None
+    metadata: dict[str, Any] = field(default_factory=dict, compare=False)
+    render_mode: str | None = field(default=None, compare=False)
+
+    @classmethod
+    def single(cls, observations: Space, actions: Space, metadata: dict[str, Any], mode: str | None) -> "WorldSpec":
+        """The spec of a world with one row."""
+        return cls((GroupSpec(SOLE_GROUP, (0,), observations, actions),), metadata=dict(metadata), render_mode=mode)
+
+    @cached_property
+    def num_seats(self) -> int:
+        return sum(len(group.seats) for group in self.groups)
+
+
+def common_spec(specs: Sequence[WorldSpec], mode: ObservationMode) -> WorldSpec:
+    """The spec that the rows are laid out for. Raises if a world does not fit it."""
+    first = specs[0]
+    if mode != "same" and first.multi_agent:
+        raise ValueError("observation_mode is for Gymnasium envs; PettingZoo agents are grouped by their spaces")
+    if isinstance(mode, tuple):
+        first = replace(first, groups=(replace(first.groups[0], observation_space=mode[1]),))
+    origin = "observation_mode" if isinstance(mode, tuple) else "env 0"
+    previous = first
+    for index, spec in enumerate(specs):
+        if spec is not previous and (difference := _difference(spec, first, exact=mode == "same")):
+            what, theirs, ours, cure = difference
+            raise WorkerError(f"env {index} has the {what} {theirs}, but {origin} has {ours}; {cure}")
+        previous = spec
+    return first
+
+
+def _difference(spec: WorldSpec, first: WorldSpec, exact: bool) -> tuple[str, object, object, str] | None:
+    """What differs, its two values, and the cure."""
+    alike = "give a vector env factories that make the same kind of env"
+    if _roster(spec) != _roster(first):
+        return "agents", _roster(spec), _roster(first), alike
+    for theirs, ours in zip(spec.groups, first.groups, strict=True):
+        if theirs.action_space != ours.action_space:
+            return "action space", theirs.action_space, ours.action_space, alike
+        if theirs.observation_space != ours.observation_space:
+            batchable = not first.multi_agent and _same_layout(theirs.observation_space, ours.observation_space)
+            if exact or not batchable:
+                cure = 'if that is meant, pass observation_mode="different"' if batchable else alike
+                return "observation space", theirs.observation_space, ours.observation_space, cure
+    return None
+
+
+def _roster(spec: WorldSpec) -> object:
+    return {group.name: group.seats for group in spec.groups} if spec.multi_agent else "of a Gymnasium env"
+
+
+def _same_layout(one: Space, other: Space) -> bool:
+    try:
+        return is_space_dtype_shape_equiv(one, other)
+    except NotImplementedError:  # a custom space
+        return False

@@ -1,0 +1,128 @@
+"""A batch of PettingZoo envs, simultaneous or turn-based."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
+
+from parenv.batch.gym_batch import summarise
+from parenv.batch.protocol import RESET, STEP, Cursor, ResetOptions
+from parenv.batch.rows import Rows
+from parenv.batch.seating import Seating
+from parenv.batch.spec import WorldSpec
+from parenv.errors import ContractError
+from parenv.infos.columns import Column, to_columns
+
+EVERYONE = "__all__"
+"""A flag under this key, as RLlib-style envs give it, ends the world."""
+
+
+class ZooBatch:
+    def __init__(self, envs: Sequence[Any], specs: Sequence[WorldSpec], cursor: Cursor, max_agents: int | None) -> None:
+        self.envs, self.specs, self._cursor, self._max_agents = envs, specs, cursor, max_agents
+        self._worlds: list[Simultaneous | TurnBased] = []
+
+    def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
+        self._worlds = self._worlds or [
+            (TurnBased if isinstance(env, AECEnv) else Simultaneous)(env, Seating(env, index, rows, self._max_agents))
+            for index, env in enumerate(self.envs)
+        ]
+        actions = [store.unbatch(slice(None)) for store in rows.actions]
+        infos = []
+        for index, (world, order) in enumerate(zip(self._worlds, orders.tolist(), strict=True)):
+            self._cursor[0] = index
+            if order == STEP:
+                chosen = world.seating.actions(actions)
+                world.seating.begin_tick()
+                world.step(chosen)
+            elif order == RESET:
+                world.seating.begin_episode()
+                world.reset(seeds.get(index), options[index] if options else None)
+            else:
+                continue
+            infos += world.seating.end_tick()
+        return to_columns(*zip(*infos, strict=True)) if infos else []
+
+    def last_observation(self, rows: Rows, world: int) -> Any:
+        raise TypeError("a multi-agent world has no single observation")
+
+
+class Simultaneous:
+    """A `ParallelEnv`: every living agent acts on every tick."""
+
+    def __init__(self, env: ParallelEnv, seating: Seating) -> None:
+        self.env, self.seating = env, seating
+        self._departed: set[Hashable] = set()
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        observations, infos = _dictionaries(self.env.reset(seed=seed, options=options), "reset", 2)
+        self._departed = set()
+        self._record(observations, {}, {}, {}, infos)
+
+    def step(self, actions: dict[Hashable, Any]) -> None:
+        self._record(*_dictionaries(self.env.step(actions), "step", 5))
+
+    def _record(self, *results: Mapping[Hashable, Any]) -> None:
+        observations, rewards, terminations, truncations, infos = results
+        seating = self.seating
+        flagged = [agent for agent in observations if terminations.get(agent) or truncations.get(agent)]
+        present = dict.fromkeys(() if terminations.get(EVERYONE) or truncations.get(EVERYONE) else self.env.agents)
+        # Some envs go on reporting an agent that has ended. That is not a new life.
+        lingering = {agent for agent in self._departed if terminations.get(agent) or truncations.get(agent)}
+        for agent in (*present, *flagged):
+            if agent not in seating.living and agent not in lingering:
+                seating.seat(agent)
+        self._departed = lingering
+        for agent in list(seating.living):
+            terminated = terminations.get(agent, False)
+            truncated = truncations.get(agent, False) or not (terminated or agent in present)
+            seating.report(
+                agent, observations.get(agent), rewards.get(agent, 0.0), terminated, truncated, infos.get(agent)
+            )
+            if terminated or truncated:
+                self._departed.add(agent)
+
+
+class TurnBased:
+    """An `AECEnv`: a tick is one move, together with the last turns of all the agents whom it ends."""
+
+    def __init__(self, env: AECEnv, seating: Seating) -> None:
+        self.env, self.seating = env, seating
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        self.env.reset(seed=seed, options=options)
+        self._run_to_next_move()
+
+    def step(self, actions: dict[Hashable, Any]) -> None:
+        (action,) = actions.values()
+        self.env.step(action)
+        self._run_to_next_move()
+
+    def _run_to_next_move(self) -> None:
+        env, seating = self.env, self.seating
+        ended = set()
+        while env.agents:
+            mover = env.agent_selection
+            for agent in env.agents:
+                if agent not in seating.living:
+                    if agent in ended and (env.terminations[agent] or env.truncations[agent]):
+                        raise ContractError(f"kept agent {agent!r} after its last turn; step(None) must remove it.")
+                    seating.seat(agent)
+                    if agent != mover and (observation := env.observe(agent)) is not None:
+                        seating.show(agent, observation)
+            if mover not in seating.living:
+                raise ContractError(f"gave the turn to {mover!r}, who is not among its agents.")
+            seating.report(mover, *env.last())
+            if mover in seating.living:
+                break
+            ended.add(mover)
+            env.step(None)
+        for agent in [agent for agent in seating.living if agent not in env.agents]:
+            seating.report(agent, None, 0.0, False, True, None)
+
+
+def _dictionaries(result: Any, method: str, count: int) -> Sequence[Mapping[Hashable, Any]]:
+    if not (isinstance(result, tuple) and len(result) == count and all(isinstance(part, Mapping) for part in result)):
+        raise ContractError(f"returned {summarise(result)} from {method}, where PettingZoo asks for {count} dicts.")
+    return result

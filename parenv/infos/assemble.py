@@ -1,0 +1,98 @@
+"""Gymnasium's vector info: each key holds an array over the rows, and `_key` says which rows gave it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parenv.infos.columns import Column, Path, common_dtype, objects
+
+
+class Filled(NamedTuple):
+    """A column with a place for every row. Rows that gave no value hold zero or None."""
+
+    path: Path
+    mask: np.ndarray
+    values: np.ndarray | None
+
+    def column(self) -> Column:
+        rows = np.flatnonzero(self.mask)
+        return Column(self.path, rows, None if self.values is None else self.values[rows])
+
+
+def assemble(num_rows: int, pieces: Sequence[Column | Filled]) -> dict[str, Any]:
+    """Join columns, which may come from several workers and disagree on their types, into one info."""
+    info: dict[Any, Any] = {}
+    for piece in pieces:  # The usual case: each key is at the top, and is whole in one piece.
+        key = piece.path[0]
+        if type(piece) is not Filled or piece.values is None or len(piece.path) > 1 or key in info:
+            return _assemble_any(num_rows, pieces)
+        info[key], info[f"_{key}"] = piece.values, piece.mask
+    return info
+
+
+def _assemble_any(num_rows: int, pieces: Sequence[Column | Filled]) -> dict[str, Any]:
+    by_path: dict[Path, list[Column | Filled]] = {}
+    for piece in pieces:
+        by_path.setdefault(piece.path, []).append(piece)
+    info: dict[str, Any] = {}
+    nested: dict[Path, dict[Any, Any]] = {(): info}
+    # Deepest first, so that a dictionary is whole by the time that its own key is reached.
+    for path in sorted(by_path, key=len, reverse=True):
+        parts = by_path[path]
+        if len(parts) == 1 and isinstance(parts[0], Filled) and parts[0].values is not None:
+            mask, values = parts[0].mask, parts[0].values
+        else:
+            columns = [part.column() if isinstance(part, Filled) else part for part in parts]
+            mask, values = _join(num_rows, columns, nested.get(path, {}))
+        parent = nested.setdefault(path[:-1], {})
+        parent[path[-1]], parent[f"_{path[-1]}"] = values, mask
+    return info
+
+
+def split(num_rows: int, info: dict[str, Any]) -> list[dict[str, Any]]:
+    """The reverse of `assemble`: one dictionary for each row."""
+    infos: list[dict[str, Any]] = [{} for _ in range(num_rows)]
+    for key, values in info.items():
+        mask = info.get(f"_{key}")
+        if mask is None:
+            continue
+        if isinstance(values, dict):
+            values = split(num_rows, values)
+        elif values.ndim == 1:
+            values = values.tolist()
+        for row in np.flatnonzero(mask).tolist():
+            infos[row][key] = values[row]
+    return infos
+
+
+def claim(info: dict[str, Any], key: str, value: object, num_rows: int) -> None:
+    """Add a key of parenv's own. An env's value under the same key moves to `env_<key>`."""
+    if key in info:
+        info[f"env_{key}"], info[f"_env_{key}"] = info[key], info[f"_{key}"]
+    info[key], info[f"_{key}"] = value, np.ones(num_rows, dtype=bool)
+
+
+def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[np.ndarray, Any]:
+    """The mask and values of one key. `inner` is the info of those rows whose value is a dictionary."""
+    mask = np.zeros(num_rows, dtype=bool)
+    for column in columns:
+        mask[_index(column, num_rows)] = True
+    arrays = [column.values for column in columns if column.values is not None]
+    if not arrays:
+        return mask, inner
+    shape, dtype = arrays[0].shape[1:], common_dtype(frozenset(array.dtype for array in arrays))
+    if len(arrays) == len(columns) and all(array.shape[1:] == shape for array in arrays):
+        values = np.empty((num_rows, *shape), dtype) if dtype.hasobject else np.zeros((num_rows, *shape), dtype)
+        for column in columns:
+            values[_index(column, num_rows)] = column.values
+        return mask, values
+    values = np.empty(num_rows, dtype=object)
+    dictionaries = objects(split(num_rows, inner))
+    for _, rows, given in columns:
+        values[rows] = dictionaries[rows] if given is None else objects(given)
+    return mask, values
+
+
+def _index(column: Column, num_rows: int) -> np.ndarray | slice:
+    return slice(None) if len(column.rows) == num_rows else column.rows

@@ -1,0 +1,91 @@
+"""Turn each env's info dictionary into columns, one for each key."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Path = tuple[Hashable, ...]
+
+
+class Column(NamedTuple):
+    """The values that some rows gave for one key."""
+
+    path: Path
+    """The key, after the keys of the dictionaries that it is nested in."""
+    rows: np.ndarray
+    """[n], ascending."""
+    values: np.ndarray | None
+    """[n, ...], or None where the value is a dictionary, whose own keys have columns."""
+
+
+def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Path = ()) -> list[Column]:
+    """The columns of `infos`, which belong to `rows`. Arrays are copied, so an env may reuse its own."""
+    columns = []
+    every_row = _index_array(rows) if isinstance(rows, range) else np.array(rows, dtype=np.intp)
+    for key in _keys(infos):
+        values = [info[key] for info in infos if key in info]
+        where = every_row if len(values) == len(infos) else every_row[[key in info for info in infos]]
+        path = (*prefix, key)
+        kinds = frozenset(map(type, values))
+        if (dtype := _number_dtype(kinds)) is not None:
+            try:
+                columns.append(Column(path, where, np.array(values, dtype)))
+            except OverflowError:
+                columns.append(Column(path, where, objects(values)))
+        elif all(issubclass(kind, dict) for kind in kinds):
+            columns.append(Column(path, where, None))
+            columns += to_columns(where.tolist(), values, path)
+        else:
+            columns.append(Column(path, where, _stack(values, kinds)))
+    return columns
+
+
+def objects(values: Iterable[object]) -> np.ndarray:
+    """A flat object array, whatever the values are."""
+    return np.fromiter(values, dtype=object)
+
+
+@lru_cache(maxsize=256)
+def common_dtype(kinds: frozenset[Any]) -> np.dtype:
+    """The dtype that holds every value of these dtypes: a number's where one does, else object."""
+    dtypes = {np.dtype(kind) for kind in kinds}
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    if all(dtype.kind in "biufc" for dtype in dtypes):
+        common = np.result_type(*dtypes)
+        # NumPy joins signed and unsigned 64-bit integers as floats, which rounds them.
+        if common.kind != "f" or any(dtype.kind == "f" for dtype in dtypes):
+            return common
+    return np.dtype(object)
+
+
+@lru_cache(maxsize=64)
+def _index_array(rows: range) -> np.ndarray:
+    return np.array(rows, dtype=np.intp)
+
+
+def _keys(infos: Sequence[dict[Any, Any]]) -> Iterable[Hashable]:
+    """In the order in which they first appear."""
+    first = infos[0]
+    return first if len(set().union(*infos)) == len(first) else dict.fromkeys(chain.from_iterable(infos))
+
+
+@lru_cache(maxsize=256)
+def _number_dtype(kinds: frozenset[type]) -> np.dtype | None:
+    return common_dtype(kinds) if all(map(_is_number, kinds)) else None
+
+
+def _stack(values: list[Any], kinds: frozenset[type]) -> np.ndarray:
+    if all(_is_number(kind) or issubclass(kind, np.ndarray) for kind in kinds):
+        arrays = [np.asarray(value) for value in values]
+        if len({array.shape for array in arrays}) == 1:
+            return np.array(arrays, dtype=common_dtype(frozenset(array.dtype for array in arrays)))
+    return objects(value.copy() if isinstance(value, np.ndarray | list | dict) else value for value in values)
+
+
+def _is_number(kind: type) -> bool:
+    """Gymnasium's rule for what goes in a numeric array."""
+    return kind in (int, float, bool) or issubclass(kind, np.number)

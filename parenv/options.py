@@ -1,0 +1,114 @@
+"""The arguments that every vector env takes, checked in one place."""
+
+import difflib
+import multiprocessing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Literal, TypedDict
+
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode
+
+from parenv.limits import MAX_WORKERS, usable_cores
+
+ObservationMode = str | tuple[Space, Space]
+
+
+class Keywords(TypedDict, total=False):
+    """The keyword arguments that parenv adds to Gymnasium's. `Options` describes them."""
+
+    num_workers: int | None
+    timeout: float | None
+    on_error: Literal["raise", "restart"]
+    recycle_after: int | None
+    max_agents: int | None
+
+
+@dataclass(frozen=True)
+class Options:
+    num_workers: int | None = None
+    """How many workers share the envs. The default is one for each usable core."""
+    copy: bool = True
+    """Return observations that the caller may keep. If false, they are views that the next step overwrites."""
+    autoreset_mode: AutoresetMode = AutoresetMode.NEXT_STEP
+    observation_mode: ObservationMode = "same"
+    timeout: float | None = None
+    """Seconds that a worker may take over a reset, step or call."""
+    on_error: str = "raise"
+    """What a failed worker leads to: "raise" or "restart"."""
+    recycle_after: int | None = None
+    """Replace a worker, between episodes, when it has finished this many."""
+    max_agents: int | None = None
+    """Rows for each world, where `possible_agents` does not bound them."""
+    shared_memory: bool = True
+    context: str | None = None
+    """A `multiprocessing` start method. By default a worker is a fresh interpreter that does not run your script."""
+    max_concurrency: int | None = None
+    """At most this many envs step at once, which caps the number of workers."""
+    daemon: bool = True
+    """Accepted for `AsyncVectorEnv`'s sake. Workers always end with the parent, and may always have children."""
+    worker: None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "Options":
+        for name in given:
+            if name not in OPTION_NAMES:
+                raise TypeError(f"a vector env takes no argument {name!r}{suggestion(name, OPTION_NAMES)}")
+        mode = given.get("autoreset_mode", cls.autoreset_mode)
+        if not isinstance(mode, AutoresetMode):
+            check_choice("autoreset_mode", mode, [known.value for known in AutoresetMode])
+        return cls(**{**given, "autoreset_mode": AutoresetMode(mode)})
+
+    def __post_init__(self) -> None:
+        if self.worker is not None:
+            raise ValueError(
+                "worker= is not supported, because a parenv worker steps many envs; "
+                "move what your worker function does into a gymnasium.Wrapper"
+            )
+        for name in ("num_workers", "recycle_after", "max_agents", "max_concurrency"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        for name in ("copy", "shared_memory", "daemon"):
+            if getattr(self, name) not in (True, False):
+                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
+            raise ValueError(f"timeout must be a positive number of seconds or None, not {self.timeout!r}")
+        check_choice("on_error", self.on_error, ["raise", "restart"])
+        check_choice("context", self.context, [None, *multiprocessing.get_all_start_methods()])
+        mode = self.observation_mode
+        if not (isinstance(mode, tuple) and len(mode) == 2 and all(isinstance(space, Space) for space in mode)):
+            check_choice("observation_mode", mode, ["same", "different"], " or (batch space, single space)")
+
+    def count_workers(self, num_worlds: int) -> int:
+        cap = self.max_concurrency or num_worlds
+        wanted = self.num_workers or (num_worlds if self.recycle_after else min(usable_cores(), cap))
+        count = int(min(wanted, num_worlds))
+        if self.recycle_after and count < num_worlds:
+            raise ValueError(
+                "recycle_after needs a worker for each env, since envs that share one never finish their episodes "
+                f"together; leave num_workers out, or make it {num_worlds}"
+            )
+        if count > cap:
+            raise ValueError(f"{count} workers would step more than max_concurrency={cap} envs at once; drop one limit")
+        if count > MAX_WORKERS:
+            raise ValueError(f"{count:,} workers is past parenv's limit of {MAX_WORKERS:,}; lower num_workers")
+        return count
+
+
+OPTION_NAMES = frozenset(field.name for field in fields(Options))
+
+
+def check_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: Iterable[object], others: str = "") -> None:
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}{others}, not {value!r}")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,100 @@
+"""Stable-Baselines3's `VecEnv`, on parenv's workers. Change one import: `from parenv.sb3 import SubprocVecEnv`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from parenv import backends
+from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS, RESTARTED
+from parenv.errors import require_extra
+from parenv.infos.assemble import split
+from parenv.vector import VecEnv
+from parenv.workers import attributes
+
+require_extra("sb3", "stable_baselines3")
+
+from stable_baselines3.common.vec_env import base_vec_env as sb3  # noqa: E402
+
+__all__ = ["SubprocVecEnv", "VecEnvAdapter"]
+
+
+class VecEnvAdapter(sb3.VecEnv):
+    """What `VecEnv.as_sb3()` returns."""
+
+    def __init__(self, envs: VecEnv) -> None:
+        if envs.multi_agent:
+            raise ValueError(
+                "Stable-Baselines3 has no notion of inactive rows; train PettingZoo envs with parenv.agents"
+            )
+        envs._set_autoreset_mode(AutoresetMode.SAME_STEP)
+        envs.copy = True  # its algorithms keep the last observation across a step
+        self.vec_env = envs
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+
+    def reset(self) -> sb3.VecEnvObs:
+        options = [each or None for each in self._options]
+        self.vec_env._post_reset(self._seeds, np.ones(self.num_envs, dtype=bool), options)
+        observations, info = self.vec_env.reset_wait()
+        self.reset_infos = split(self.num_envs, info)
+        self._reset_seeds()
+        self._reset_options()
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.vec_env.send(actions)
+
+    def step_wait(self) -> sb3.VecEnvStepReturn:
+        observations, rewards, terminated, truncated, info = self.vec_env.step_wait()
+        infos = split(self.num_envs, info)
+        dones = terminated | truncated
+        for index in np.flatnonzero(dones).tolist():
+            given = infos[index]
+            infos[index] = given.pop(FINAL_INFO) | {"terminal_observation": given.pop(FINAL_OBS)}
+            if given.pop(RESTARTED, False):
+                infos[index][RESTARTED] = True
+            self.reset_infos[index] = given
+        for each, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):
+            each["TimeLimit.truncated"] = timed_out
+        return observations, rewards.astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        self.vec_env.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return list(self.vec_env.render()) if self.render_mode == "rgb_array" else [None] * self.num_envs
+
+    def has_attr(self, attr_name: str) -> bool:
+        return all(self.vec_env._apply(attributes.has_attribute, self._worlds(None), attr_name))
+
+    def get_attr(self, attr_name: str, indices: sb3.VecEnvIndices = None) -> list[Any]:
+        return self.vec_env._apply(attributes.get_attribute, self._worlds(indices), attr_name)
+
+    def set_attr(self, attr_name: str, value: Any, indices: sb3.VecEnvIndices = None) -> None:
+        self.vec_env._assign(attr_name, dict.fromkeys(self._worlds(indices), value))
+
+    def env_method(self, method_name: str, *args: Any, indices: sb3.VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        return self.vec_env._apply(attributes.call_attribute, self._worlds(indices), method_name, args, kwargs)
+
+    def env_is_wrapped(self, wrapper_class: type[gymnasium.Wrapper], indices: sb3.VecEnvIndices = None) -> list[bool]:
+        return self.vec_env._apply(attributes.is_wrapped, self._worlds(indices), wrapper_class)
+
+    def _worlds(self, indices: sb3.VecEnvIndices) -> list[int]:
+        chosen = [indices] if isinstance(indices, np.integer) else self._get_indices(indices)
+        return [range(self.num_envs)[index] for index in chosen]
+
+
+class SubprocVecEnv(VecEnvAdapter):
+    """Takes the arguments of Stable-Baselines3's class of this name, and then `parenv.SubprocVecEnv`'s keywords."""
+
+    def __init__(
+        self, env_fns: list[Callable[[], gymnasium.Env]], start_method: str | None = None, **keywords: Any
+    ) -> None:
+        envs = backends.SubprocVecEnv(env_fns, context=start_method, **keywords)
+        try:
+            super().__init__(envs)
+        except BaseException:
+            envs.close()
+            raise

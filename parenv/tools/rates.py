@@ -1,0 +1,133 @@
+"""Steps a second: of a vector env, and of the limit that no vector env can pass.
+
+Both count an agent's action that an env has acted on. The tick that a next-step autoreset takes is not counted.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+from pettingzoo import AECEnv, ParallelEnv
+
+from parenv.backends import SubprocVecEnv
+from parenv.tools.play import legal_action
+
+ACTIONS_DRAWN = 64
+"""Random actions are drawn ahead and then cycled, since sampling can cost more than stepping."""
+
+
+class VectorRate:
+    """Times a vector env that resets on the next step, parenv's or Gymnasium's, under random actions."""
+
+    def __init__(self, envs: VectorEnv) -> None:
+        self.envs = envs
+        envs.action_space.seed(0)
+        self._actions = itertools.cycle([envs.action_space.sample() for _ in range(ACTIONS_DRAWN)])
+        self._generator = np.random.default_rng(0)
+        self._info = envs.reset(seed=0)[1]
+
+    def measure(self, seconds: float) -> float:
+        if getattr(self.envs, "multi_agent", False):
+            return self._measure_agents(seconds)
+        step, flags = self.envs.step, []
+        start = time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            flags.append(step(next(self._actions))[2:4])
+        return np.count_nonzero(~np.any(flags, axis=1)) / elapsed
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _measure_agents(self, seconds: float) -> float:
+        steps, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            steps += int(np.count_nonzero(self._info["active"]))
+            self._info = self.envs.step(self._legal(next(self._actions), self._info.get("action_mask")))[4]
+        return steps / elapsed
+
+    def _legal(self, actions: Any, masks: Any) -> Any:
+        if isinstance(masks, dict):
+            return {group: self._legal(batch, masks.get(group)) for group, batch in actions.items()}
+        if masks is None or actions.ndim > 1 or masks.all():
+            return actions
+        return (self._generator.random(masks.shape) * masks).argmax(axis=1)
+
+
+class Limit:
+    """One free-running process for each core, stepping the same envs with their wrappers and resets, and no batch."""
+
+    def __init__(self, factory: Callable[[], Any], num_envs: int, cores: int) -> None:
+        shares = [len(share) for share in np.array_split(range(num_envs), min(cores, num_envs))]
+        runners = [lambda share=share: _FreeRunner(factory, share) for share in shares]
+        self._processes = SubprocVecEnv(runners, num_workers=len(shares))
+
+    def measure(self, seconds: float) -> float:
+        return sum(self._processes.call("run", seconds))
+
+    def close(self) -> None:
+        self._processes.close()
+
+
+class _FreeRunner(gymnasium.Env):
+    """An env in name only, so that parenv's own workers can host the free-running loop."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+    def __init__(self, factory: Callable[[], Any], count: int) -> None:
+        self._envs = [factory() for _ in range(count)]
+        first = self._envs[0]
+        loop = _turns if isinstance(first, AECEnv) else _joint_steps if isinstance(first, ParallelEnv) else _steps
+        for seed, env in enumerate(self._envs):
+            env.reset(seed=seed)
+        self._rounds = loop(self._envs)
+
+    def run(self, seconds: float) -> float:
+        steps, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            steps += next(self._rounds)
+        return steps / elapsed
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def _steps(envs: list[Any]) -> Iterator[int]:
+    for actions in itertools.cycle([[env.action_space.sample() for env in envs] for _ in range(ACTIONS_DRAWN)]):
+        for env, action in zip(envs, actions, strict=True):
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+        yield len(envs)
+
+
+def _joint_steps(envs: list[Any]) -> Iterator[int]:
+    drawn: dict[Any, Iterator[Any]] = {}
+    while True:
+        steps = 0
+        for env in envs:
+            for agent in env.agents:
+                if agent not in drawn:
+                    drawn[agent] = itertools.cycle([env.action_space(agent).sample() for _ in range(ACTIONS_DRAWN)])
+            steps += len(env.agents)
+            env.step({agent: next(drawn[agent]) for agent in env.agents})
+            if not env.agents:
+                env.reset()
+        yield steps
+
+
+def _turns(envs: list[Any]) -> Iterator[int]:
+    while True:
+        steps = 0
+        for env in envs:
+            observation, _, terminated, truncated, info = env.last()
+            over = terminated or truncated
+            env.step(None if over else legal_action(env.action_space(env.agent_selection), observation, info))
+            steps += not over
+            if not env.agents:
+                env.reset()
+        yield steps

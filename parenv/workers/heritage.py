@@ -1,0 +1,72 @@
+"""What a worker process takes over from its parent, and what it must have of its own."""
+
+import contextlib
+import os
+import random
+import sys
+import warnings
+from typing import NamedTuple
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+OTHER_POOLS = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+class Heritage(NamedTuple):
+    argv: list[str]
+    registry: dict[str, bytes]
+    """Gymnasium's specs, pickled one by one so that a spec which cannot travel spoils no other."""
+    threads: dict[str, str]
+
+    @classmethod
+    def gather(cls) -> "Heritage":
+        registry = {}
+        for env_id, spec in gymnasium.registry.items():
+            with contextlib.suppress(Exception):
+                registry[env_id] = cloudpickle.dumps(spec)
+        return cls(sys.argv, registry, thread_variables())
+
+    def adopt(self) -> None:
+        sys.argv = self.argv
+        _limit_threads(self.threads)
+        # A package that registers its ids on import will find them already there.
+        warnings.filterwarnings("ignore", message=".*Overriding environment .* already in registry")
+        for env_id, pickled in self.registry.items():
+            with contextlib.suppress(Exception):
+                gymnasium.registry[env_id] = cloudpickle.loads(pickled)
+        seed_globals(None)
+
+
+def thread_variables() -> dict[str, str]:
+    """One thread for each pool in a worker, which already has a core to itself, unless the user has chosen."""
+    chosen = os.environ.get("OMP_NUM_THREADS") or "1"
+    default = chosen.split(",")[0]
+    return {"OMP_NUM_THREADS": chosen} | {name: os.environ.get(name) or default for name in OTHER_POOLS}
+
+
+def seed_globals(seed: int | None) -> None:
+    """Give this process its own streams in the generators that careless envs draw from."""
+    words = np.random.SeedSequence(seed).generate_state(6)
+    np.random.seed(words[:4])
+    random.seed(words.tobytes())
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(int(words[4:].view(np.uint64)[0]))
+
+
+def _limit_threads(variables: dict[str, str]) -> None:
+    """`multiprocessing` loads libraries before it runs any code of ours, so their pools are limited afterwards."""
+    if all(os.environ.get(name) == value for name, value in variables.items()):
+        return
+    from threadpoolctl import threadpool_limits
+
+    counts = {name: int(value.split(",")[0]) for name, value in variables.items()}
+    threadpool_limits({"blas": counts["OPENBLAS_NUM_THREADS"], "openmp": counts["OMP_NUM_THREADS"]})
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(counts["OMP_NUM_THREADS"])
+    if numba := sys.modules.get("numba"):
+        numba.set_num_threads(min(counts["NUMBA_NUM_THREADS"], numba.config.NUMBA_NUM_THREADS))
+        # Numba refuses to compile once this variable disagrees with the pool that it has started.
+        variables = {name: value for name, value in variables.items() if name != "NUMBA_NUM_THREADS"}
+    os.environ.update(variables)

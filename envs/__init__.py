@@ -1,0 +1,1 @@
+"""The bundled environments. Importing `parenv` registers their Gymnasium ids."""

@@ -46,24 +46,26 @@ def split_reset_options(options: object, num_worlds: int) -> tuple[np.ndarray, d
 
 
 def write_actions(actions: Any, selection: Selection, rows: Rows, row_map: RowMap) -> None:
-    groups = rows.spec.groups
-    if len(groups) > 1 and not (isinstance(actions, Mapping) and actions.keys() == row_map.groups.keys()):
+    names = row_map.groups.keys()
+    if len(names) > 1 and not (isinstance(actions, Mapping) and actions.keys() == names):
         given = f"the keys {list(actions)}" if isinstance(actions, Mapping) else f"the type {type(actions).__name__}"
-        raise ValueError(
-            f"actions must be a dictionary with a batch for each of {list(row_map.groups)}, but has {given}"
-        )
-    for group, store, places, size in zip(groups, rows.actions, selection.by_group, selection.group_sizes, strict=True):
+        raise ValueError(f"actions must be a dictionary with a batch for each of {list(names)}, but has {given}")
+    for index, name in enumerate(names):
+        places, size = selection.by_group[index], selection.group_sizes[index]
         try:
-            store.write_batch(places, size, actions[group.name] if len(groups) > 1 else actions)
+            rows.actions[index].write_batch(places, size, actions[name] if len(names) > 1 else actions)
         except MisfitError as misfit:
-            owners = row_map.groups[group.name].rows[places]
-            row = int(owners[misfit.index if misfit.index is not None and misfit.index < size else 0])
-            whose = f"env {row // rows.spec.num_seats}"
-            if rows.spec.multi_agent:
-                whose = f"agent {rows.agent_ids[row]!r} in {whose}"
-            if misfit.index is None:
-                whose = f"{size} row{'s' * (size > 1)}, starting with {whose},"
-            raise ValueError(f"{whose} got actions {misfit}") from None
+            raise ValueError(_complaint(misfit, row_map.groups[name].rows[places], rows)) from None
+
+
+def _complaint(misfit: MisfitError, owners: np.ndarray, rows: Rows) -> str:
+    row = int(owners[misfit.index if misfit.index is not None and misfit.index < len(owners) else 0])
+    whose = f"env {row // rows.spec.num_seats}"
+    if rows.spec.multi_agent:
+        whose = f"agent {rows.agent_ids[row]!r} in {whose}"
+    if misfit.index is None:
+        return f"got actions {misfit}; the batch starts with {whose}"
+    return f"{whose} got an action {misfit}"
 
 
 def _checked_seed(seed: object) -> int:

@@ -21,7 +21,7 @@ BACKENDS: dict[str, Callable[..., VecEnv]] = {
     "subproc": SubprocVecEnv,
     "shm": ShmVecEnv,
 }
-WORLDS_PER_THREAD = 8192
+WORLDS_PER_THREAD = 32768
 """A compiled game steps fewer worlds than this in about the time that it takes to wake a thread."""
 _NEED_PROCESSES = ("timeout", "recycle_after", "context")
 

@@ -105,6 +105,8 @@ class VecEnv(VectorEnv):
             ended = self._map.numbers[selection.rows][~self._active[selection.rows]].tolist()
             raise ResetNeeded(f"envs {ended} have ended, and autoreset is disabled; reset them with a reset_mask")
         write_actions(actions, selection, pool.crew.rows, self._map)
+        if pool.crew.pages is not None and not pool.in_flight:
+            pool.crew.pages.choose(spare=rows is None)
         pool.post_steps(selection.lanes)
 
     def recv(self) -> StepResult:
@@ -273,6 +275,8 @@ class VecEnv(VectorEnv):
         if not chosen.all() and (pool.trouble or not self._started):
             raise ResetNeeded(f"{pool.trouble or 'no env has been reset yet'}; call reset() without a reset_mask")
         pool.recover()
+        if pool.crew.pages is not None:
+            pool.crew.pages.choose(spare=False)
         commands = []
         for lane in pool.crew.lanes:
             own = slice(lane.worlds.start, lane.worlds.stop)
@@ -291,12 +295,19 @@ class VecEnv(VectorEnv):
         offset = 0
         for lane in selection.lanes:
             if lane.outcome is not PLAIN_REPLY and isinstance(lane.outcome, Reply):
-                pieces += [Column(path, offset + where, values) for path, where, values in lane.outcome.columns]
+                pieces += [Column(path, offset + where if offset else where, values) for path, where, values in lane.outcome.columns]
             offset += len(lane.worlds) * crew.spec.num_seats
         info = assemble(size, pieces) if pieces else {}
-        self._active[index] = rows.active[index]
+        whole = selection is self._map.everything
+        if whole:
+            self._active = rows.active.copy()
+            outcomes = rows.rewards.copy(), rows.terminated.copy(), rows.truncated.copy()
+        else:
+            self._active[index] = rows.active[index]
+            outcomes = rows.rewards[index].copy(), rows.terminated[index].copy(), rows.truncated[index].copy()
         if len(self.groups) == 1:
-            observations = rows.observations[0].read_batch(index, self.copy)
+            lent = whole and crew.pages is not None and crew.pages.lending
+            observations = rows.observations[0].read_batch(index, self.copy and not lent)
         else:
             stores = zip(self.groups, rows.observations, selection.by_group, strict=True)
             observations = {name: store.read_batch(places, self.copy) for name, store, places in stores}
@@ -305,13 +316,7 @@ class VecEnv(VectorEnv):
             arrays = zip(self.groups, rows.masks, selection.by_group, strict=True)
             if masks := {name: mask[places].copy() for name, mask, places in arrays if mask is not None}:
                 claim(info, "action_mask", masks if len(self.groups) > 1 else masks.popitem()[1], size)
-        return (
-            observations,
-            rows.rewards[index].copy(),
-            rows.terminated[index].copy(),
-            rows.truncated[index].copy(),
-            info,
-        )
+        return observations, *outcomes, info
 
     def _post_apply(self, function: Callable[..., Any], arguments: Mapping[int, tuple[Any, ...]]) -> list[Lane]:
         by_lane: dict[Lane, dict[int, tuple[Any, ...]]] = {}

@@ -1,0 +1,1 @@
+"""2048, registered as "parenv/2048-v0"."""

@@ -13,7 +13,7 @@ from parenv.batch.conform import MisfitError, as_reward
 from parenv.batch.protocol import NO_ENV, RESET, STEP, Cursor, ResetOptions
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
-from parenv.batch.stores import quick_target
+from parenv.batch.stores import Store, quick_target
 from parenv.errors import ContractError
 from parenv.infos.columns import Column, to_columns
 
@@ -23,13 +23,17 @@ class GymBatch:
         self.envs, self.specs, self._cursor = envs, specs, cursor
         self._worlds = range(len(envs))
         self._latest: Sequence[Any] = [None] * len(envs)
-        self._targets: list[tuple[Any, Any]] = []
+        self._store: Store | None = None
+        self._targets: dict[Store, list[tuple[Any, Any]]] = {}
         self._pack_rewards = struct.Struct(f"{len(envs)}d").pack_into
         self._pack_flags = struct.Struct(f"{len(envs)}?").pack_into
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         cursor, results = self._cursor, []
-        targets = self._targets = self._targets or [quick_target(rows.observations[0], row) for row in self._worlds]
+        store = rows.observations[0]
+        if store not in self._targets:
+            self._targets[store] = [quick_target(store, row) for row in self._worlds]
+        targets, moved, self._store = self._targets[store], store is not self._store, store
         actions = rows.actions[0].unbatch(slice(None))
         # This loop is all that parenv adds to each env's step, so everything that can wait is done after it. The
         # observation cannot wait: the next env might write to the same array.
@@ -42,8 +46,10 @@ class GymBatch:
                 result = _reset(env, seeds.get(cursor[0]), options[cursor[0]] if options else None)
             else:
                 row = cursor[0]
-                results.append((self._latest[row], rows.rewards[row], rows.terminated[row], rows.truncated[row], {}))
-                continue
+                result = self._latest[row], rows.rewards[row], rows.terminated[row], rows.truncated[row], {}
+                if not moved or result[0] is None:  # on another page than last time, the observation is written again
+                    results.append(result)
+                    continue
             results.append(result)
             try:
                 target[key] = result[0]
@@ -64,7 +70,7 @@ class GymBatch:
 
     def _write_with_care(self, rows: Rows, world: int, result: Any) -> None:
         store = rows.observations[0]
-        self._targets[world] = store, world  # an env that needs converting once will need it again
+        self._targets[store][world] = store, world  # an env that needs converting once will need it again
         try:
             store[world] = _checked(result)[0]
         except MisfitError as misfit:

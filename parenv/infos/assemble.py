@@ -75,9 +75,11 @@ def claim(info: dict[str, Any], key: str, value: object, num_rows: int) -> None:
 
 def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[np.ndarray, Any]:
     """The mask and values of one key. `inner` is the info of those rows whose value is a dictionary."""
+    if len(columns) == 1 and len(columns[0].rows) == num_rows and columns[0].values is not None:
+        return np.ones(num_rows, dtype=bool), columns[0].values
     mask = np.zeros(num_rows, dtype=bool)
     for column in columns:
-        mask[_index(column, num_rows)] = True
+        mask[_index(column.rows)] = True
     arrays = [column.values for column in columns if column.values is not None]
     if not arrays:
         return mask, inner
@@ -85,7 +87,7 @@ def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[
     if len(arrays) == len(columns) and all(array.shape[1:] == shape for array in arrays):
         values = np.empty((num_rows, *shape), dtype) if dtype.hasobject else np.zeros((num_rows, *shape), dtype)
         for column in columns:
-            values[_index(column, num_rows)] = column.values
+            values[_index(column.rows)] = column.values
         return mask, values
     values = np.empty(num_rows, dtype=object)
     dictionaries = objects(split(num_rows, inner))
@@ -94,5 +96,6 @@ def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[
     return mask, values
 
 
-def _index(column: Column, num_rows: int) -> np.ndarray | slice:
-    return slice(None) if len(column.rows) == num_rows else column.rows
+def _index(rows: np.ndarray) -> np.ndarray | slice:
+    """A slice where the rows have no gaps, as a whole worker's have not, since that is much the faster."""
+    return slice(rows[0], rows[-1] + 1) if len(rows) > 64 and rows[-1] - rows[0] + 1 == len(rows) else rows

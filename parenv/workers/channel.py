@@ -21,6 +21,11 @@ class SocketChannel:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
 
+    @property
+    def contended(self) -> bool:
+        """Whether other programs may want the cores. Only one who spins can tell."""
+        return True
+
     def send(self, payload: bytes) -> None:
         self.socket.sendall(_LENGTH.pack(len(payload)) + payload)
 
@@ -60,6 +65,10 @@ class SemaphoreChannel(SocketChannel):
             self._out.initialise()
             self._in.initialise()
 
+    @property
+    def contended(self) -> bool:
+        return self._in.contended
+
     def send(self, payload: bytes) -> None:
         self._memory[self._out_flag] = bool(payload)
         # The signal goes first, since a payload that is larger than the socket's buffer needs a reader.
@@ -75,7 +84,7 @@ class SemaphoreChannel(SocketChannel):
         return super().receive() if self._memory[self._in_flag] else b""
 
     def poll(self) -> bytes | bytearray | None:
-        if not self._in.try_acquire():
+        if self._in.try_fails():
             return None
         return super().receive() if self._memory[self._in_flag] else b""
 

@@ -7,6 +7,7 @@ import pickle
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from parenv.workers.channel import CONTROL_REGION, ControlBlock, SemaphoreChanne
 from parenv.workers.heritage import Heritage, seed_globals
 from parenv.workers.memory import SharedRegions
 from parenv.workers.messages import PLAIN_REPLY, PLAIN_STEP, Outcome
+from parenv.workers.placement import home_core, homing
 from parenv.workers.runner import Abandon, Runner
 
 GIVE_UP = getattr(signal, "SIGUSR2", None)
@@ -56,8 +58,9 @@ def main(sock: socket.socket, lifeline: socket.socket) -> None:
             channel = SemaphoreChannel(sock, control, setup.index, is_parent=False, spin=setup.spin)
     lifelines.hold(lifeline, cursor, setup.kernel_kills)
     setup.heritage.adopt()
+    home = home_core(setup.index, setup.num_workers) if setup.spin else None
     try:
-        _serve(channel, Runner(cursor, regions.map, seed_globals))
+        _serve(channel, Runner(cursor, regions.map, seed_globals), None if home is None else homing(home))
     finally:
         lifeline.detach()  # it must stay open for as long as the process lives
 
@@ -79,7 +82,7 @@ def _detach(*sockets: socket.socket) -> None:
         os.register_at_fork(after_in_child=close_sockets)
 
 
-def _serve(channel: SocketChannel, runner: Runner) -> None:
+def _serve(channel: SocketChannel, runner: Runner, go_home: Callable[[], None] | None) -> None:
     signals_to_ignore = 0
 
     def give_up(*_: object) -> None:
@@ -92,7 +95,11 @@ def _serve(channel: SocketChannel, runner: Runner) -> None:
         signal.signal(GIVE_UP, give_up)
     with contextlib.suppress(Abandon, EOFError, OSError):
         while True:
-            channel.send(_encode(_answer(runner, channel.receive())))
+            payload = channel.receive()
+            if go_home is not None and not channel.contended:
+                go_home()
+            outcome = _answer(runner, payload) if payload else runner.handle(PLAIN_STEP)
+            channel.send(b"" if outcome is PLAIN_REPLY else _encode(outcome))
     signals_to_ignore += 1
     try:
         runner.close()
@@ -105,7 +112,7 @@ def _serve(channel: SocketChannel, runner: Runner) -> None:
 
 def _answer(runner: Runner, payload: bytes | bytearray) -> Outcome:
     try:
-        command = pickle.loads(payload) if payload else PLAIN_STEP
+        command = pickle.loads(payload)
     except Exception as error:
         failure = Failure.capture(error, None)
         return replace(failure, what=f"could not unpickle what it was sent, which {failure.what}")
@@ -113,8 +120,6 @@ def _answer(runner: Runner, payload: bytes | bytearray) -> Outcome:
 
 
 def _encode(outcome: Outcome) -> bytes:
-    if outcome is PLAIN_REPLY:
-        return b""
     try:
         return cloudpickle.dumps(outcome.portable() if isinstance(outcome, Failure) else outcome)
     except Exception as error:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from parenv.batch.pages import Pages
 from parenv.batch.rows import Rows
-from parenv.batch.sources import Source
+from parenv.batch.sources import Factories, Source
 from parenv.batch.spec import WorldSpec, common_spec
 from parenv.infos.board import Board
 from parenv.limits import check_batch_size
 from parenv.options import Options
 from parenv.workers.attributes import set_attribute
 from parenv.workers.lane import Lane, Watch
-from parenv.workers.messages import BOARD_REGION, ROWS_REGION, Command, Reply, Transport, Worker
+from parenv.workers.messages import BOARD_REGION, PAGES_REGION, ROWS_REGION, Command, Reply, Transport, Worker
 from parenv.workers.runner import Layout
 
 CLOSE_SECONDS = 5.0
@@ -42,6 +43,12 @@ class Crew:
             self.board: Board | None = None
             if transport.shares_memory and not transport.in_process:
                 self.board = Board(transport.map(BOARD_REGION, Board.nbytes(num_rows)), num_rows, range(num_rows))
+            self.pages: Pages | None = None
+            # A successor needs the last observations, which it cannot take from a page that the caller may have changed.
+            lasting = options.on_error == "raise" and options.recycle_after is None
+            if options.copy and lasting and transport.shares_memory and isinstance(source, Factories) and Pages.suit(self.spec, source.total):
+                memory = transport.map(PAGES_REGION, Pages.nbytes(self.spec, source.total))
+                self.pages = Pages(self.rows, source.total, memory)
             self._bind(self.lanes)
         except BaseException:
             self.close(CLOSE_SECONDS / 2)
@@ -90,8 +97,8 @@ class Crew:
         return [spec for specs in self.ask(lanes, lambda _: Command("build")) for spec in specs]
 
     def _bind(self, lanes: Sequence[Lane]) -> None:
-        total, shared, board = self._source.total, self.transport.shares_memory, self.board is not None
-        self.ask(lanes, lambda lane: Command("bind", (Layout(self.spec, total, lane.worlds, shared, board),)))
+        regions = self.transport.shares_memory, self.board is not None, self.pages is not None
+        self.ask(lanes, lambda lane: Command("bind", (Layout(self.spec, self._source.total, lane.worlds, *regions),)))
         self.ask(lanes, lambda _: Command("set_mode", (self.mode,)))
 
 

@@ -43,11 +43,12 @@ class Lane:
 
     def poll(self) -> None:
         self.unsound = True
-        self.settle(self.worker.poll())
+        self.outcome = outcome = self.worker.poll()
+        self.busy, self.unsound = outcome is None, type(outcome) is Failure and outcome.fatal
 
-    def settle(self, outcome: Outcome | None) -> None:
-        self.outcome, self.busy = outcome, outcome is None
-        self.unsound = isinstance(outcome, Failure) and outcome.fatal
+    def settle(self, outcome: Outcome) -> None:
+        """Give the command an outcome that did not come from the worker."""
+        self.outcome, self.busy, self.unsound = outcome, False, isinstance(outcome, Failure)
 
     @property
     def failure(self) -> Failure | None:

@@ -104,6 +104,9 @@ class SerialTransport:
     def wait(self, workers: Sequence[SerialWorker], seconds: float) -> None:
         """A serial worker is always ready."""
 
+    def doze(self, count: int, seconds: float) -> None:
+        """There is no cheaper way."""
+
     def stop(self, workers: Sequence[SerialWorker], grace: float) -> None:
         for worker in workers:
             worker.runner.close()

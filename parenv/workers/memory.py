@@ -11,7 +11,7 @@ import uuid
 
 REGION_STRIDE = 2**37
 """Regions lie this far apart in one sparse file. It is more than `limits.MAX_BATCH_BYTES`."""
-NUM_REGIONS = 3
+NUM_REGIONS = 4
 
 
 def private_memory(nbytes: int) -> mmap.mmap:

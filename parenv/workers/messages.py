@@ -79,10 +79,13 @@ class Transport(Protocol):
     def wait(self, workers: Sequence[Any], seconds: float) -> None:
         """Return when one of `workers` may have an outcome, or after `seconds`."""
 
+    def doze(self, count: int, seconds: float) -> None:
+        """Wait for about `count` outcomes, if there is a cheaper way to do so than `wait`. It may return early."""
+
     def stop(self, workers: Sequence[Any], grace: float) -> None:
         """Have the workers close their envs and end. Those that have not done so in `grace` seconds are given up."""
 
     def close(self) -> None: ...
 
 
-ROWS_REGION, BOARD_REGION = 1, 2
+ROWS_REGION, BOARD_REGION, PAGES_REGION = 1, 2, 3

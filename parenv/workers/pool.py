@@ -67,8 +67,13 @@ class Pool:
     def collect_fresh(self) -> None:
         """Collect a step that every lane has just been sent. A worker may need this core, so yield it at once."""
         self.trouble = _UNFINISHED
-        self.crew.transport.wait([lane.worker for lane in self.in_flight], CHECK_SECONDS)
-        self.collect(self.in_flight)
+        self.crew.transport.doze(len(self.in_flight), CHECK_SECONDS)
+        for lane in self.in_flight:
+            lane.poll()
+            if lane.outcome is not PLAIN_REPLY or self.renewal.watching:
+                self.collect(self.in_flight)
+                return
+        self.in_flight, self.trouble = [], None
 
     def collect(self, lanes: Sequence[Lane], everyone: bool = True, patience: float | None = None) -> list[Lane]:
         """Wait for all of `lanes`, or any, and return those that have finished. Their results are then in the rows."""

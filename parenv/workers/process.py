@@ -139,8 +139,13 @@ class ProcessTransport:
         if self._control is None or not self._semaphores:
             wait([worker.process.socket for worker in workers], seconds)
         elif self._control.bell.acquire(seconds):
-            while self._control.bell.try_acquire():
+            while not self._control.bell.try_fails():
                 pass
+
+    def doze(self, count: int, seconds: float) -> None:
+        if self._control is not None and self._semaphores:
+            while count and self._control.bell.acquire(seconds):
+                count -= 1
 
     def stop(self, workers: Sequence[ProcessWorker], grace: float) -> None:
         try:

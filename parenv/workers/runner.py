@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from parenv.batch.autoreset import Episodes
+from parenv.batch.pages import Pages
 from parenv.batch.protocol import NO_ENV, Batch, Cursor, ResetOptions
 from parenv.batch.rows import Rows, carried
 from parenv.batch.sources import Source
@@ -16,7 +17,7 @@ from parenv.batch.spec import WorldSpec
 from parenv.errors import Failure
 from parenv.infos.board import Board
 from parenv.infos.columns import Column
-from parenv.workers.messages import BOARD_REGION, PLAIN_REPLY, ROWS_REGION, Command, Outcome, Reply
+from parenv.workers.messages import BOARD_REGION, PAGES_REGION, PLAIN_REPLY, ROWS_REGION, Command, Outcome, Reply
 
 
 class Abandon(BaseException):
@@ -31,6 +32,7 @@ class Layout(NamedTuple):
     worlds: range
     shared: bool
     board: bool
+    pages: bool
 
 
 class Runner:
@@ -40,11 +42,14 @@ class Runner:
         self.batch: Batch | None = None
         self._cursor, self._map, self._on_seed = cursor, map_region, on_seed
         self._board: Board | None = None
+        self._pages: Pages | None = None
         self._agent_ids: list[Any] = []
 
     def handle(self, command: Command) -> Outcome:
         try:
-            if self._board is not None:
+            if self._pages is not None:
+                self._pages.follow()
+            if command.slots and self._board is not None:
                 for slot in command.slots:
                     self._board.add(slot)
             if command.inputs:
@@ -66,7 +71,7 @@ class Runner:
 
     def bind(self, layout: Layout) -> None:
         assert self.batch is not None
-        spec, num_worlds, worlds, shared, board = layout
+        spec, num_worlds, worlds, shared, board, pages = layout
         if shared:
             rows = Rows(spec, num_worlds, worlds, self._map(ROWS_REGION, Rows.measure(spec, num_worlds)))
         else:
@@ -74,6 +79,8 @@ class Runner:
         if board:
             num_rows, own = num_worlds * spec.num_seats, rows.span(worlds)
             self._board = Board(self._map(BOARD_REGION, Board.nbytes(num_rows)), num_rows, range(own.start, own.stop))
+        if pages:
+            self._pages = Pages(rows, num_worlds, self._map(PAGES_REGION, Pages.nbytes(spec, num_worlds)))
         self._inputs, self._outputs = carried(rows.inputs, shared), carried(rows.outputs, shared)
         self._episodes = Episodes(self.batch, rows, AutoresetMode.NEXT_STEP)
 

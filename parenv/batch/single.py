@@ -1,0 +1,71 @@
+"""A compiled game as an ordinary `gymnasium.Env`: a batch of one, so that its rules exist once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from parenv.batch.conform import MisfitError
+from parenv.batch.protocol import RESET, STEP, Batch
+from parenv.batch.rows import Rows
+from parenv.batch.spec import WorldSpec
+from parenv.infos.assemble import assemble, split
+
+
+class BatchOfOne(gymnasium.Env):
+    def __init__(self, batch: Batch) -> None:
+        (spec,) = batch.specs
+        self.observation_space, self.action_space = spec.groups[0].observation_space, spec.groups[0].action_space
+        self.render_mode = spec.render_mode
+        self._batch, self._rows = batch, Rows(spec, 1, range(1))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        observation, *_, info = self._advance(RESET, {} if seed is None else {0: seed}, options)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._rows.active[0]:
+            raise ResetNeeded("the game is over or has not begun; call reset()")
+        try:
+            self._rows.actions[0][0] = action
+        except MisfitError as misfit:
+            raise ValueError(f"got an action {misfit}") from None
+        return self._advance(STEP, {}, None)
+
+    def render(self) -> Any:
+        return self._batch.envs[0].render()
+
+    def _advance(self, order: int, seeds: dict[int, int], options: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        rows = self._rows
+        (info,) = split(1, assemble(1, self._batch.advance(rows, np.array([order], np.int8), seeds, [options])))
+        flags = bool(rows.terminated[0]), bool(rows.truncated[0])
+        return self._batch.last_observation(rows, 0), float(rows.rewards[0]), *flags, info
+
+
+@dataclass(frozen=True)
+class WorldView:
+    """What `call` and `get_attr` see of one world of a compiled game. It is frozen, so `set_attr` is refused."""
+
+    render: Callable[[], Any]
+    spec: WorldSpec
+    np_random_seed: int | None
+
+    @property
+    def render_mode(self) -> str | None:
+        return self.spec.render_mode
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.spec.metadata
+
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        return self.spec.groups[0].observation_space
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        return self.spec.groups[0].action_space

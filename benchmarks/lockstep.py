@@ -18,7 +18,9 @@ from parenv.workers.semaphore import SIZE, Semaphore
 class BareLockStep:
     def __init__(self, factory: Callable[[], Any], num_envs: int, cores: int) -> None:
         memory = mmap.mmap(-1, SIZE * (cores + 1))
-        self._done, *self._go = semaphores = [Semaphore(memory, SIZE * index, SPIN_SECONDS) for index in range(cores + 1)]
+        self._done, *self._go = semaphores = [
+            Semaphore(memory, SIZE * index, SPIN_SECONDS) for index in range(cores + 1)
+        ]
         for semaphore in semaphores:
             semaphore.initialise()
         self._num_envs = num_envs

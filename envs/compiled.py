@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def rule(function: Function) -> Function:
     """Compile a scalar helper. Inlined, and with no reference counts on its arrays, it is three times as fast."""
-    return numba.njit(function, forceinline=True, _nrt=False, error_model="numpy")
+    return numba.njit(function, forceinline=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
 
 
 def kernel(function: Function) -> Function:
@@ -26,7 +26,7 @@ def kernel(function: Function) -> Function:
 
     Numba watches only the kernel's own file, so touch that after changing a rule in another.
     """
-    return numba.njit(function, nogil=True, cache=True, error_model="numpy")
+    return numba.njit(function, nogil=True, cache=True, error_model="numpy")  # type: ignore[return-value]
 
 
 @rule

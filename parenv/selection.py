@@ -92,12 +92,21 @@ class RowMap:
         widths = [len(group.seats) for group in self._spec.groups]
         by_group: list[Index] = [slice(first * width, stop * width) for width in widths]
         rows = slice(first * sum(widths), stop * sum(widths))
-        return Selection(lanes, rows, rows.stop - rows.start, by_group, [(stop - first) * width for width in widths], self._first_rows(lanes))
+        return Selection(
+            lanes,
+            rows,
+            rows.stop - rows.start,
+            by_group,
+            [(stop - first) * width for width in widths],
+            self._first_rows(lanes),
+        )
 
     def _scattered(self, lanes: Sequence[Lane], rows: np.ndarray) -> Selection:
         groups = range(len(self.groups))
         places = [rows] if len(groups) == 1 else [self._place[rows[self._group_of[rows] == index]] for index in groups]
-        return Selection(lanes, rows, len(rows), list(places), [len(place) for place in places], self._first_rows(lanes))
+        return Selection(
+            lanes, rows, len(rows), list(places), [len(place) for place in places], self._first_rows(lanes)
+        )
 
     def _first_rows(self, lanes: Sequence[Lane]) -> list[int]:
         return [lane.worlds.start * self._spec.num_seats for lane in lanes]

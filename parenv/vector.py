@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space
 from parenv.arguments import Seed, seeds_by_world, split_reset_options, write_actions
 from parenv.batch.sources import Source
 from parenv.errors import Failure
-from parenv.infos.assemble import Filled, assemble, claim
+from parenv.infos.assemble import assemble, claim
 from parenv.infos.columns import Column
 from parenv.options import Options
 from parenv.selection import Group, RowMap, Selection
@@ -295,7 +295,10 @@ class VecEnv(VectorEnv):
         offset = 0
         for lane in selection.lanes:
             if lane.outcome is not PLAIN_REPLY and isinstance(lane.outcome, Reply):
-                pieces += [Column(path, offset + where if offset else where, values) for path, where, values in lane.outcome.columns]
+                pieces += [
+                    Column(path, offset + where if offset else where, values)
+                    for path, where, values in lane.outcome.columns
+                ]
             offset += len(lane.worlds) * crew.spec.num_seats
         info = assemble(size, pieces) if pieces else {}
         whole = selection is self._map.everything

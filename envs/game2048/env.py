@@ -75,7 +75,9 @@ class Game2048:
         state = self._boards, self._results, self._scores, self._moves, self._steps, self._streams.state
         outputs = rows.rewards, rows.terminated, rows.truncated, self._mask_words
         if (bad := kernels.advance(orders, actions, self._max_steps, state, outputs)) >= 0:
-            raise ValueError(f"game {rows.worlds[bad]} got the action {actions[bad]}; use 0 up, 1 right, 2 down or 3 left")
+            raise ValueError(
+                f"game {rows.worlds[bad]} got the action {actions[bad]}; use 0 up, 1 right, 2 down or 3 left"
+            )
         if self._score_features or self._shaped_reward:
             gains = rows.rewards if self._shaped_reward else self._gains
             kernels.update_features(orders, self._boards, self._scores, self._features, gains)

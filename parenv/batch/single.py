@@ -39,7 +39,9 @@ class BatchOfOne(gymnasium.Env):
     def render(self) -> Any:
         return self._batch.envs[0].render()
 
-    def _advance(self, order: int, seeds: dict[int, int], options: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _advance(
+        self, order: int, seeds: dict[int, int], options: Any
+    ) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         rows = self._rows
         (info,) = split(1, assemble(1, self._batch.advance(rows, np.array([order], np.int8), seeds, [options])))
         flags = bool(rows.terminated[0]), bool(rows.truncated[0])

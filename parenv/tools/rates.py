@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
 from parenv.backends import SubprocVecEnv
-from parenv.tools.play import legal_action
+from parenv.tools.play import RandomPlayer, legal_action
 
 ACTIONS_DRAWN = 64
 """Random actions are drawn ahead and then cycled, since sampling can cost more than stepping."""
@@ -27,7 +27,7 @@ class VectorRate:
         self.envs = envs
         envs.action_space.seed(0)
         self._actions = itertools.cycle([envs.action_space.sample() for _ in range(ACTIONS_DRAWN)])
-        self._generator = np.random.default_rng(0)
+        self._player = RandomPlayer(envs.action_space, 0)
         self._info = envs.reset(seed=0)[1]
 
     def measure(self, seconds: float) -> float:
@@ -46,15 +46,8 @@ class VectorRate:
         steps, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:
             steps += int(np.count_nonzero(self._info["active"]))
-            self._info = self.envs.step(self._legal(next(self._actions), self._info.get("action_mask")))[4]
+            self._info = self.envs.step(self._player.make_legal(next(self._actions), self._info.get("action_mask")))[4]
         return steps / elapsed
-
-    def _legal(self, actions: Any, masks: Any) -> Any:
-        if isinstance(masks, dict):
-            return {group: self._legal(batch, masks.get(group)) for group, batch in actions.items()}
-        if masks is None or actions.ndim > 1 or masks.all():
-            return actions
-        return (self._generator.random(masks.shape) * masks).argmax(axis=1)
 
 
 class Limit:

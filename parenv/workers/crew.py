@@ -44,9 +44,15 @@ class Crew:
             if transport.shares_memory and not transport.in_process:
                 self.board = Board(transport.map(BOARD_REGION, Board.nbytes(num_rows)), num_rows, range(num_rows))
             self.pages: Pages | None = None
-            # A successor needs the last observations, which it cannot take from a page that the caller may have changed.
+            # A successor needs the last observations, and the caller may have changed those on a lent page.
             lasting = options.on_error == "raise" and options.recycle_after is None
-            if options.copy and lasting and transport.shares_memory and isinstance(source, Factories) and Pages.suit(self.spec, source.total):
+            if (
+                options.copy
+                and lasting
+                and transport.shares_memory
+                and isinstance(source, Factories)
+                and Pages.suit(self.spec, source.total)
+            ):
                 memory = transport.map(PAGES_REGION, Pages.nbytes(self.spec, source.total))
                 self.pages = Pages(self.rows, source.total, memory)
             self._bind(self.lanes)

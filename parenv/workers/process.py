@@ -115,7 +115,9 @@ class ProcessTransport:
             if self._semaphores:
                 channel = SemaphoreChannel(process.socket, self._control, index, is_parent=True, spin=0.0)
         memory = None if self._regions is None else self._regions.handle
-        setup = Setup(index, self._num_workers, memory, self._semaphores, lifeline.KERNEL_KILLS, self._spin, self._heritage)
+        setup = Setup(
+            index, self._num_workers, memory, self._semaphores, lifeline.KERNEL_KILLS, self._spin, self._heritage
+        )
         with contextlib.suppress(OSError):  # it has died already, which its first command will show
             if sys.platform != "win32":
                 socket.send_fds(process.socket, [b"\0"], [memory] if isinstance(memory, int) else [])

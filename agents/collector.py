@@ -1,0 +1,115 @@
+"""Fills the rollouts by stepping the envs, all together or first-ready."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import VectorEnv
+
+from parenv.agents.rollout import Place, Rollout, Tick
+from parenv.agents.rows import Lives, RowView
+from parenv.batch.autoreset import RESTARTED
+from parenv.vector import VecEnv
+
+RECENT_EPISODES = 100
+
+
+class Collector:
+    def __init__(self, envs: VectorEnv, view: RowView, rollouts: Mapping[str, Rollout], first_ready: bool) -> None:
+        if first_ready and not isinstance(envs, VecEnv):
+            raise ValueError("first_ready needs a parenv vector env with no vector wrapper round it")
+        self.steps = self.episodes = 0
+        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._envs: Any = envs
+        self._view, self._rollouts, self._first_ready = view, rollouts, first_ready
+        some = next(iter(rollouts.values()))
+        self._length, self._device = len(some.value) - 1, some.value.device
+        self._wants_state = some.model.spaces.state is not None
+        self._all_rows = np.arange(envs.num_envs)
+        self._group_of, self._place_of = np.empty((2, envs.num_envs), dtype=np.int64)
+        for index, group in enumerate(view.groups.values()):
+            self._group_of[group.rows], self._place_of[group.rows] = index, np.arange(len(group.rows))
+        self._lives = Lives(envs.num_envs)
+
+    def reset(self, seed: int | None) -> None:
+        observations, info = self._envs.reset(seed=seed)
+        count = len(self._all_rows)
+        self._lives = Lives(count)
+        self._record((observations, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info), self._length)
+
+    def collect(self) -> None:
+        with self._share_cores():
+            actions = self._for_envs({name: rollout.start_over() for name, rollout in self._rollouts.items()})
+            if self._first_ready:
+                self._collect_first_ready(actions)
+                return
+            for tick in range(1, self._length + 1):
+                actions = self._for_envs(self._record(self._envs.step(actions), tick))
+
+    def _collect_first_ready(self, actions: Any) -> None:
+        """Each worker takes the same number of steps, at its own pace."""
+        ticks = np.zeros(len(self._all_rows), dtype=np.int64)
+        self._envs.send(actions)
+        while ticks.min() < self._length:
+            result = self._envs.recv()
+            rows = result[4]["rows"]
+            ticks[rows] += 1
+            going = ticks[rows] < self._length
+            by_group = self._record(result, ticks[rows], rows)
+            if going.any():
+                kinds = self._group_of[rows]
+                chosen = {name: batch[going[kinds == index]] for index, (name, batch) in enumerate(by_group.items())}
+                self._envs.send(self._for_envs(chosen), rows[going])
+
+    def _record(self, result: tuple[Any, ...], tick: Any, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """Store a result, at one `tick` for all rows or at one for each of `rows`. Returns the actions by group."""
+        observations, rewards, terminated, truncated, info = result
+        given = self._all_rows if rows is None else rows
+        active, over = self._view.active(terminated, truncated, info), terminated | truncated
+        invented = info.get(RESTARTED, np.zeros(len(given), dtype=bool))
+        flags = np.array([active, terminated, truncated, invented])
+        returns = self._lives.add(given, rewards, active, over)[0][~invented[over]]
+        self.recent_returns.extend(returns.tolist())
+        self.episodes += len(returns)
+        self.steps += int(np.count_nonzero(active))
+        states = self._states(given)
+        masks, several, actions = info.get("action_mask"), len(self._rollouts) > 1, {}
+        for index, (name, rollout) in enumerate(self._rollouts.items()):
+            own = self._group_of[given] == index if several else slice(None)
+            place: Place = (tick, slice(None))
+            if rows is not None:
+                place = self._tensor(tick[own]), self._tensor(self._place_of[rows[own]])
+            inputs = observations[name] if several else observations
+            own_masks = (masks or {}).get(name) if several else masks
+            rollout.record(
+                place, Tick(inputs if states is None else (inputs, states[own]), own_masks, rewards[own], flags[:, own])
+            )
+            actions[name] = rollout.act(place)
+        return actions
+
+    def _states(self, rows: np.ndarray) -> np.ndarray | None:
+        """Each row's world's state."""
+        if not self._wants_state:
+            return None
+        worlds, positions = np.unique(rows // self._view.seats, return_inverse=True)
+        return self._envs.unwrapped.state(worlds)[positions]
+
+    def _for_envs(self, by_group: dict[str, np.ndarray]) -> Any:
+        return by_group if len(by_group) > 1 else next(iter(by_group.values()))
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    @contextlib.contextmanager
+    def _share_cores(self) -> Iterator[None]:
+        """Torch's idle threads spin, on the very cores that the workers need next."""
+        threads = torch.get_num_threads()
+        if getattr(self._envs.unwrapped, "num_workers", 1) > 1:
+            torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)

@@ -1,0 +1,148 @@
+"""Action distributions, one for each kind of action space.
+
+A head reads `outputs` [batch, width] from the actor. Its *choices* are actions in the form that it learns from, flat
+and counted from zero, and `to_env` turns them into the space's own. `mask` is [batch, mask width], true where legal.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+_ILLEGAL = -1e9
+"""A masked logit. It is finite, so that an illegal action adds 0 and not NaN to the entropy."""
+
+
+class Head(nn.Module):
+    width: int
+    choice_size: int
+    choice_dtype = torch.float32
+
+    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Choices [batch, choice size], and their log probabilities [batch]."""
+        raise NotImplementedError
+
+    def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """The log probabilities of `choices`, and the entropies, both [batch]."""
+        raise NotImplementedError
+
+    def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def to_env(self, choices: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Categorical(Head):
+    """For `Discrete`, and for `MultiDiscrete`, whose parts are independent."""
+
+    choice_dtype = torch.int64
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__()
+        self._space = space
+        self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        self.width, self.choice_size = sum(self._sizes), len(self._sizes)
+
+    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        log_probs = self._log_probs(outputs, mask)
+        # The Gumbel-max trick. The clamp keeps the noise finite, so that it never outweighs the mask.
+        uniform = torch.rand(log_probs.shape, generator=generator, device=log_probs.device).clamp_(min=1e-20)
+        choices = (log_probs - uniform.log_().neg_().log_()).argmax(dim=1)
+        return choices, log_probs.gather(1, choices.unsqueeze(1)).sum(dim=(1, 2))
+
+    def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = self._log_probs(outputs, mask)
+        return log_probs.gather(1, choices.unsqueeze(1)).sum(dim=(1, 2)), -(log_probs.exp() * log_probs).sum(dim=(1, 2))
+
+    def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return self._log_probs(outputs, mask).argmax(dim=1)
+
+    def to_env(self, choices: np.ndarray) -> np.ndarray:
+        return (choices.reshape(len(choices), *(self._space.shape or ())) + self._space.start).astype(self._space.dtype)
+
+    def _log_probs(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        """[batch, most options, parts]. A part with fewer options is padded with illegal ones."""
+        logits = torch.where(mask, outputs, _ILLEGAL)
+        if len(self._sizes) == 1:
+            return logits.unsqueeze(2).log_softmax(dim=1)
+        most = max(self._sizes)
+        parts = [
+            nn.functional.pad(part, (0, most - part.shape[1]), value=2 * _ILLEGAL)
+            for part in logits.split(self._sizes, 1)
+        ]
+        return torch.stack(parts, dim=2).log_softmax(dim=1)
+
+
+class Bernoulli(Head):
+    def __init__(self, space: spaces.MultiBinary) -> None:
+        super().__init__()
+        self._space = space
+        self.width = self.choice_size = math.prod(space.shape)
+
+    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        choices = (torch.rand(outputs.shape, generator=generator, device=outputs.device) < outputs.sigmoid()).float()
+        return choices, self._log_prob(outputs, choices)
+
+    def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        return self._log_prob(outputs, choices), -self._log_prob(outputs, outputs.sigmoid())
+
+    def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return (outputs > 0).float()
+
+    def to_env(self, choices: np.ndarray) -> np.ndarray:
+        return choices.reshape(len(choices), *self._space.shape).astype(self._space.dtype)
+
+    @staticmethod
+    def _log_prob(logits: Tensor, ones: Tensor) -> Tensor:
+        return (ones * logits - nn.functional.softplus(logits)).sum(dim=1)
+
+
+class Gaussian(Head):
+    """For `Box`. Where it is bounded, choices from -1 to 1 span the bounds, and actions are clipped to them."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__()
+        self._space = space
+        self.width = self.choice_size = math.prod(space.shape)
+        self.log_std = nn.Parameter(torch.zeros(self.width))
+        # Many envs write "unbounded" as the dtype's largest value.
+        bounded = (np.abs(space.low.astype(float)) < 1e9) & (np.abs(space.high.astype(float)) < 1e9)
+        low, high = np.where(bounded, space.low, -1.0).astype(float), np.where(bounded, space.high, 1.0).astype(float)
+        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+
+    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        noise = torch.randn(outputs.shape, generator=generator, device=outputs.device)
+        return outputs + noise * self.log_std.exp(), self._log_prob(noise)
+
+    def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        entropy = (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
+        return self._log_prob((choices - outputs) / self.log_std.exp()), entropy.expand(len(outputs))
+
+    def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return outputs
+
+    def to_env(self, choices: np.ndarray) -> np.ndarray:
+        space = self._space
+        actions = np.clip(
+            self._centre + self._radius * choices.reshape(len(choices), *space.shape), space.low, space.high
+        )
+        return (actions if space.low.dtype.kind == "f" else actions.round()).astype(space.dtype)
+
+    def _log_prob(self, noise: Tensor) -> Tensor:
+        return (-0.5 * noise**2 - self.log_std - 0.5 * math.log(2 * math.pi)).sum(dim=1)
+
+
+def build_head(space: Space[Any]) -> Head:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return Categorical(space)
+    if isinstance(space, spaces.MultiBinary):
+        return Bernoulli(space)
+    if isinstance(space, spaces.Box):
+        return Gaussian(space)
+    raise ValueError(
+        f"PPO acts in Discrete, MultiDiscrete, MultiBinary and Box spaces, not {space}; use an ActionWrapper"
+    )

@@ -1,0 +1,53 @@
+"""PPO's advantages and losses, as pure functions."""
+
+import torch
+from torch import Tensor
+
+
+def advantages(
+    reward: Tensor,
+    value: Tensor,
+    active: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    invented: Tensor,
+    gamma: float,
+    lam: float,
+) -> tuple[Tensor, Tensor]:
+    """Generalised advantage estimates (Schulman et al. 2016) under the row contract. All tensors are [ticks, rows].
+
+    A transition starts where its row is active, and ends at that row's next tick that is active, terminated or
+    truncated, which holds its reward. Truncation bootstraps, and termination does not.
+
+    Returns the advantage of the transition that starts at each tick, and whether one does. A transition that has not
+    ended by the last tick does not count, nor does one that ends on a tick `invented` for a failed worker.
+    """
+    ends = active | terminated | truncated
+    target = reward + gamma * torch.where(terminated, 0.0, value)
+    advantage, usable = torch.zeros_like(value), torch.zeros_like(active)
+    ahead, known = torch.zeros_like(value[0]), torch.zeros_like(active[0])
+    for t in range(len(value) - 2, -1, -1):
+        ahead = torch.where(ends[t + 1], target[t + 1] + gamma * lam * advantage[t + 1], ahead)
+        known = torch.where(ends[t + 1], ~invented[t + 1], known)
+        usable[t] = active[t] & known
+        advantage[t] = torch.where(usable[t], ahead - value[t], 0.0)
+    return advantage, usable
+
+
+def running_returns(reward: Tensor, over: Tensor, carried: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """Each row's discounted sum of the rewards so far in its episode [ticks, rows], and the sums to go on from.
+
+    Rewards are scaled by their spread (Engstrom et al. 2020).
+    """
+    sums = torch.empty_like(reward)
+    decay = gamma * ~over
+    for t in range(len(reward)):
+        sums[t] = carried + reward[t]
+        carried = sums[t] * decay[t]
+    return sums, carried
+
+
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """The policy's loss for each sample (Schulman et al. 2017, eq. 7). Both tensors are [batch]."""
+    ratio = log_ratio.exp()
+    return torch.maximum(-advantage * ratio, -advantage * ratio.clamp(1 - clip, 1 + clip))

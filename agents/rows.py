@@ -1,0 +1,50 @@
+"""The row contract as an agent reads it, from parenv's vector envs or from any other that resets on the next step."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from parenv.batch.spec import SOLE_GROUP
+from parenv.selection import Group
+
+
+class RowView:
+    def __init__(self, envs: VectorEnv) -> None:
+        if not isinstance(envs, VectorEnv):
+            raise TypeError(f"an agent needs a vector env, such as parenv.make_vec(...) gives, not {envs!r}")
+        if envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP) is not AutoresetMode.NEXT_STEP:
+            raise ValueError(
+                "agents need envs that reset on the next step, which is the default; leave autoreset_mode out"
+            )
+        core: Any = envs.unwrapped
+        self.multi_agent: bool = getattr(core, "multi_agent", False)
+        self.seats: int = envs.num_envs // core.num_worlds if self.multi_agent else 1
+        """Rows in each world."""
+        self.groups: dict[str, Group] = core.groups if self.multi_agent else {}
+        if len(self.groups) <= 1:  # a wrapper may have changed the spaces
+            name = next(iter(self.groups), SOLE_GROUP)
+            self.groups = {
+                name: Group(name, np.arange(envs.num_envs), envs.single_observation_space, envs.single_action_space)
+            }
+
+    def active(self, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]) -> np.ndarray:
+        return info["active"] if self.multi_agent else ~(terminated | truncated)
+
+
+class Lives:
+    """Adds up each agent's rewards and moves, from its first tick to its last."""
+
+    def __init__(self, num_rows: int) -> None:
+        self._returns, self._lengths = np.zeros(num_rows), np.zeros(num_rows, dtype=np.int64)
+
+    def add(
+        self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, over: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take in one tick of `rows`. Returns the returns and lengths of the lives that are `over`."""
+        self._returns[rows] += rewards
+        self._lengths[rows] += active
+        ended = rows[over]
+        results = self._returns[ended], self._lengths[ended]
+        self._returns[ended], self._lengths[ended] = 0.0, 0
+        return results

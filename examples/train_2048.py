@@ -1,0 +1,63 @@
+"""Train a 2048 player with PPO, score it on 1,000 new games, and watch it play one."""
+
+import sys
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+import gymnasium
+import numpy as np
+import tyro
+
+import parenv
+from parenv.agents import PPO, Policy, PPOConfig, evaluate, load
+from parenv.agents.script import RunFlags, plain_errors, train_and_save
+
+ENV = "parenv/2048-v0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags(RunFlags):
+    net: Literal["mlp", "cnn", "transformer"] = "mlp"
+    num_envs: int = 512
+    """Games that are played at once."""
+    eval_games: int = 1000
+    score_features: bool = False
+    """Also observe the score and the board's quality."""
+    shaped_reward: bool = False
+    """Learn from the rise in those two, in place of the points."""
+
+
+def main(flags: Flags) -> None:
+    options = {"score_features": flags.score_features}
+    with (
+        parenv.make_vec(ENV, flags.num_envs, shaped_reward=flags.shaped_reward, **options) as envs,
+        parenv.make_vec(ENV, flags.eval_games, **options) as test_envs,
+    ):
+        agent = PPO(envs, PPOConfig.tuned(ENV, net=flags.net), seed=flags.seed, device=flags.device)
+        policy = load(train_and_save(agent, flags, "2048"))
+        result = evaluate(policy, test_envs, flags.eval_games)
+
+    play(policy, gymnasium.make(ENV, render_mode="ansi", **options), flags.seed)
+    print(f"Mean greedy score of {flags.eval_games:,} games: {result.mean:,.0f} ± {result.interval:,.0f}")
+    tiles, counts = np.unique(result.infos["max_tile"], return_counts=True)
+    print("Largest tile:", ", ".join(f"{t:.0f} in {n / counts.sum():.1%}" for t, n in zip(tiles, counts, strict=True)))
+
+
+def play(policy: Policy, env: gymnasium.Env, seed: int) -> None:
+    """One game: animated in a terminal, and otherwise only its last board."""
+    print("\nA demonstration game:")
+    obs, info = env.reset(seed=seed)
+    terminated = False
+    while not terminated:
+        if sys.stdout.isatty():
+            print(env.render(), end="\x1b[5A", flush=True)  # back up over the board's five lines
+            time.sleep(0.01)
+        batch = {key: part[None] for key, part in obs.items()} if isinstance(obs, dict) else obs[None]
+        obs, _, terminated, _, info = env.step(policy.act(batch, info["action_mask"][None])[0])
+    print(env.render())
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main(tyro.cli(Flags, description=__doc__))

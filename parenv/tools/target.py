@@ -1,0 +1,30 @@
+"""An env as the command line names it."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from parenv.options import suggestion
+
+
+def resolve(name: str) -> str | Callable[[], Any]:
+    """A Gymnasium id (which may be "module:id") as it is, or the factory that "module:factory" names."""
+    module_name, _, attribute = name.partition(":")
+    if not attribute:
+        return name
+    if os.getcwd() not in sys.path:  # as `python -m` has it, so that the user's own files are found
+        sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(module_name.removesuffix(".py"))
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"cannot import {module_name} ({error}); install it, or run from the folder it is in"
+        ) from None
+    if not attribute.isidentifier():
+        return attribute
+    factory = getattr(module, attribute, None)
+    if not callable(factory):
+        raise ValueError(f"{module_name} has no function or class {attribute!r}{suggestion(attribute, dir(module))}")
+    return factory

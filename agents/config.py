@@ -28,8 +28,6 @@ class PPOConfig:
     normalize_observations: bool = True
     normalize_rewards: bool = True
     """Divide them by the running standard deviation of the discounted return."""
-    compress_rewards: bool = False
-    """Learn from sign(r) * log(1 + |r|), for rewards that span orders of magnitude."""
     net: Net = "auto"
     """ "auto" is a CNN for images and an MLP for the rest."""
     hidden: tuple[int, ...] = (64, 64)
@@ -76,12 +74,12 @@ TUNED: dict[str, dict[str, Any]] = {
         "rollout_steps": 16,
         "epochs": 1,
         "minibatch_size": 1024,
-        "learning_rate": 2e-3,
+        "learning_rate": 4e-3,
         "gamma": 0.995,
         "gae_lambda": 0.6,
-        "entropy_weight": 0.01,
-        "compress_rewards": True,
-        "hidden": (256, 128),
+        "entropy_weight": 0.07,
+        "value_weight": 2.0,
+        "hidden": (128, 64),
         "activation": "relu",
         "share_trunk": True,
     },

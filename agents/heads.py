@@ -108,7 +108,7 @@ class Gaussian(Head):
         super().__init__()
         self._space = space
         self.width = self.choice_size = math.prod(space.shape)
-        self.log_std = nn.Parameter(torch.zeros(self.width))
+        self.log_std = nn.Parameter(torch.full((self.width,), math.log(0.5)))  # after Andrychowicz et al. (2021)
         # Many envs write "unbounded" as the dtype's largest value.
         bounded = (np.abs(space.low.astype(float)) < 1e9) & (np.abs(space.high.astype(float)) < 1e9)
         low, high = np.where(bounded, space.low, -1.0).astype(float), np.where(bounded, space.high, 1.0).astype(float)

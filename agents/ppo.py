@@ -173,6 +173,11 @@ class _Learner:
             target,
         ]
 
+        # The normalisers change after an update, so that it and its rollout agree on the probabilities. The first is
+        # the exception: the policy is still uniform then, and raw observations may be of any size.
+        first = not self.optimizer.state
+        if first:
+            self._model.update_normalisers(inputs, chosen)
         self.optimizer.param_groups[0]["lr"] = learning_rate
         records = []
         for _ in range(config.epochs):
@@ -181,8 +186,8 @@ class _Learner:
                 records.append(
                     self._descend([tensor[batch] for tensor in inputs], *(tensor[batch] for tensor in samples))
                 )
-        # Last, so that the probabilities of a rollout and of its update come from the same normalisers.
-        self._model.update_normalisers(inputs, chosen)
+        if not first:
+            self._model.update_normalisers(inputs, chosen)
         losses = dict(zip(("policy", "value", "entropy", "kl"), torch.stack(records).mean(dim=0).tolist(), strict=True))
         if not all(map(math.isfinite, losses.values())):
             raise FloatingPointError(f"training has diverged, with the losses {losses}; lower learning_rate")
@@ -190,7 +195,7 @@ class _Learner:
 
     def _rewards(self) -> Tensor:
         rollout, config = self.rollout, self._config
-        reward = rollout.reward.sign() * rollout.reward.abs().log1p() if config.compress_rewards else rollout.reward
+        reward = rollout.reward
         if not config.normalize_rewards:
             return reward
         over = (rollout.terminated | rollout.truncated)[1:]

@@ -1,17 +1,12 @@
 """What the example training scripts share: their flags, and a run from the first update to the saved policy."""
 
 import contextlib
-import sys
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gymnasium.error import Error as GymnasiumError
-
 from parenv.agents.policy import FILE_NAME
 from parenv.agents.ppo import PPO
-from parenv.errors import WorkerError
 
 REPORT_SECONDS = 5.0
 
@@ -47,12 +42,3 @@ def train_and_save(agent: PPO, flags: RunFlags, name: str) -> Path:
     agent.policy.save(out)
     print(f"Saved the policy. Open it with parenv.agents.load({str(out)!r}).")
     return out
-
-
-@contextlib.contextmanager
-def plain_errors() -> Iterator[None]:
-    """End a script with one line, and no traceback, for a mistake in its flags."""
-    try:
-        yield
-    except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, GymnasiumError, WorkerError) as error:
-        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import platform
 import statistics
+import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -14,7 +15,8 @@ class Contender(Protocol):
     def measure(self, seconds: float) -> float:
         """Run for about this long, and return the rate."""
 
-    def close(self) -> None: ...
+    @property
+    def close(self) -> Callable[[], None]: ...
 
 
 def race(contenders: Mapping[str, Callable[[], Contender]], rounds: int, seconds: float) -> dict[str, list[float]]:
@@ -63,3 +65,26 @@ def _serve(make: Callable[[], Contender], pipe: Connection) -> None:
             pipe.send(contender.measure(pipe.recv()))
     except EOFError:
         contender.close()
+
+
+class Stepper:
+    """A contender made of a function that takes one step, and returns how many agents acted in it."""
+
+    def __init__(self, step: Callable[[], int], close: Callable[[], None]) -> None:
+        self._step, self.close = step, close
+
+    def measure(self, seconds: float) -> float:
+        steps, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            steps += self._step()
+        return steps / elapsed
+
+
+def report(title: str, rates: Mapping[str, list[float]], *baselines: str) -> None:
+    """Print each contender's median rate, and its ratio to each baseline."""
+    print(f"\n{title}\n  {'':<28} {'steps/s':>12}", *(f"{'/ ' + name:>24}" for name in baselines))
+    for name, own in rates.items():
+        print(
+            f"  {name:<28} {statistics.median(own):>12,.0f}",
+            *(f"{ratio(own, rates[base]):>24.2f}" for base in baselines),
+        )

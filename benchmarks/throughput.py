@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ import gymnasium
 import numpy as np
 
 import parenv
-from benchmarks.harness import Contender, hardware, race, ratio
+from benchmarks.harness import Contender, Stepper, hardware, race, report
 from benchmarks.lockstep import BareLockStep
 from benchmarks.workloads import WORKLOADS
 from parenv.limits import usable_cores
@@ -22,25 +21,14 @@ OURS = ["SubprocVecEnv", "ShmVecEnv", "SerialVecEnv", "ThreadVecEnv"]
 PEERS = ["SyncVectorEnv", "AsyncVectorEnv", "SB3 DummyVecEnv", "SB3 SubprocVecEnv"]
 
 
-class Sb3Rate:
-    def __init__(self, name: str, env_fns: list[Callable[[], gymnasium.Env]]) -> None:
-        from stable_baselines3.common import vec_env
+def sb3(name: str, env_fns: list[Callable[[], gymnasium.Env]]) -> Stepper:
+    from stable_baselines3.common import vec_env
 
-        # Forking steps as fast as its default, and saves each of its workers from importing torch.
-        self.envs = vec_env.DummyVecEnv(env_fns) if "Dummy" in name else vec_env.SubprocVecEnv(env_fns, "fork")
-        self.envs.reset()
-        sample = self.envs.action_space.sample
-        self._actions = itertools.cycle([np.array([sample() for _ in env_fns]) for _ in range(ACTIONS_DRAWN)])
-
-    def measure(self, seconds: float) -> float:
-        steps, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds:
-            self.envs.step(next(self._actions))
-            steps += self.envs.num_envs
-        return steps / elapsed
-
-    def close(self) -> None:
-        self.envs.close()
+    # Forking steps as fast as its default, and saves each of its workers from importing torch.
+    envs = vec_env.DummyVecEnv(env_fns) if "Dummy" in name else vec_env.SubprocVecEnv(env_fns, "fork")
+    envs.reset()
+    actions = itertools.cycle([np.array([envs.action_space.sample() for _ in env_fns]) for _ in range(ACTIONS_DRAWN)])
+    return Stepper(lambda: len(envs.step(next(actions))[1]), envs.close)
 
 
 def contender(name: str, factory: Callable[[], Any], num_envs: int) -> Contender:
@@ -49,7 +37,7 @@ def contender(name: str, factory: Callable[[], Any], num_envs: int) -> Contender
     if name == "bare lock-step":
         return BareLockStep(factory, num_envs, usable_cores())
     if name.startswith("SB3"):
-        return Sb3Rate(name, [factory] * num_envs)
+        return sb3(name, [factory] * num_envs)
     if name == "AsyncVectorEnv":  # forking is its default on Linux, which the harness's own start method would hide
         return VectorRate(gymnasium.vector.AsyncVectorEnv([factory] * num_envs, context="fork"))
     return VectorRate(getattr(parenv if name in OURS else gymnasium.vector, name)([factory] * num_envs))
@@ -70,10 +58,7 @@ def main() -> None:
         names = ["limit", "bare lock-step", *args.ours, *args.peers]
         rates = race({name: partial(contender, name, factory, num_envs) for name in names}, args.rounds, args.seconds)
         best = max(args.peers, key=lambda name: statistics.median(rates[name]))
-        print(f"\n{workload}, {num_envs} envs: steps/s, share of the limit, times {best}")
-        for name, own in rates.items():
-            share, lead = ratio(own, rates["limit"]), ratio(own, rates[best])
-            print(f"  {name:<18} {statistics.median(own):>11,.0f} {share:>6.0%} {lead:>7.2f}")
+        report(f"{workload}, {num_envs} envs", rates, "limit", "bare lock-step", best)
 
 
 if __name__ == "__main__":

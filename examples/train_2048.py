@@ -11,7 +11,8 @@ import tyro
 
 import parenv
 from parenv.agents import PPO, Policy, PPOConfig, evaluate, load
-from parenv.agents.script import RunFlags, plain_errors, train_and_save
+from parenv.agents.script import RunFlags, train_and_save
+from parenv.cli import plain_errors
 
 ENV = "parenv/2048-v0"
 

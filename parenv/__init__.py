@@ -5,9 +5,19 @@ import gymnasium
 from parenv.backends import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 from parenv.errors import WorkerError
 from parenv.make import make_vec
+from parenv.tools.check import check_env
 from parenv.vector import VecEnv
 
-__all__ = ["SerialVecEnv", "ShmVecEnv", "SubprocVecEnv", "ThreadVecEnv", "VecEnv", "WorkerError", "make_vec"]
+__all__ = [
+    "SerialVecEnv",
+    "ShmVecEnv",
+    "SubprocVecEnv",
+    "ThreadVecEnv",
+    "VecEnv",
+    "WorkerError",
+    "check_env",
+    "make_vec",
+]
 
 # By name, so that Numba loads only when a game is made.
 gymnasium.register(

@@ -66,7 +66,7 @@ class GymBatch:
         return to_columns(list(compress(self._worlds, infos)), list(filter(None, infos)))
 
     def last_observation(self, rows: Rows, world: int) -> Any:
-        return deepcopy(self._latest[world])
+        return _as_given(rows.observations[0].unbatch(slice(world, world + 1))[0], self._latest[world])
 
     def _write_with_care(self, rows: Rows, world: int, result: Any) -> None:
         store = rows.observations[0]
@@ -117,3 +117,16 @@ def _checked(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
     if not isinstance(info, Mapping | None):
         raise ContractError(f"returned {summarise(info)} as its info, which must be a dictionary.")
     return observation, as_reward(reward), *flags, dict(info or ())
+
+
+def _as_given(stored: Any, given: Any) -> Any:
+    """A stored observation in the types that the env used, which is how Gymnasium gives `final_obs`.
+
+    Arrays come from the store where they can, because another env may have written to the given ones since.
+    """
+    if type(stored) is dict and type(given) is dict:
+        return {key: _as_given(stored.get(key), part) for key, part in given.items()}
+    if type(stored) is tuple and type(given) is tuple:
+        return tuple(map(_as_given, stored, given))
+    same = type(stored) is np.ndarray and type(given) is np.ndarray and stored.dtype == given.dtype
+    return stored if same else deepcopy(given)

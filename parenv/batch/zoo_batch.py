@@ -53,11 +53,12 @@ class Simultaneous:
 
     def __init__(self, env: ParallelEnv, seating: Seating) -> None:
         self.env, self.seating = env, seating
-        self._departed: set[Hashable] = set()
+        self._departed: dict[Hashable, bool] = {}
+        """The agents who ended on the last tick or have lingered since, and whether each was terminated."""
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
         observations, infos = _dictionaries(self.env.reset(seed=seed, options=options), "reset", 2)
-        self._departed = set()
+        self._departed = {}
         self._record(observations, {}, {}, {}, infos)
 
     def step(self, actions: dict[Hashable, Any]) -> None:
@@ -69,7 +70,11 @@ class Simultaneous:
         flagged = [agent for agent in observations if terminations.get(agent) or truncations.get(agent)]
         present = dict.fromkeys(() if terminations.get(EVERYONE) or truncations.get(EVERYONE) else self.env.agents)
         # Some envs go on reporting an agent that has ended. That is not a new life.
-        lingering = {agent for agent in self._departed if terminations.get(agent) or truncations.get(agent)}
+        lingering = {
+            agent: terminated
+            for agent, terminated in self._departed.items()
+            if (terminations if terminated else truncations).get(agent)
+        }
         for agent in (*present, *flagged):
             if agent not in seating.living and agent not in lingering:
                 seating.seat(agent)
@@ -81,7 +86,7 @@ class Simultaneous:
                 agent, observations.get(agent), rewards.get(agent, 0.0), terminated, truncated, infos.get(agent)
             )
             if terminated or truncated:
-                self._departed.add(agent)
+                self._departed[agent] = terminated
 
 
 class TurnBased:

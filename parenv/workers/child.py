@@ -16,6 +16,7 @@ import cloudpickle
 from parenv.batch.protocol import new_cursor
 from parenv.errors import Failure
 from parenv.workers import lifeline as lifelines
+from parenv.workers import stacks
 from parenv.workers.channel import CONTROL_REGION, ControlBlock, SemaphoreChannel, SocketChannel
 from parenv.workers.heritage import Heritage, seed_globals
 from parenv.workers.memory import SharedRegions
@@ -28,7 +29,7 @@ GIVE_UP = getattr(signal, "SIGUSR2", None)
 
 
 class Setup(NamedTuple):
-    """The first message. On POSIX the shared memory's descriptor comes just before it."""
+    """The first message. On POSIX the descriptors of the stack file and the shared memory come just before it."""
 
     index: int  # type: ignore[assignment]
     num_workers: int
@@ -43,20 +44,22 @@ def main(sock: socket.socket, lifeline: socket.socket) -> None:
     _detach(sock, lifeline)
     channel = SocketChannel(sock)
     try:
-        descriptors = [] if sys.platform == "win32" else socket.recv_fds(sock, 1, 1)[1]
+        descriptors = [] if sys.platform == "win32" else socket.recv_fds(sock, 1, 2)[1]
         setup: Setup = pickle.loads(channel.receive())
     except (EOFError, OSError):
         return
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    regions = SharedRegions(descriptors[0] if descriptors else setup.memory or "")
+    regions = SharedRegions(descriptors[1] if len(descriptors) > 1 else setup.memory or "")
     cursor = new_cursor()
     if setup.memory is not None:
         control = ControlBlock(regions.map(CONTROL_REGION, ControlBlock.nbytes(setup.num_workers)), 0.0)
         cursor = control.cursor(setup.index)
         if setup.semaphores:
             channel = SemaphoreChannel(sock, control, setup.index, is_parent=False, spin=setup.spin)
-    lifelines.hold(lifeline, cursor, setup.kernel_kills)
+    if descriptors:
+        stacks.report_to(descriptors[0], cursor)
+    lifelines.hold(lifeline, setup.kernel_kills)
     setup.heritage.adopt()
     home = home_core(setup.index, setup.num_workers) if setup.spin else None
     try:

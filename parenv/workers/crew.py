@@ -94,6 +94,8 @@ class Crew:
         if self._finalize.still_active():
             self._finalize.cancel()
             _dismiss(self.transport, self._workers, grace)
+        for lane in self.lanes:
+            vars(lane).pop("worker", None)  # with it goes the last reference to the shared memory
 
     def _start(self, lanes: Sequence[Lane]) -> list[WorldSpec]:
         for lane in lanes:

@@ -62,11 +62,11 @@ def _limit_threads(variables: dict[str, str]) -> None:
     from threadpoolctl import threadpool_limits
 
     counts = {name: int(value.split(",")[0]) for name, value in variables.items()}
-    threadpool_limits({"blas": counts["OPENBLAS_NUM_THREADS"], "openmp": counts["OMP_NUM_THREADS"]})
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(counts["OMP_NUM_THREADS"])
-    if numba := sys.modules.get("numba"):
+    if numba := sys.modules.get("numba"):  # first, because starting its pool resets OpenMP's count
         numba.set_num_threads(min(counts["NUMBA_NUM_THREADS"], numba.config.NUMBA_NUM_THREADS))
         # Numba refuses to compile once this variable disagrees with the pool that it has started.
         variables = {name: value for name, value in variables.items() if name != "NUMBA_NUM_THREADS"}
+    threadpool_limits({"blas": counts["OPENBLAS_NUM_THREADS"], "openmp": counts["OMP_NUM_THREADS"]})
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(counts["OMP_NUM_THREADS"])
     os.environ.update(variables)

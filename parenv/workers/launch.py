@@ -15,6 +15,7 @@ import psutil
 
 from parenv.workers import child
 from parenv.workers.heritage import thread_variables
+from parenv.workers.stacks import StackFile
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from parenv.workers.launch import boot; boot(sys.argv[1])"
 
@@ -22,11 +23,12 @@ _parent_ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 class Launched:
-    """A worker process, with the parent's ends of its two sockets."""
+    """A worker process, with the parent's ends of its two sockets, and its stack file."""
 
     def __init__(self, context: str | None) -> None:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            pairs = []
+            self.stacks, pairs = StackFile(), []
+            ours.callback(self.stacks.close)
             for _ in range(2):
                 own, other = socket.socketpair()
                 _parent_ends.add(ours.enter_context(own))
@@ -65,6 +67,7 @@ class Launched:
     def release(self) -> None:
         self.socket.close()
         self.lifeline.close()
+        self.stacks.close()
         if self.exit_code() is not None and not isinstance(self._process, subprocess.Popen):
             self._process.close()
 

@@ -18,6 +18,15 @@ def private_memory(nbytes: int) -> mmap.mmap:
     return mmap.mmap(-1, max(nbytes, 1), access=mmap.ACCESS_COPY)
 
 
+def anonymous_file() -> int:
+    """The descriptor of an empty file that has no name."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("parenv")
+    descriptor, path = tempfile.mkstemp(prefix="parenv-")
+    os.unlink(path)
+    return descriptor
+
+
 class SharedRegions:
     """Numbered regions, each of which any process that has the `handle` can map."""
 
@@ -29,11 +38,7 @@ class SharedRegions:
     def create(cls) -> "SharedRegions":
         if sys.platform == "win32":
             return cls(f"parenv-{uuid.uuid4().hex}")
-        if hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("parenv")
-        else:
-            descriptor, path = tempfile.mkstemp(prefix="parenv-")
-            os.unlink(path)
+        descriptor = anonymous_file()
         os.ftruncate(descriptor, NUM_REGIONS * REGION_STRIDE)
         return cls(descriptor)
 

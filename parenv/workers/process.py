@@ -23,6 +23,7 @@ from parenv.workers.heritage import Heritage
 from parenv.workers.launch import Launched
 from parenv.workers.memory import SharedRegions, private_memory
 from parenv.workers.messages import PLAIN_REPLY, PLAIN_STEP, Command, Outcome
+from parenv.workers.stacks import SHOW_STACK
 
 SPIN_SECONDS = 1e-3
 BOOT_SECONDS = 30.0
@@ -66,14 +67,14 @@ class ProcessWorker:
         if code < 0:
             name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
             what = f"was killed by {name} during {{}}{'; the system may be out of memory' * (name == 'SIGKILL')}."
-        return Failure(what, self.current_env(), lifeline.listen(self.process.lifeline, 0)[1], fatal=True)
+        return Failure(what, self.current_env(), self.process.stacks.read(0)[1], fatal=True)
 
     def current_env(self) -> int | None:
         return None if self._cursor is None or self._cursor[0] == NO_ENV else self._cursor[0]
 
     def inspect(self) -> tuple[int | None, str]:
-        self.process.signal(lifeline.SHOW_STACK)
-        env, stack = lifeline.listen(self.process.lifeline, 0.2)
+        self.process.signal(SHOW_STACK)
+        env, stack = self.process.stacks.read(0.2)
         return self.current_env() if env is None else env, stack
 
     def _explain(self, error: Exception) -> Failure:
@@ -120,7 +121,11 @@ class ProcessTransport:
         )
         with contextlib.suppress(OSError):  # it has died already, which its first command will show
             if sys.platform != "win32":
-                socket.send_fds(process.socket, [b"\0"], [memory] if isinstance(memory, int) else [])
+                socket.send_fds(
+                    process.socket,
+                    [b"\0"],
+                    [each for each in (process.stacks.descriptor, memory) if isinstance(each, int)],
+                )
             SocketChannel(process.socket).send(pickle.dumps(setup))
         return ProcessWorker(process, channel, cursor)
 

@@ -1,0 +1,28 @@
+# Every target installs what it needs into .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/train.installed
+	$(BIN)/python examples/train_2048.py --minutes 2
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy parenv
+	$(BIN)/lint-imports
+
+bench: .venv/dev.installed
+	$(BIN)/python -m benchmarks.throughput
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("parenv needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@

@@ -1,0 +1,40 @@
+"""What PPO reaches on the standard tasks with its default settings, scored greedily on unseen seeds."""
+
+import argparse
+import math
+import os
+import signal
+import warnings
+
+import parenv
+from benchmarks.harness import hardware
+from parenv.agents import PPO, evaluate
+
+NUM_ENVS = 32
+
+
+def run(env_id: str, steps: int, seed: int, kill_every: float) -> None:
+    with parenv.make_vec(env_id, NUM_ENVS, on_error="restart" if kill_every < math.inf else "raise") as envs:
+        agent, next_kill = PPO(envs, seed=seed), kill_every
+        for progress in agent.train(steps=steps):
+            if progress.seconds > next_kill:
+                os.kill(envs.worker_pids[envs.restarts % envs.num_workers], signal.SIGKILL)
+                next_kill += kill_every
+        result, restarts = evaluate(agent, envs, 100), envs.restarts
+    print(
+        f"{env_id}, seed {seed}: {result} after {progress.steps:,} steps, {progress.seconds:.0f} s, {restarts} restarts"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", nargs="+", default=["CartPole-v1", "Acrobot-v1"])
+    parser.add_argument("--steps", type=int, default=498_000, help="the last rollout takes it to just under 500,000")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--kill-every", type=float, default=math.inf, help="seconds between SIGKILLs of a worker")
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", "restart")
+    print(hardware())
+    for env_id in args.envs:
+        for seed in range(args.seeds):
+            run(env_id, args.steps, seed, args.kill_every)

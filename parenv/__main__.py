@@ -1,0 +1,5 @@
+"""`python -m parenv`."""
+
+from parenv.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,80 @@
+"""`parenv bench ENV`: which backend, with how many workers, is the fastest for this env on this machine?"""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from parenv.limits import usable_cores
+from parenv.make import make_vec
+from parenv.options import check_count
+from parenv.tools.rates import Limit, VectorRate
+from parenv.tools.target import resolve
+
+ROUNDS = 5
+ENVS_PER_CORE = 8
+
+
+class Result(NamedTuple):
+    backend: str
+    workers: int
+    rate: float = 0.0
+    share: float = 0.0
+    """Of the limit, which is measured in turn with it, so that a change in the machine's speed affects both."""
+    error: str = ""
+
+
+def bench(name: str, num_envs: int | None, seconds: float, max_agents: int | None) -> Iterator[str]:
+    """The report's lines, each as soon as it is known."""
+    env, cores = resolve(name), usable_cores()
+    num_envs = ENVS_PER_CORE * cores if num_envs is None else num_envs
+    check_count("--num-envs", num_envs)
+    if not seconds > 0:
+        raise ValueError(f"--seconds must be more than 0, not {seconds}")
+    options: dict[str, Any] = {} if max_agents is None else {"max_agents": max_agents}
+    make = partial(make_vec, env, num_envs, **options)
+    make_vec(env, 1, "subproc", **options).close()  # a broken env is reported once, and not on every line
+    yield f"{name}: {num_envs} envs on {cores} cores, with random actions\n"
+    yield f"{'backend':<8} {'workers':>7} {'steps/s':>12} {'of the limit':>13}"
+    results = []
+    with contextlib.closing(Limit(_factory(env), num_envs, cores)) as limit:
+        for backend, workers in _candidates(num_envs, cores):
+            results.append(result := _measure(backend, workers, make, limit, seconds))
+            figures = f"cannot run: {result.error}" if result.error else f"{result.rate:>12,.0f} {result.share:>13.0%}"
+            yield f"{backend:<8} {workers:>7} {figures}"
+    best = max(results, key=lambda result: result.share)
+    if best.error:
+        raise ValueError(f"no backend could run {name}; `parenv check {name}` may say why")
+    yield "\nThe limit is one free-running process for each core, stepping single envs with no batch. The fastest:\n"
+    module, _, attribute = name.partition(":")
+    if not isinstance(env, str):
+        yield f"from {module.removesuffix('.py')} import {attribute}"
+    settings = "".join(f", {key}={value}" for key, value in {"num_workers": best.workers, **options}.items())
+    argument = f'"{name}"' if isinstance(env, str) else attribute
+    yield f'envs = parenv.make_vec({argument}, {num_envs}, backend="{best.backend}"{settings})'
+
+
+def _candidates(num_envs: int, cores: int) -> list[tuple[str, int]]:
+    """More workers than cores are worth trying, for envs that wait on something. "shm" runs as "subproc" does."""
+    counts = sorted({min(max(count, 1), num_envs) for count in (cores // 2, cores, 2 * cores, 4 * cores)})
+    threads = [("thread", count) for count in counts if count > 1]
+    return [("serial", 1), *threads, *(("subproc", count) for count in counts)]
+
+
+def _factory(env: str | Callable[[], Any]) -> Callable[[], Any]:
+    return partial(gymnasium.make, env) if isinstance(env, str) else env
+
+
+def _measure(backend: str, workers: int, make: Callable[..., Any], limit: Limit, seconds: float) -> Result:
+    try:
+        with make(backend, num_workers=workers) as envs:
+            timer = VectorRate(envs)
+            timer.measure(seconds / ROUNDS)
+            rounds = [(timer.measure(seconds / ROUNDS), limit.measure(seconds / ROUNDS)) for _ in range(ROUNDS)]
+    except Exception as error:
+        return Result(backend, workers, error=f"{type(error).__name__}: {error}".splitlines()[0])
+    share = statistics.median(rate / best for rate, best in rounds)
+    return Result(backend, workers, statistics.median(rate for rate, _ in rounds), share)

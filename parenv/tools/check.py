@@ -1,0 +1,158 @@
+"""`parenv check ENV`: does an env keep to its spaces, repeat from a seed, return NaN or reuse its buffers?"""
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.utils.env_checker import data_equivalence
+
+from parenv.batch.conform import MisfitError, as_reward, conform
+from parenv.batch.stores import FIXED_SIZE
+from parenv.errors import ContractError
+from parenv.options import check_count
+from parenv.tools.events import Event, play
+
+_NAN_CURE = "look for a division by zero, or a simulation that has blown up"
+CHECKS = {
+    "runs": "runs without an error",
+    "spaces": "keeps to its spaces",
+    "finite": "returns no NaN or infinity",
+    "buffers": "leaves the arrays that it has returned alone",
+    "seed": "repeats from a seed",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `check_env` found. It is true if that is nothing."""
+
+    problems: dict[str, str]
+    """The first fault of each kind: "runs", "spaces", "finite", "buffers" or "seed"."""
+
+    def __bool__(self) -> bool:
+        return not self.problems
+
+    def __str__(self) -> str:
+        passed = "?    " if "runs" in self.problems else "ok   "  # a run that broke off proves nothing
+        lines = (
+            f"FAIL {claim}: {self.problems[kind]}" if kind in self.problems else f"{passed}{claim}"
+            for kind, claim in CHECKS.items()
+        )
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def check_env(env: str | Callable[[], Any], *, steps: int = 1000, seed: int = 0) -> Report:
+    """Play a Gymnasium id, or a factory's Gymnasium or PettingZoo env, at random.
+
+    In a test: `assert check_env(make_env)`.
+    """
+    check_count("steps", steps)
+    if not (isinstance(env, str) or callable(env)):
+        raise TypeError(f"check_env takes an id, or a function that makes the env such as lambda: MyEnv(), not {env!r}")
+    make = (lambda: gymnasium.make(env, disable_env_checker=True)) if isinstance(env, str) else env
+    problems: dict[str, str] = {}
+    instance = make()
+    first = _inspect(instance, steps, seed, problems)
+    # The same env again shows state that a reset leaves behind, and a new one shows randomness in the constructor.
+    _compare(first, _inspect(instance, steps, seed, problems), problems, "reset does not clear all of its state")
+    getattr(instance, "close", lambda: None)()
+    if not {"runs", "seed"} & problems.keys():
+        instance = make()
+        _compare(
+            first, _inspect(instance, steps, seed, problems), problems, "its constructor draws something at random"
+        )
+        instance.close()
+    return Report(problems)
+
+
+def _inspect(env: Any, steps: int, seed: int, problems: dict[str, str]) -> list[Event]:
+    """Play, and note the faults. Returns a copy of each event as it was when it happened."""
+    given: list[Event] = []
+    copies: list[Event] = []
+    try:
+        for events in islice(play(env, seed), steps):
+            for earlier, copy in zip(given, copies[len(copies) - len(given) :], strict=True):
+                if not _same(earlier.observation, copy.observation):
+                    cure = "parenv copes, but a replay buffer or a wrapper may not, so return a copy"
+                    problems.setdefault("buffers", f"the observation of {earlier.where} was changed later; {cure}")
+            given = given[-8:] + events
+            for event in events:
+                copies.append(event._replace(observation=deepcopy(event.observation), reward=as_reward(event.reward)))
+                for kind, fault in _faults(event.space, event.observation, "observation"):
+                    problems.setdefault(kind, f"at {event.where}, {fault}")
+                if not np.isfinite(copies[-1].reward):
+                    problems.setdefault("finite", f"at {event.where}, the reward is {event.reward}; {_NAN_CURE}")
+    except Exception as error:
+        when = f"after {copies[-1].where}" if copies else "on its first reset"
+        problems.setdefault("runs", f"{when}, it {error if isinstance(error, ContractError) else _raised(error)}")
+    return copies
+
+
+def _raised(error: Exception) -> str:
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    place = f" ({trace.tb_frame.f_code.co_filename}, line {trace.tb_lineno})" if trace else ""
+    return f"raised {error!r}{place}"
+
+
+def _compare(first: list[Event], second: list[Event], problems: dict[str, str], suspect: str) -> None:
+    for one, other in zip(first, second, strict=False):
+        if not _same(one[2:], other[2:]):
+            problems.setdefault(
+                "seed",
+                f"two runs with the same seed and actions differ at {one.where}. Either {suspect}, or it uses "
+                "np.random or random; use only one generator, and seed it in reset, as super().reset(seed=seed) "
+                "does self.np_random",
+            )
+            return
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Exactly equal, with NaN equal to itself."""
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, tuple | list) and isinstance(other, tuple | list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    if np.asarray(one).dtype.kind == "f" == np.asarray(other).dtype.kind:
+        return np.array_equal(one, other, equal_nan=True)
+    return bool(data_equivalence(one, other, exact=True))
+
+
+def _faults(space: Space, value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Each way in which `value` is not a finite member of `space`, with its kind."""
+    if isinstance(space, spaces.Dict) and isinstance(value, Mapping) and value.keys() == space.spaces.keys():
+        for key, part in space.spaces.items():
+            yield from _faults(part, value[key], f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Tuple) and isinstance(value, tuple | list) and len(value) == len(space):
+        for index, part in enumerate(space.spaces):
+            yield from _faults(part, value[index], f"{name}[{index}]")
+    elif isinstance(space, FIXED_SIZE):
+        yield from _array_faults(space, value, name)
+    elif not space.contains(value):
+        shown = f"has the keys {list(value)}" if isinstance(value, Mapping) else f"is {value!r:.200}"
+        yield "spaces", f"the {name} {shown}, which is not in {space}; change one to match the other"
+
+
+def _array_faults(space: Space, value: Any, name: str) -> Iterator[tuple[str, str]]:
+    try:
+        array = conform(value, space.shape or (), np.dtype(space.dtype)).astype(space.dtype)
+    except MisfitError as misfit:
+        yield "spaces", f"it gave an {name} {misfit}, but the space is {space}; change one to match the other"
+        return
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
+        yield "finite", f"{name}{index} is {np.atleast_1d(array)[tuple(index)]}; {_NAN_CURE}"
+    elif isinstance(space, spaces.Box) and (outside := (array < space.low) | (array > space.high)).any():
+        at = tuple(np.argwhere(outside)[0].tolist())
+        bounds = f"{space.low[at]:g} to {space.high[at]:g}"
+        yield "spaces", f"{name}{list(at) or ''} is {array[at]:g}, outside {bounds}; clip it, or widen the space"
+    elif not space.contains(array):
+        yield "spaces", f"the {name} is {array}, which is not in {space}; change one to match the other"

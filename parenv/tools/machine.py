@@ -1,0 +1,49 @@
+"""`parenv check` with no env: what this machine and this installation offer."""
+
+import importlib
+import importlib.metadata
+import os
+import platform
+import shutil
+
+from parenv.limits import format_bytes, free_memory, usable_cores
+
+EXTRAS = {"train": ["torch", "safetensors", "tyro"], "sb3": ["stable-baselines3"]}
+
+
+def describe_machine() -> str:
+    versions = ", ".join(f"{name} {_version(name)}" for name in ("parenv", "gymnasium", "pettingzoo", "numpy", "numba"))
+    lines = {
+        "versions": f"Python {platform.python_version()}, {versions}",
+        "cores": f"{usable_cores()} usable, of {os.cpu_count()}",
+        "memory": f"{format_bytes(free_memory())} free",
+        "shared memory": _shared_memory(),
+        "devices": _devices(),
+    }
+    for extra, packages in EXTRAS.items():
+        found = {name: _version(name) for name in packages}
+        installed = ", ".join(f"{name} {version}" for name, version in found.items())
+        lines[f"extra [{extra}]"] = installed if all(found.values()) else f"not installed: pip install '.[{extra}]'"
+    return "\n".join(f"{label:<14} {text}" for label, text in lines.items())
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _shared_memory() -> str:
+    if not hasattr(os, "memfd_create"):
+        return "the paging file" if os.name == "nt" else "an unlinked temporary file"
+    size = f" ({format_bytes(shutil.disk_usage('/dev/shm').total)})" if os.path.isdir("/dev/shm") else ""
+    return f"anonymous, so limited by free memory and not by /dev/shm{size}"
+
+
+def _devices() -> str:
+    if _version("torch") is None:
+        return "cpu (torch, which would find others, is not installed)"
+    torch = importlib.import_module("torch")
+    gpus = [f"cuda:{index} ({torch.cuda.get_device_name(index)})" for index in range(torch.cuda.device_count())]
+    return ", ".join([*gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"])

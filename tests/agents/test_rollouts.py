@@ -1,0 +1,118 @@
+"""Advantages from the batch equal a plain loop over each agent's life."""
+
+import os
+import signal
+from collections import defaultdict
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from mpe2 import simple_adversary_v3
+from pettingzoo.classic.connect_four import connect_four
+
+import parenv
+from parenv.agents import PPO, PPOConfig, objectives
+from tests.toys import Counter, Village
+
+GAMMA, LAMBDA, STEPS = 0.9, 0.8, 15
+
+
+class Recorder(parenv.SubprocVecEnv):
+    """Keeps every row's ticks as the envs gave them."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, context="fork", **kwargs)
+        self.ticks = defaultdict(list)
+
+    def _results(self, selection):
+        result = super()._results(selection)
+        for place, row in enumerate(np.arange(self.num_envs)[selection.rows]):
+            self.ticks[row].append((self.active[row], *(part[place] for part in result[1:4])))
+        return result
+
+
+def by_loop(ticks, values):
+    """{tick: advantage} for one row, from its (active, reward, terminated, truncated) ticks."""
+    lives = [[]]
+    for tick, (active, _, terminated, truncated) in enumerate(ticks):
+        if active or terminated or truncated:
+            lives[-1].append(tick)
+        if terminated or truncated:
+            lives.append([])
+    result = {}
+    for life in lives:
+        deltas = [
+            ticks[end][1] + GAMMA * (0 if ticks[end][2] else values[end]) - values[start]
+            for start, end in zip(life, life[1:], strict=False)  # noqa: RUF007
+        ]
+        for index in range(len(deltas)):
+            result[life[index]] = sum((GAMMA * LAMBDA) ** k * delta for k, delta in enumerate(deltas[index:]))
+    return result
+
+
+@pytest.fixture
+def estimates(monkeypatch):
+    """What each update computed: values, advantages, and which are usable."""
+    calls = []
+
+    def spy(reward, value, *rest):
+        result = objectives.advantages(reward, value, *rest)
+        calls.append([each.numpy().copy() for each in (value, *result)])
+        return result
+
+    monkeypatch.setattr("parenv.agents.ppo.advantages", spy)
+    return calls
+
+
+def agent_for(envs, **changes):
+    config = PPOConfig(
+        rollout_steps=STEPS, gamma=GAMMA, gae_lambda=LAMBDA, normalize_rewards=False, epochs=1, **changes
+    )
+    return PPO(envs, config, seed=0, device="cpu")
+
+
+@pytest.mark.parametrize("first_ready", [False, True], ids=["lock-step", "first-ready"])
+@pytest.mark.parametrize(
+    ("factory", "max_agents"),
+    [
+        (partial(gymnasium.make, "CartPole-v1", max_episode_steps=11), None),
+        (partial(Village, length=6), 8),
+        (partial(simple_adversary_v3.parallel_env, max_cycles=6), None),
+        (connect_four.env, None),
+    ],
+    ids=["cartpole", "births and deaths", "groups", "turns"],
+)
+def test_advantages_equal_a_loop_over_each_life(factory, max_agents, first_ready, estimates):
+    with Recorder([factory] * 5, num_workers=3, max_agents=max_agents) as envs:
+        updates = agent_for(envs, first_ready=first_ready).train(steps=10**6)
+        for _ in range(3):
+            next(updates)
+        used = 0
+        for index, group in enumerate(envs.groups.values()):
+            for update, (values, advantage, usable) in enumerate(estimates[index :: len(envs.groups)]):
+                for place, row in enumerate(group.rows):
+                    history = envs.ticks[row][: (update + 1) * STEPS + 1]
+                    ticks = history[-STEPS - 1 :]
+                    latest = next(
+                        (tick for tick in history[-STEPS - 1 :: -1] if tick[0] or tick[2] or tick[3]), ticks[0]
+                    )
+                    ticks[0] = latest if latest[0] else ticks[0]  # a move that was waiting for its outcome
+                    expected = by_loop(ticks, values[:, place])
+                    assert np.flatnonzero(usable[:, place]).tolist() == sorted(expected)
+                    assert advantage[list(expected), place] == pytest.approx(list(expected.values()), abs=1e-4)
+                    used += len(expected)
+        moves = sum(tick[0] for ticks in envs.ticks.values() for tick in ticks)
+        assert moves - envs.num_envs <= used <= moves  # none is lost, but each row's last, which has no outcome yet
+
+
+@pytest.mark.filterwarnings("ignore:restart")
+def test_training_goes_on_through_a_kill_and_drops_the_invented_transition(estimates):
+    with Recorder([Counter] * 2, num_workers=2, on_error="restart") as envs:
+        updates = agent_for(envs).train(steps=10**6)
+        next(updates)
+        os.kill(envs.worker_pids[1], signal.SIGKILL)
+        assert next(updates).episodes == 0
+    usable = estimates[1][2]
+    assert usable[:-1, 0].all()
+    assert usable[:-1, 1].tolist() == [False, False] + [True] * (STEPS - 2)

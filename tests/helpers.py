@@ -1,0 +1,82 @@
+"""Backends to parametrise over, strict comparison, and ways to watch real processes."""
+
+import subprocess
+import sys
+import textwrap
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from parenv import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
+
+ROOT = Path(__file__).parent.parent
+
+IN_PROCESS = {"serial": SerialVecEnv, "thread": partial(ThreadVecEnv, num_workers=2)}
+PROCESSES = {
+    "subproc": partial(SubprocVecEnv, num_workers=2),
+    # Forking starts in milliseconds, which the suite needs for its hundreds of vector envs.
+    "pipes": partial(SubprocVecEnv, num_workers=2, shared_memory=False, context="fork"),
+}
+FORKED = partial(SubprocVecEnv, num_workers=2, context="fork")
+BACKENDS = {**IN_PROCESS, **PROCESSES, "shm": partial(ShmVecEnv, num_workers=2, context="fork")}
+
+
+def on(backends):
+    return pytest.mark.parametrize("backend", backends.values(), ids=backends.keys())
+
+
+every_backend, every_process_backend = on(BACKENDS), on(PROCESSES)
+
+
+def assert_identical(actual, expected, where="result"):
+    """The same types, dtypes, shapes and values, all the way down."""
+    assert type(actual) is type(expected), f"{where}: {actual!r} is not of the type of {expected!r}"
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys(), where
+        for key in expected:
+            assert_identical(actual[key], expected[key], f"{where}[{key!r}]")
+    elif isinstance(expected, tuple | list) or (isinstance(expected, np.ndarray) and expected.dtype == object):
+        assert len(actual) == len(expected), where
+        for index, (one, other) in enumerate(zip(actual, expected, strict=True)):
+            assert_identical(one, other, f"{where}[{index}]")
+    elif isinstance(expected, np.ndarray):
+        np.testing.assert_array_equal(actual, expected, err_msg=where, strict=True)
+    else:
+        assert actual == expected, where
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def eventually(condition, seconds=5):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def start_script(folder, source, **options):
+    """A user's program, in a process of its own, with the tests' toy envs on its path."""
+    script = folder / "script.py"
+    script.write_text(f"import sys; sys.path.append({str(ROOT)!r})\n{textwrap.dedent(source)}")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-u", script], cwd=folder, **pipes, **options)
+
+
+def run_script(folder, source, **options):
+    """Its output. It must succeed, and say nothing on stderr."""
+    with start_script(folder, source, **options) as process:
+        try:
+            out, err = process.communicate(timeout=50)
+        finally:
+            process.kill()
+    assert (process.returncode, err) == (0, "")
+    return out

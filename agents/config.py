@@ -87,8 +87,10 @@ TUNED: dict[str, dict[str, Any]] = {
         "rollout_steps": 32,
         "epochs": 3,
         "minibatch_size": 512,
+        "learning_rate": 2e-3,
+        "gamma": 0.9,
         "gae_lambda": 0.8,
-        "entropy_weight": 0.03,
+        "entropy_weight": 0.1,  # with less, self-play narrows to a few openings and loses to random moves
         "normalize_rewards": False,
         "hidden": (256, 128),
         "activation": "relu",

@@ -50,7 +50,7 @@ def main(flags: Flags) -> None:
         config = PPOConfig.tuned(name, first_ready=flags.first_ready, **changes)
         policy = load(train_and_save(PPO(envs, config, seed=flags.seed, device=flags.device), flags, name))
 
-        random = RandomPlayer(envs.action_space, flags.seed)
+        random = RandomPlayer(envs, flags.seed)
         envs.reset(seed=flags.seed)
         if envs.num_envs == 2 * envs.num_worlds == 2 * envs.active.sum() and len(envs.groups) == 1:
             world, seat = np.divmod(np.arange(envs.num_envs), 2)

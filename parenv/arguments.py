@@ -5,9 +5,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from parenv.batch.conform import MisfitError
 from parenv.batch.rows import Rows
+from parenv.batch.stores import Index
 from parenv.selection import RowMap, Selection
 
 Seed = int | Sequence[int | None] | np.ndarray | None
@@ -45,17 +47,44 @@ def split_reset_options(options: object, num_worlds: int) -> tuple[np.ndarray, d
     return mask.copy(), rest
 
 
-def write_actions(actions: Any, selection: Selection, rows: Rows, row_map: RowMap) -> None:
+def write_actions(actions: Any, selection: Selection, rows: Rows, row_map: RowMap, active: np.ndarray) -> None:
     names = row_map.groups.keys()
     if len(names) > 1 and not (isinstance(actions, Mapping) and actions.keys() == names):
         given = f"the keys {list(actions)}" if isinstance(actions, Mapping) else f"the type {type(actions).__name__}"
         raise ValueError(f"actions must be a dictionary with a batch for each of {list(names)}, but has {given}")
     for index, name in enumerate(names):
         places, size = selection.by_group[index], selection.group_sizes[index]
+        batch = actions[name] if len(names) > 1 else actions
         try:
-            rows.actions[index].write_batch(places, size, actions[name] if len(names) > 1 else actions)
-        except MisfitError as misfit:
-            raise ValueError(_complaint(misfit, row_map.groups[name].rows[places], rows)) from None
+            _write_group(rows, index, places, size, batch)
+        except MisfitError as first:
+            owners = row_map.groups[name].rows[places]
+            try:
+                _write_group(rows, index, places, size, _without_ignored(batch, active[owners]))
+            except MisfitError as second:
+                blamed = (
+                    second
+                    if second.index is not None and active[owners][second.index : second.index + 1].any()
+                    else first
+                )
+                raise ValueError(_complaint(blamed, owners, rows)) from None
+
+
+def _write_group(rows: Rows, group: int, places: Index, size: int, batch: Any) -> None:
+    rows.actions[group].write_batch(places, size, batch)
+    if rows.spec.strict_actions and isinstance(space := rows.spec.groups[group].action_space, spaces.Discrete):
+        choices = np.asarray(batch)
+        if choices.min() < space.start or choices.max() >= space.start + space.n:
+            index = int(np.argmax((choices < space.start) | (choices >= space.start + space.n)))
+            raise MisfitError(f"with the value {choices[index]}, but its space is {space}", index)
+
+
+def _without_ignored(batch: Any, active: np.ndarray) -> Any:
+    """An inactive row's action may be anything, such as NaN or None, so give it an active row's."""
+    if not (isinstance(batch, list) or (isinstance(batch, np.ndarray) and batch.ndim)) or len(batch) != len(active):
+        return batch
+    stand_in = batch[int(active.argmax())] if active.any() else 0
+    return [action if used else stand_in for action, used in zip(batch, active.tolist(), strict=True)]
 
 
 def _complaint(misfit: MisfitError, owners: np.ndarray, rows: Rows) -> str:

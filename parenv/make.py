@@ -48,7 +48,7 @@ def make_vec(
     check_num_envs(num_envs)
     check_choice("backend", backend, ["auto", *BACKENDS])
     if isinstance(env, str | EnvSpec):
-        spec = env if isinstance(env, EnvSpec) else _find_spec(env)
+        spec = env if isinstance(env, EnvSpec) else find_spec(env)
         entry_point = spec.vector_entry_point
         # Another package's vector entry point may differ from its single env in observations and seeding.
         if (
@@ -108,7 +108,7 @@ def _split(kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return options, {name: value for name, value in kwargs.items() if name not in options}
 
 
-def _find_spec(env_id: str) -> EnvSpec:
+def find_spec(env_id: str) -> EnvSpec:
     """As `gymnasium.make` finds it: after importing a "module:" prefix, and at the latest version if none is named."""
     module, _, name = env_id.rpartition(":")
     if module:

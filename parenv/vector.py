@@ -104,7 +104,7 @@ class VecEnv(VectorEnv):
         if self.autoreset_mode is AutoresetMode.DISABLED and not self._active[selection.rows].all():
             ended = self._map.numbers[selection.rows][~self._active[selection.rows]].tolist()
             raise ResetNeeded(f"envs {ended} have ended, and autoreset is disabled; reset them with a reset_mask")
-        write_actions(actions, selection, pool.crew.rows, self._map)
+        write_actions(actions, selection, pool.crew.rows, self._map, self._active)
         if pool.crew.pages is not None and not pool.in_flight:
             pool.crew.pages.choose(spare=rows is None)
         pool.post_steps(selection.lanes)
@@ -156,7 +156,7 @@ class VecEnv(VectorEnv):
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         if name in ("reset", "step", "close"):
             raise ValueError(f"call({name!r}) would put the envs out of step with the batch; use {name}() itself")
-        self._post_apply(call_attribute, dict.fromkeys(range(self.num_worlds), (name, args, kwargs)))
+        self._post_apply(call_attribute, self._arguments(dict.fromkeys(range(self.num_worlds), (name, args, kwargs))))
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
         return tuple(self._answers(self._pool.collect(self._in_flight("apply"), patience=timeout)))
@@ -268,12 +268,13 @@ class VecEnv(VectorEnv):
 
     def _reset_options(self, options: dict[str, Any] | None) -> tuple[np.ndarray, list[Any] | None]:
         chosen, rest = split_reset_options(options, self.num_worlds)
-        return chosen, None if rest is None else [dict(rest) for _ in range(self.num_worlds)]
+        return chosen, None if rest is None else [rest] * self.num_worlds
 
     def _post_reset(self, seed: Seed, chosen: np.ndarray, options: Sequence[Any] | None) -> None:
         pool, seeds = self._pool, seeds_by_world(seed, self.num_worlds)
         if not chosen.all() and (pool.trouble or not self._started):
             raise ResetNeeded(f"{pool.trouble or 'no env has been reset yet'}; call reset() without a reset_mask")
+        options = options and pool.crew.separate(options, "the options")
         pool.recover()
         if pool.crew.pages is not None:
             pool.crew.pages.choose(spare=False)
@@ -340,14 +341,20 @@ class VecEnv(VectorEnv):
 
     def _apply(self, function: Callable[..., Any], worlds: Sequence[int], *args: Any) -> list[Any]:
         """`function(env, *args)` for each of `worlds`, in their order."""
-        answers = self._answers(self._pool.collect(self._post_apply(function, dict.fromkeys(worlds, args))))
+        answers = self._answers(
+            self._pool.collect(self._post_apply(function, self._arguments(dict.fromkeys(worlds, args))))
+        )
         by_world = dict(zip(sorted(set(worlds)), answers, strict=True))
         return [by_world[world] for world in worlds]
 
     def _assign(self, name: str, values: Mapping[int, Any]) -> None:
-        lanes = self._post_apply(set_attribute, {world: (name, value) for world, value in values.items()})
-        self._answers(self._pool.collect(lanes))
-        self._pool.crew.assigned.setdefault(name, {}).update(values)
+        pairs = {id(value): (name, value) for value in values.values()}  # so that one value is pickled once
+        arguments = self._arguments({world: pairs[id(value)] for world, value in values.items()})
+        self._answers(self._pool.collect(self._post_apply(set_attribute, arguments)))
+        self._pool.crew.assigned.setdefault(name, {}).update(arguments)
+
+    def _arguments(self, by_world: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        return dict(zip(by_world, self._pool.crew.separate(list(by_world.values()), "an argument"), strict=True))
 
     def _set_autoreset_mode(self, mode: AutoresetMode) -> None:
         pool = self._pool

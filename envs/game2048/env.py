@@ -1,6 +1,7 @@
 """2048 as a batch, as a vector env, and as a single Gymnasium env."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,18 +56,25 @@ class Game2048:
         observations: Space = spaces.Box(0, MAX_EXPONENT, (4, 4), np.uint8)
         if score_features:
             observations = spaces.Dict(board=observations, features=spaces.Box(0, 1, (2,), np.float32))
-        spec = WorldSpec.single(observations, spaces.Discrete(4), METADATA, render_mode)
+        spec = replace(WorldSpec.single(observations, spaces.Discrete(4), METADATA, render_mode), strict_actions=True)
         self.specs = [spec] * num_worlds
         self._streams = Streams(num_worlds)
         self.envs = Views(spec, self._streams, self._render)
 
         self._worlds = np.arange(num_worlds)
         self._boards, self._results = np.zeros(4 * num_worlds, "<i4"), np.zeros(num_worlds, np.int32)
-        self._cells = self._boards.view(np.uint8).reshape(-1, 4, 4)
         self._scores, self._moves, self._steps = (np.zeros(num_worlds, np.int64) for _ in range(3))
         self._mask_words = np.zeros(num_worlds, "<i4")
-        self._masks = self._mask_words.view(bool).reshape(-1, 4)
         self._features, self._gains = np.zeros((num_worlds, 2)), np.zeros(num_worlds)
+
+    # Views are made on demand, because copying or pickling a game would part stored ones from their arrays.
+    @property
+    def _cells(self) -> np.ndarray:
+        return self._boards.view(np.uint8).reshape(-1, 4, 4)
+
+    @property
+    def _masks(self) -> np.ndarray:
+        return self._mask_words.view(bool).reshape(-1, 4)
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         assert isinstance(rows.actions[0], ArrayStore)

@@ -20,6 +20,7 @@ class Episodes:
     def __init__(self, batch: Batch, rows: Rows, mode: AutoresetMode) -> None:
         self.batch, self.rows, self.mode = batch, rows, mode
         self._spare_seeds: dict[int, int] = {}
+        self._unstarted: set[int] = set()
         self._lost: np.ndarray | None = None
 
     def take_over(self, seeds: Mapping[int, int]) -> None:
@@ -27,8 +28,18 @@ class Episodes:
 
         The episodes that it left unfinished are truncated by the next step. `seeds` are for each world's next reset.
         """
-        self._spare_seeds = dict(seeds)
+        self._spare_seeds, self._unstarted = dict(seeds), set(seeds)
         self._lost = ~self.rows.ended
+
+    def prepare_for_calls(self) -> None:
+        """Reset a successor's envs out of sight, since few envs can answer a call before their first reset."""
+        if self._unstarted:
+            rows, everyone = self.rows, range(len(self.rows.worlds))
+            kept = [array.copy() for array in rows.results]
+            orders = np.where([world in self._unstarted for world in everyone], RESET, SKIP).astype(np.int8)
+            self.batch.advance(rows, orders, {world: self._spare_seeds[world] for world in self._unstarted}, None)
+            rows.fill(rows.results, everyone, kept)
+            self._unstarted = set()
 
     def reset(self, chosen: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         if self._lost is not None:
@@ -60,6 +71,7 @@ class Episodes:
     def _advance(self, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         if self._spare_seeds:
             due = [world for world in self._spare_seeds if orders[world] == RESET]
+            self._unstarted.difference_update(due)
             seeds = {**{world: self._spare_seeds.pop(world) for world in due}, **seeds}
         return self.batch.advance(self.rows, orders, seeds, options)
 

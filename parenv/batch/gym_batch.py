@@ -1,7 +1,8 @@
 """A batch of Gymnasium envs."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from itertools import compress
 from typing import Any
@@ -10,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from parenv.batch.conform import MisfitError, as_reward
-from parenv.batch.protocol import NO_ENV, RESET, STEP, Cursor, ResetOptions
+from parenv.batch.protocol import NO_ENV, RESET, SKIP, STEP, Cursor, ResetOptions
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import Store, quick_target
@@ -29,16 +30,16 @@ class GymBatch:
         self._pack_flags = struct.Struct(f"{len(envs)}?").pack_into
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
-        cursor, results = self._cursor, []
-        store = rows.observations[0]
-        if store not in self._targets:
-            self._targets[store] = [quick_target(store, row) for row in self._worlds]
-        targets, moved, self._store = self._targets[store], store is not self._store, store
+        cursor = self._cursor
+        results: list[Any] = []
+        infos: list[dict[str, Any]] = []
+        if rows.observations[0] is not self._store:
+            self._turn_page(rows.observations[0], orders)
         actions = rows.actions[0].unbatch(slice(None))
         # This loop is all that parenv adds to each env's step, so everything that can wait is done after it. The
-        # observation cannot wait: the next env might write to the same array.
+        # observation and the info cannot wait: the next env might write to the same ones.
         for cursor[0], env, order, action, (target, key) in zip(
-            self._worlds, self.envs, orders.tolist(), actions, targets, strict=True
+            self._worlds, self.envs, orders.tolist(), actions, self._targets[rows.observations[0]], strict=True
         ):
             if order == STEP:
                 result = env.step(action)
@@ -46,47 +47,57 @@ class GymBatch:
                 result = _reset(env, seeds.get(cursor[0]), options[cursor[0]] if options else None)
             else:
                 row = cursor[0]
-                result = self._latest[row], rows.rewards[row], rows.terminated[row], rows.truncated[row], {}
-                if not moved or result[0] is None:  # on another page than last time, the observation is written again
-                    results.append(result)
-                    continue
+                results.append((self._latest[row], rows.rewards[row], rows.terminated[row], rows.truncated[row], {}))
+                infos.append({})
+                continue
             results.append(result)
             try:
                 target[key] = result[0]
+                infos.append({**result[4]})
             except Exception:
-                self._write_with_care(rows, cursor[0], result)
+                infos.append(self._write_with_care(rows, cursor[0], result))
         try:
-            infos = self._write_outcomes(rows, results)
+            self._write_outcomes(rows, results)
         except Exception:
-            infos = self._write_outcomes(rows, [_checked(result) for cursor[0], result in enumerate(results)])
+            self._write_outcomes(rows, [_checked(result) for cursor[0], result in enumerate(results)])
         cursor[0] = NO_ENV
         rows.end_single_agent_tick()
+        if not any(infos):
+            return []
         if all(infos):
-            return to_columns(self._worlds, infos) if infos else []
+            return to_columns(self._worlds, infos)
         return to_columns(list(compress(self._worlds, infos)), list(filter(None, infos)))
 
     def last_observation(self, rows: Rows, world: int) -> Any:
         return _as_given(rows.observations[0].unbatch(slice(world, world + 1))[0], self._latest[world])
 
-    def _write_with_care(self, rows: Rows, world: int, result: Any) -> None:
-        store = rows.observations[0]
+    def _turn_page(self, store: Store, orders: np.ndarray) -> None:
+        """Write to `store` from now on, and bring along the observations of the worlds that will not write theirs."""
+        old, self._store = self._store, store
+        if store not in self._targets:
+            self._targets[store] = [quick_target(store, row) for row in self._worlds]
+        if old is not None and SKIP in orders.tolist():
+            # The caller may have changed the old page, so the envs' own arrays are better, unless they share them.
+            owners = Counter(owner for observation in self._latest for owner in set(_owners(observation)))
+            for row in np.flatnonzero(orders == SKIP).tolist():
+                shared = any(owners[owner] > 1 for owner in _owners(self._latest[row]))
+                store[row] = old.unbatch(slice(row, row + 1))[0] if shared else self._latest[row]
+
+    def _write_with_care(self, rows: Rows, world: int, result: Any) -> dict[str, Any]:
+        """Write an observation that is no exact fit, or say what is wrong with the result. Returns the info."""
+        store, (observation, *_, info) = rows.observations[0], _checked(result)
         self._targets[store][world] = store, world  # an env that needs converting once will need it again
         try:
-            store[world] = _checked(result)[0]
+            store[world] = observation
         except MisfitError as misfit:
             raise ContractError(f"returned an observation {misfit}.") from None
+        return info
 
-    def _write_outcomes(self, rows: Rows, results: list[Any]) -> Sequence[dict[str, Any]]:
-        """Write the rewards and flags. Returns the infos, or nothing if all are empty."""
-        self._latest, rewards, terminated, truncated, infos = zip(*results, strict=True)
+    def _write_outcomes(self, rows: Rows, results: list[Any]) -> None:
+        self._latest, rewards, terminated, truncated, _ = zip(*results, strict=True)
         self._pack_rewards(rows.rewards.data, 0, *rewards)
         self._pack_flags(rows.terminated.data, 0, *terminated)
         self._pack_flags(rows.truncated.data, 0, *truncated)
-        if not any(infos):
-            return ()
-        if set(map(type, infos)) != {dict}:
-            raise TypeError("an info is not a plain dictionary")
-        return infos
 
 
 def summarise(value: object) -> str:
@@ -130,3 +141,12 @@ def _as_given(stored: Any, given: Any) -> Any:
         return tuple(map(_as_given, stored, given))
     same = type(stored) is np.ndarray and type(given) is np.ndarray and stored.dtype == given.dtype
     return stored if same else deepcopy(given)
+
+
+def _owners(observation: Any) -> Iterator[int]:
+    """The identity of the memory behind each of an observation's arrays."""
+    if isinstance(observation, np.ndarray):
+        yield id(observation if observation.base is None else observation.base)
+    elif isinstance(observation, dict | tuple):
+        for part in observation.values() if isinstance(observation, dict) else observation:
+            yield from _owners(part)

@@ -44,6 +44,8 @@ class Rows:
         self.ended = self._allocate(self.outputs, 1, (), np.dtype(bool))
         """[worlds]: the world's episode is over, and it has not been reset."""
         self.agent_ids = np.full(len(self.rewards), None if spec.multi_agent else SOLE_GROUP, dtype=object)
+        self.results = [*self.outputs, self.agent_ids]
+        """All that a reset or a step writes."""
 
     @classmethod
     def measure(cls, spec: WorldSpec, num_worlds: int) -> int:

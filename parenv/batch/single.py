@@ -1,7 +1,6 @@
 """A compiled game as an ordinary `gymnasium.Env`: a batch of one, so that its rules exist once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -48,26 +47,16 @@ class BatchOfOne(gymnasium.Env):
         return self._batch.last_observation(rows, 0), float(rows.rewards[0]), *flags, info
 
 
-@dataclass(frozen=True)
 class WorldView:
-    """What `call` and `get_attr` see of one world of a compiled game. It is frozen, so `set_attr` is refused."""
+    """What `call` and `get_attr` see of one world of a compiled game."""
 
-    render: Callable[[], Any]
-    spec: WorldSpec
-    np_random_seed: int | None
+    def __init__(self, render: Callable[[], Any], spec: WorldSpec, seed: int | None) -> None:
+        (group,) = spec.groups
+        vars(self).update(render=render, render_mode=spec.render_mode, metadata=spec.metadata, np_random_seed=seed)
+        vars(self).update(observation_space=group.observation_space, action_space=group.action_space)
 
-    @property
-    def render_mode(self) -> str | None:
-        return self.spec.render_mode
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"a compiled game's worlds have no {name!r}, only {', '.join(vars(self))}")
 
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return self.spec.metadata
-
-    @property
-    def observation_space(self) -> gymnasium.Space:
-        return self.spec.groups[0].observation_space
-
-    @property
-    def action_space(self) -> gymnasium.Space:
-        return self.spec.groups[0].action_space
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a compiled game has no {name!r} to set; give its options to make_vec")

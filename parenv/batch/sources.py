@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import cloudpickle
 import gymnasium
 
 from parenv.batch.gym_batch import GymBatch, summarise
@@ -15,6 +14,7 @@ from parenv.batch.rows import Rows
 from parenv.batch.seating import describe_world
 from parenv.batch.spec import WorldSpec
 from parenv.errors import ContractError
+from parenv.frozen import freeze
 from parenv.limits import MAX_ENVS, check_batch_size
 
 EnvFactory = Callable[[], Any]
@@ -48,10 +48,7 @@ class Factories:
         return replace(self, env_fns=self.env_fns[worlds.start : worlds.stop])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Each env gets a copy of whatever its factory holds, as it does with one process for each env.
-        distinct = {id(factory): factory for factory in self.env_fns}
-        pickles = {key: cloudpickle.dumps(factory) for key, factory in distinct.items()}
-        return _unpickle, ([pickles[id(factory)] for factory in self.env_fns], self.total, self.max_agents)
+        return Factories, (freeze(self.env_fns, "an env's factory"), self.total, self.max_agents)
 
     def build(self, cursor: Cursor) -> Batch:
         envs: list[Any] = []
@@ -117,7 +114,3 @@ Source = Factories | Compiled
 def check_num_envs(count: int) -> None:
     if count > MAX_ENVS:
         raise ValueError(f"{count:,} envs is past parenv's limit of {MAX_ENVS:,} in one vector env")
-
-
-def _unpickle(pickles: list[bytes], total: int, max_agents: int | None) -> Factories:
-    return Factories([cloudpickle.loads(pickled) for pickled in pickles], total, max_agents)

@@ -107,7 +107,8 @@ class ArrayStore:
         try:
             return conform(value, shape, self._dtype)
         except MisfitError as misfit:
-            batched = "" if shape == self._shape else f", so {shape[0]} of them have the shape {shape}"
+            whole = shape != self._shape and misfit.index is None
+            batched = f", so {shape[0]} of them have the shape {shape}" if whole else ""
             problem = f"{misfit}{_at(self._path)}, but its space is {self._label}{batched}"
             raise MisfitError(problem, misfit.index) from None
 

@@ -83,7 +83,16 @@ def _stack(values: list[Any], kinds: frozenset[type]) -> np.ndarray:
         arrays = [np.asarray(value) for value in values]
         if len({array.shape for array in arrays}) == 1:
             return np.array(arrays, dtype=common_dtype(frozenset(array.dtype for array in arrays)))
-    return objects(value.copy() if isinstance(value, np.ndarray | list | dict) else value for value in values)
+    return objects(map(_snapshot, values))
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy of arrays and plain containers. Any other object is the env's to keep unchanged."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_snapshot, value))
+    if type(value) is dict:
+        return {key: _snapshot(part) for key, part in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _is_number(kind: type) -> bool:

@@ -1,5 +1,6 @@
 """`parenv check ENV`: does an env keep to its spaces, repeat from a seed, return NaN or reuse its buffers?"""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from parenv.batch.conform import MisfitError, as_reward, conform
 from parenv.batch.stores import FIXED_SIZE
 from parenv.errors import ContractError
+from parenv.make import find_spec
 from parenv.options import check_count
 from parenv.tools.events import Event, play
 
@@ -58,18 +60,30 @@ def check_env(env: str | Callable[[], Any], *, steps: int = 1000, seed: int = 0)
         raise TypeError(f"check_env takes an id, or a function that makes the env such as lambda: MyEnv(), not {env!r}")
     make = (lambda: gymnasium.make(env, disable_env_checker=True)) if isinstance(env, str) else env
     problems: dict[str, str] = {}
-    instance = make()
-    first = _inspect(instance, steps, seed, problems)
+    if isinstance(env, str):
+        find_spec(env)  # an unknown id is the caller's mistake, and no fault of an env
     # The same env again shows state that a reset leaves behind, and a new one shows randomness in the constructor.
-    _compare(first, _inspect(instance, steps, seed, problems), problems, "reset does not clear all of its state")
-    getattr(instance, "close", lambda: None)()
+    with _made(make, problems) as instance:
+        first = _inspect(instance, steps, seed, problems)
+        _compare(first, _inspect(instance, steps, seed, problems), problems, "reset does not clear all of its state")
     if not {"runs", "seed"} & problems.keys():
-        instance = make()
-        _compare(
-            first, _inspect(instance, steps, seed, problems), problems, "its constructor draws something at random"
-        )
-        instance.close()
+        with _made(make, problems) as instance:
+            _compare(first, _inspect(instance, steps, seed, problems), problems, "its constructor draws at random")
     return Report(problems)
+
+
+@contextlib.contextmanager
+def _made(make: Callable[[], Any], problems: dict[str, str]) -> Iterator[Any]:
+    env = None
+    try:
+        env = make()
+    except (Exception, SystemExit) as error:
+        problems.setdefault("runs", f"making it {_raised(error)}")
+    yield env
+    try:
+        getattr(env, "close", lambda: None)()
+    except (Exception, SystemExit) as error:
+        problems.setdefault("runs", f"closing it {_raised(error)}")
 
 
 def _inspect(env: Any, steps: int, seed: int, problems: dict[str, str]) -> list[Event]:
@@ -89,13 +103,13 @@ def _inspect(env: Any, steps: int, seed: int, problems: dict[str, str]) -> list[
                     problems.setdefault(kind, f"at {event.where}, {fault}")
                 if not np.isfinite(copies[-1].reward):
                     problems.setdefault("finite", f"at {event.where}, the reward is {event.reward}; {_NAN_CURE}")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         when = f"after {copies[-1].where}" if copies else "on its first reset"
         problems.setdefault("runs", f"{when}, it {error if isinstance(error, ContractError) else _raised(error)}")
     return copies
 
 
-def _raised(error: Exception) -> str:
+def _raised(error: BaseException) -> str:
     trace = error.__traceback__
     while trace is not None and trace.tb_next is not None:
         trace = trace.tb_next

@@ -1,6 +1,6 @@
 """Plays any kind of env at random, and reports what each agent is given."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -98,4 +98,6 @@ def _turns(env: Any, seed: int | None, choose: Choose) -> Iterator[list[Event]]:
 def _parts(result: Any, method: str, names: str) -> Any:
     if not (isinstance(result, tuple) and len(result) == len(names.split(","))):
         raise ContractError(f"returned {summarise(result)} from {method}; return ({names})")
+    if not isinstance(result[-1], Mapping):
+        raise ContractError(f"returned {summarise(result[-1])} as its info from {method}; return a dictionary")
     return result

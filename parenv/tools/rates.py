@@ -27,12 +27,12 @@ class VectorRate:
         self.envs = envs
         envs.action_space.seed(0)
         self._actions = itertools.cycle([envs.action_space.sample() for _ in range(ACTIONS_DRAWN)])
-        self._player = RandomPlayer(envs.action_space, 0)
-        self._info = envs.reset(seed=0)[1]
+        self._player = RandomPlayer(envs, 0)
+        self._observations, self._info = envs.reset(seed=0)
 
     def measure(self, seconds: float) -> float:
-        if getattr(self.envs, "multi_agent", False):
-            return self._measure_agents(seconds)
+        if "active" in self._info or "action_mask" in self._info or _has_mask(self._observations):
+            return self._measure_with_care(seconds)
         step, flags = self.envs.step, []
         start = time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:
@@ -42,11 +42,17 @@ class VectorRate:
     def close(self) -> None:
         self.envs.close()
 
-    def _measure_agents(self, seconds: float) -> float:
+    def _measure_with_care(self, seconds: float) -> float:
+        """For envs with inactive rows or illegal actions."""
+        envs: Any = self.envs
         steps, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:
-            steps += int(np.count_nonzero(self._info["active"]))
-            self._info = self.envs.step(self._player.make_legal(next(self._actions), self._info.get("action_mask")))[4]
+            steps += int(np.count_nonzero(envs.active))
+            holder = (
+                self._observations if "action_mask" not in self._info and _has_mask(self._observations) else self._info
+            )
+            actions = self._player.make_legal(next(self._actions), holder.get("action_mask"))
+            self._observations, *_, self._info = envs.step(actions)
         return steps / elapsed
 
 
@@ -72,16 +78,26 @@ class _FreeRunner(gymnasium.Env):
 
     def __init__(self, factory: Callable[[], Any], count: int) -> None:
         self._envs = [factory() for _ in range(count)]
+        self._start()
+
+    def _start(self) -> None:
         first = self._envs[0]
-        loop = _turns if isinstance(first, AECEnv) else _joint_steps if isinstance(first, ParallelEnv) else _steps
-        for seed, env in enumerate(self._envs):
-            env.reset(seed=seed)
-        self._rounds = loop(self._envs)
+        results = [env.reset(seed=seed) for seed, env in enumerate(self._envs)]
+        if isinstance(first, AECEnv):
+            self._rounds = _turns(self._envs)
+        elif isinstance(first, ParallelEnv):
+            self._rounds = _joint_steps(self._envs, results)
+        else:
+            self._rounds = _masked_steps(self._envs, results) if any(map(_has_mask, results[0])) else _steps(self._envs)
 
     def run(self, seconds: float) -> float:
         steps, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds:
-            steps += next(self._rounds)
+        try:
+            while (elapsed := time.perf_counter() - start) < seconds:
+                steps += next(self._rounds)
+        except Exception:
+            self._start()  # a generator that has raised is finished
+            raise
         return steps / elapsed
 
     def close(self) -> None:
@@ -98,18 +114,33 @@ def _steps(envs: list[Any]) -> Iterator[int]:
         yield len(envs)
 
 
-def _joint_steps(envs: list[Any]) -> Iterator[int]:
+def _masked_steps(envs: list[Any], seen: list[Any]) -> Iterator[int]:
+    while True:
+        for index, env in enumerate(envs):
+            observation, _, terminated, truncated, info = env.step(legal_action(env.action_space, *seen[index]))
+            seen[index] = env.reset() if terminated or truncated else (observation, info)
+        yield len(envs)
+
+
+def _joint_steps(envs: list[Any], seen: list[Any]) -> Iterator[int]:
     drawn: dict[Any, Iterator[Any]] = {}
+
+    def choose(env: Any, agent: Any, observation: Any, info: Any) -> Any:
+        if _has_mask(observation) or _has_mask(info):
+            return legal_action(env.action_space(agent), observation, info)
+        if agent not in drawn:
+            drawn[agent] = itertools.cycle([env.action_space(agent).sample() for _ in range(ACTIONS_DRAWN)])
+        return next(drawn[agent])
+
     while True:
         steps = 0
-        for env in envs:
-            for agent in env.agents:
-                if agent not in drawn:
-                    drawn[agent] = itertools.cycle([env.action_space(agent).sample() for _ in range(ACTIONS_DRAWN)])
+        for index, env in enumerate(envs):
+            observations, *_, infos = seen[index]
             steps += len(env.agents)
-            env.step({agent: next(drawn[agent]) for agent in env.agents})
-            if not env.agents:
-                env.reset()
+            result = env.step(
+                {agent: choose(env, agent, observations[agent], infos.get(agent)) for agent in env.agents}
+            )
+            seen[index] = result if env.agents else env.reset()
         yield steps
 
 
@@ -124,3 +155,7 @@ def _turns(envs: list[Any]) -> Iterator[int]:
             if not env.agents:
                 env.reset()
         yield steps
+
+
+def _has_mask(holder: object) -> bool:
+    return type(holder) is dict and "action_mask" in holder

@@ -11,6 +11,7 @@ from parenv.batch.pages import Pages
 from parenv.batch.rows import Rows
 from parenv.batch.sources import Factories, Source
 from parenv.batch.spec import WorldSpec, common_spec
+from parenv.frozen import freeze
 from parenv.infos.board import Board
 from parenv.limits import check_batch_size
 from parenv.options import Options
@@ -27,7 +28,7 @@ class Crew:
         self.transport, self.watch = transport, Watch(transport, options.timeout)
         self.mode = options.autoreset_mode
         self.assigned: dict[str, dict[int, Any]] = {}
-        """What `set_attr` gave each world, for a worker's successor to be given too."""
+        """The arguments that `set_attr` gave each world, for a worker's successor to be given too."""
         self._source = source
         self._workers: dict[int, Worker] = {}
         # Unlike `weakref.finalize`, this runs before `multiprocessing` kills its children, and never in a fork.
@@ -71,6 +72,10 @@ class Crew:
                 raise lane.exception(lane.outcome)
         return [lane.outcome.value for lane in lanes if isinstance(lane.outcome, Reply)]
 
+    def separate(self, values: Sequence[Any], what: str) -> Sequence[Any]:
+        """`values`, one for each of some envs, in the form in which to send them."""
+        return values if self.transport.in_process else freeze(values, what)
+
     def replace(self, lane: Lane, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
         """Give a lane a new worker, which goes on from `results` and starts its episodes from `seeds`."""
         failed, lane.unsound = lane.unsound or lane.busy, True
@@ -82,8 +87,8 @@ class Crew:
                 self.board.wipe(self.rows.span(lane.worlds))
             common_spec([self.specs[lane.worlds[0]], self._start([lane])[0]], "same")
             self._bind([lane])
-            for name, values in self.assigned.items():
-                own = {index: (name, values[world]) for index, world in enumerate(lane.worlds) if world in values}
+            for values in self.assigned.values():
+                own = {index: values[world] for index, world in enumerate(lane.worlds) if world in values}
                 self.ask([lane], lambda _: Command("apply", (set_attribute, own)))  # noqa: B023
             self.ask([lane], lambda _: Command("take_over", (results, seeds)))
         except BaseException:

@@ -163,7 +163,8 @@ class Pool:
     def _recycle_before(self, lanes: Sequence[Lane], commands: Sequence[Command]) -> None:
         """Replace spent workers as late as can be, so that calls after an episode's end still reach its env."""
         for lane, command in zip(lanes, commands, strict=True):
-            if command.op != "apply" and self.renewal.is_spent(lane):
+            resets = command.op == "step" or (command.op == "reset" and command.args[0].any())
+            if resets and self.renewal.is_spent(lane):
                 self.trouble = _UNFINISHED
                 self.renewal.recycle(lane)
                 self.trouble = None

@@ -133,14 +133,7 @@ class ProcessTransport:
         return private_memory(nbytes) if self._regions is None else self._regions.map(region, nbytes)
 
     def encode(self, command: Command) -> bytes:
-        if command is PLAIN_STEP:
-            return b""
-        try:
-            return cloudpickle.dumps(command)
-        except Exception as error:
-            what = "an env's factory" if command.op == "load" else "an argument"
-            cure = "create what it holds inside the env, or use SerialVecEnv or ThreadVecEnv"
-            raise TypeError(f"{what} cannot be pickled for a worker process ({error}); {cure}") from error
+        return b"" if command is PLAIN_STEP else cloudpickle.dumps(command)
 
     def wait(self, workers: Sequence[ProcessWorker], seconds: float) -> None:
         if self._control is None or not self._semaphores:

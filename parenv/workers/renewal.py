@@ -24,7 +24,7 @@ class Renewal:
         self.recycling = options.recycle_after is not None
         self.watching = self.restarting or self.recycling
         self._crew, self._recycle_after = crew, options.recycle_after
-        self._arrays = [*crew.rows.outputs, crew.rows.agent_ids]
+        self._arrays = crew.rows.results
         # A worker that dies may leave its rows half written, so restarting needs a copy of the last good ones.
         self._last_good = [array.copy() for array in self._arrays] if self.restarting else self._arrays
         self._failures: Counter[Lane] = Counter()
@@ -60,6 +60,7 @@ class Renewal:
         self._crew.replace(lane, results, dict(enumerate(seeds.tolist())))
 
     def recycle(self, lane: Lane) -> None:
+        self._failures[lane] = 0  # it has lived out its life, however short
         try:
             self.replace(lane)
         except Exception as error:

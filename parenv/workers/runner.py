@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from mmap import mmap
 from typing import Any, NamedTuple
 
@@ -88,13 +89,14 @@ class Runner:
         self._episodes.mode = mode
 
     def take_over(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
-        """Go on from a predecessor's last good `results`: its outputs, and then its agent ids."""
+        """Go on from a predecessor's last good `Rows.results`."""
         rows = self._episodes.rows
-        rows.fill([*rows.outputs, rows.agent_ids], range(len(rows.worlds)), results)
+        rows.fill(rows.results, range(len(rows.worlds)), results)
         self._episodes.take_over(seeds)
         self._on_seed(seeds[0])
 
     def reset(self, chosen: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> Reply:
+        options = options and [copy(each) for each in options]  # envs take keys out of them
         self._agent_ids = []  # the parent may have dropped the reply that last gave them
         if seeds:
             self._on_seed(seeds[min(seeds)])
@@ -109,6 +111,7 @@ class Runner:
     def apply(self, function: Callable[..., Any], arguments: Mapping[int, tuple[Any, ...]]) -> Reply:
         """`function(env, *arguments[world])` for some worlds."""
         assert self.batch is not None
+        self._episodes.prepare_for_calls()
         results = []
         for world, args in arguments.items():
             self._cursor[0] = world

@@ -137,9 +137,9 @@ def test_it_learns_2048_and_never_samples_an_illegal_move(device):
 
 def test_self_play_learns_tic_tac_toe():
     envs = parenv.SerialVecEnv([tictactoe.raw_env] * 32)
-    agent = PPO(envs, PPOConfig(rollout_steps=16, learning_rate=3e-3), seed=0, device="cpu")
-    agent.learn(steps=25_000)
-    opponent, ours = RandomPlayer(envs.action_space, 0), np.isin(np.arange(64) % 4, (0, 3))
+    agent = PPO(envs, PPOConfig.tuned("connect_four_v3", rollout_steps=8, hidden=(128, 64)), seed=0, device="cpu")
+    agent.learn(steps=40_000)
+    opponent, ours = RandomPlayer(envs, 0), np.isin(np.arange(64) % 4, (0, 3))
 
     class Match:
         def act(self, obs, action_mask):
@@ -216,7 +216,7 @@ def test_its_state_can_be_handed_to_another_agent():
 
 def test_evaluation_scores_the_first_episodes_to_start():
     envs = parenv.SerialVecEnv([partial(Counter, length=1), partial(Counter, length=50)])
-    result = evaluate(RandomPlayer(envs.action_space, 0), envs, 5)
+    result = evaluate(RandomPlayer(envs, 0), envs, 5)
     assert sorted(result.returns) == sorted(result.lengths) == [1, 1, 1, 50, 50]
 
 

@@ -1,5 +1,7 @@
 """2048 against a slow, obvious reference."""
 
+import pickle
+from copy import deepcopy
 from functools import partial
 from itertools import pairwise
 
@@ -95,7 +97,7 @@ def test_a_tenth_of_new_tiles_are_fours_and_every_empty_cell_is_as_likely():
 
 def test_random_play_scores_what_is_published():
     envs = parenv.make_vec(ENV, 4000, autoreset_mode="SameStep")
-    player, scores = RandomPlayer(envs.action_space, 0), np.zeros(4000)
+    player, scores = RandomPlayer(envs, 0), np.zeros(4000)
     boards, info = envs.reset(seed=0)
     while not scores.all():
         boards, _, terminated, _, info = envs.step(player.act(boards, info["action_mask"]))
@@ -161,7 +163,23 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="render_mode must be"):
         parenv.make_vec(ENV, 2, render_mode="text")
     envs = parenv.make_vec(ENV, 4, "thread", num_workers=2)
+    envs.reset()
     for action in (4, -1):
-        envs.reset()
-        with pytest.raises(ValueError, match=f"game 3 got the action {action}"):
+        with pytest.raises(ValueError, match=f"env 3 got an action with the value {action}"):
             envs.step([0, 0, 0, action])
+    assert envs.step([0] * 4)[0].any(axis=(1, 2)).all()  # no game was lost
+    with pytest.raises(AttributeError, match="give its options to make_vec"):
+        envs.set_attr("shaped_reward", True)
+    env = gymnasium.make(ENV).unwrapped
+    env.reset()
+    with pytest.raises(ValueError, match="0 up, 1 right"):
+        env.step(4)
+
+
+@pytest.mark.parametrize("clone", [deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_of_a_game_goes_on_as_the_game_does(clone):
+    env = gymnasium.make(ENV)
+    env.reset(seed=0)
+    copy = clone(env)
+    for action in [0, 1, 2, 3] * 5:
+        assert_identical(copy.step(action), env.step(action))

@@ -295,3 +295,12 @@ def test_multi_discrete_masks_are_joined():
 def test_worlds_that_cannot_be_batched_are_refused(env_fns, options, message):
     with pytest.raises((ValueError, WorkerError), match=message):
         SerialVecEnv(env_fns, **options)
+
+
+@pytest.mark.parametrize("ignored", [np.nan, None, [1, 2]])
+def test_an_inactive_rows_action_may_be_anything(ignored):
+    with SerialVecEnv([tictactoe.env]) as envs:
+        envs.reset()
+        assert not envs.step([4, ignored])[4]["action_mask"][1, 4]
+        with pytest.raises(ValueError, match="action"):
+            envs.step([0, ignored])

@@ -175,3 +175,44 @@ def test_recycling_replaces_a_worker_between_episodes_and_cuts_none_short(mode, 
                 envs.reset(options={"reset_mask": terminated})
         assert pids[0] == pids[1] != pids[2] == pids[3] != pids[4] == pids[5]
         assert (len(set(draws)), envs.restarts, is_running(pids[0])) == (6, 0, False)
+
+
+@pytest.mark.filterwarnings("ignore:restart")
+def test_calls_after_a_restart_reach_envs_that_have_been_reset():
+    with FORKED([Counter] * 2, on_error="restart") as envs:
+        envs.reset(seed=0)
+        last_good = envs.step([0, 0])[0]
+        os.kill(envs.worker_pids[0], signal.SIGKILL)
+        drawn = envs.get_attr("drawn")  # only a reset sets it
+        observations, _, _, truncated, _ = envs.step([0, 0])
+        assert (truncated.tolist(), observations[0].tolist()) == ([True, False], last_good[0].tolist())
+        assert envs.step([0, 0])[0][:, 1].tolist() == list(drawn)
+
+
+@pytest.mark.filterwarnings("ignore:restart")
+def test_a_successor_gets_an_attribute_as_it_was_when_it_was_set():
+    with FORKED([Counter], on_error="restart") as envs:
+        envs.set_attr("levels", [levels := [1]])
+        levels.append(2)
+        os.kill(envs.worker_pids[0], signal.SIGKILL)
+        assert envs.get_attr("levels") == ([1],)
+
+
+def test_a_spent_worker_stays_until_its_own_env_is_reset():
+    with FORKED([partial(Counter, length=1)] * 2, recycle_after=1, autoreset_mode="Disabled") as envs:
+        envs.reset()
+        envs.step([0, 0])
+        envs.reset(options={"reset_mask": np.array([True, False])})
+        assert envs.get_attr("steps") == (0, 1)
+
+
+@pytest.mark.filterwarnings("ignore:restart")
+def test_failures_with_clean_lives_between_them_do_not_add_up():
+    with FORKED([partial(Counter, length=1)], on_error="restart", recycle_after=1) as envs:
+        envs.reset()
+        for _ in range(7):
+            os.kill(envs.worker_pids[0], signal.SIGKILL)
+            for _ in range(5):
+                envs.step([0])
+            envs.reset()
+        assert envs.restarts == 7

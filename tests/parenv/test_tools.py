@@ -52,11 +52,22 @@ class Bounded(Counter):
         return {"speed": np.array([0, self.steps], np.float32)}
 
 
+class Strict(Counter):
+    action_space = spaces.MultiDiscrete([2, 3])
+
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": (np.array([0, 1]), np.array([0, 0, 1]))}
+
+    def step(self, action):
+        assert action.tolist() == [1, 2]
+        return *super().step(action)[:4], self.reset()[1]
+
+
 class WrongVillage(Village):
     OBSERVATIONS = spaces.Box(-np.inf, np.inf, (4,), np.float32)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Blackjack-v1", "parenv/2048-v0", connect_four.env, Village])
+@pytest.mark.parametrize("env", ["CartPole-v1", "Blackjack-v1", "parenv/2048-v0", connect_four.env, Village, Strict])
 def test_a_sound_env_passes(env):
     assert check_env(env, steps=200).problems == {}
 
@@ -74,6 +85,9 @@ def test_a_sound_env_passes(env):
         (Reuses, "buffers", "return a copy"),
         (partial(Counter, at_step(2, lambda: 1 / 0)), "runs", r"after step 1 .*ZeroDivisionError.*test_tools.py, line"),
         (partial(Counter, lambda env, result: result[:4]), "runs", "from step; return"),
+        (lambda: 1 / 0, "runs", "making it raised ZeroDivisionError"),
+        (partial(Counter, at_step(1, sys.exit)), "runs", "SystemExit"),
+        (partial(Counter, returning(4, [1])), "runs", "as its info"),
         (lambda: 3, "runs", "not a Gymnasium or PettingZoo env"),
     ],
 )
@@ -110,7 +124,9 @@ def test_a_mistake_is_one_line(arguments, message):
         main(arguments)
 
 
-@pytest.mark.parametrize("arguments", [["CartPole-v1"], ["tests.toys:Village", "--max-agents", "8"]])
+@pytest.mark.parametrize(
+    "arguments", [["CartPole-v1"], ["tests.parenv.test_tools:Strict"], ["tests.toys:Village", "--max-agents", "8"]]
+)
 def test_bench_tries_every_backend_and_prints_code_that_runs(arguments, capsys):
     assert main(["bench", *arguments, "--num-envs", "2", "--seconds", "0.05"]) == 0
     table, code = capsys.readouterr().out.split("The fastest:")

@@ -232,3 +232,52 @@ def test_envs_whose_spaces_differ_are_named(backend):
         WorkerError, match=r"env 2 has the observation space Discrete\(3\), but env 0 has Discrete\(2\)"
     ):
         backend(env_fns)
+
+
+def test_envs_in_one_worker_get_their_own_copies_of_what_they_are_sent():
+    class Popper(Counter):
+        def pop(self, given):
+            return self.tasks.pop(), self.options["goals"].pop(), given.pop()
+
+    with FORKED([Popper] * 3, num_workers=1) as envs:
+        envs.reset(options={"goals": [1, 2, 3]})
+        envs.set_attr("tasks", [[4, 5, 6]] * 3)
+        assert envs.call("pop", [7, 8, 9]) == ((6, 3, 9),) * 3
+
+
+def test_envs_may_share_one_info_dictionary():
+    shared = {}
+
+    def hook(env, result):
+        shared.update({"length": env.length} if env.length > 5 else {})
+        return *result[:4], shared
+
+    with SerialVecEnv([partial(Counter, hook, length) for length in (5, 6, 7)]) as envs:
+        envs.reset()
+        assert envs.step([0] * 3)[4]["length"].tolist() == [0, 6, 7]
+
+
+def test_arrays_nested_in_a_final_info_are_kept():
+    class Nested(Reuser):
+        def step(self, action):
+            return *super().step(action)[:4], {"nested": [(self.buffer,)]}
+
+    with SerialVecEnv([partial(Nested, 1)], autoreset_mode="SameStep") as envs:
+        envs.reset()
+        assert envs.step([[0]])[4]["final_info"]["nested"][0][0][0].tolist() == [1, 1]
+
+
+def test_a_partial_reset_keeps_the_large_observations_of_envs_that_share_a_frame():
+    frame = np.zeros((200, 200), np.uint8)
+
+    class Painter(Counter):
+        def observe(self):
+            frame[:] = self.steps * self.length
+            return frame
+
+    with SerialVecEnv(
+        [partial(Painter, None, n, spaces.Box(0, 255, frame.shape, np.uint8)) for n in (5, 6, 7)]
+    ) as envs:
+        envs.reset()
+        envs.step([0] * 3)
+        assert envs.reset(options={"reset_mask": np.array([True, False, False])})[0][:, 0, 0].tolist() == [0, 6, 7]

@@ -26,8 +26,9 @@ def race(contenders: Mapping[str, Callable[[], Contender]], rounds: int, seconds
     try:
         for name, make in contenders.items():
             pipes[name], theirs = context.Pipe()
-            processes.append(context.Process(target=_serve, args=(make, theirs)))
-            processes[-1].start()
+            process = context.Process(target=_serve, args=(make, theirs))
+            process.start()
+            processes.append(process)
             theirs.close()
             pipes[name].send(seconds)  # a warm-up, which also waits for it to be built
             pipes[name].recv()

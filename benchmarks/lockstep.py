@@ -6,6 +6,7 @@ too: the batch is ready only when the slowest core is.
 
 import mmap
 import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -44,6 +45,7 @@ class BareLockStep:
             process.kill()
 
     def _serve(self, factory: Callable[[], Any], count: int, go: Semaphore) -> None:
+        os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[self._go.index(go)]})
         rounds = _FreeRunner(factory, count)._rounds
         while go.acquire(3600):
             next(rounds)

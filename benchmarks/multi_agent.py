@@ -4,7 +4,7 @@ import itertools
 from functools import partial
 
 import numpy as np
-from mpe2.simple_spread_v4 import parallel_env
+from mpe2 import simple_spread_v4
 
 import parenv
 from benchmarks.harness import Contender, Stepper, hardware, race, report
@@ -12,6 +12,10 @@ from parenv.limits import usable_cores
 from parenv.tools.rates import ACTIONS_DRAWN, Limit, VectorRate
 
 WORLDS_PER_CORE = 16
+
+
+def parallel_env() -> object:
+    return simple_spread_v4.parallel_env()
 
 
 def ours(count: int) -> Contender:

@@ -21,7 +21,7 @@ from parenv.workers.channel import CONTROL_REGION, ControlBlock, SemaphoreChanne
 from parenv.workers.heritage import Heritage, seed_globals
 from parenv.workers.memory import SharedRegions
 from parenv.workers.messages import PLAIN_REPLY, PLAIN_STEP, Outcome
-from parenv.workers.placement import home_core, homing
+from parenv.workers.placement import homing
 from parenv.workers.runner import Abandon, Runner
 
 GIVE_UP = getattr(signal, "SIGUSR2", None)
@@ -37,6 +37,7 @@ class Setup(NamedTuple):
     semaphores: bool
     kernel_kills: bool
     spin: float
+    home: int | None
     heritage: Heritage
 
 
@@ -61,9 +62,8 @@ def main(sock: socket.socket, lifeline: socket.socket) -> None:
         stacks.report_to(descriptors[0], cursor)
     lifelines.hold(lifeline, setup.kernel_kills)
     setup.heritage.adopt()
-    home = home_core(setup.index, setup.num_workers) if setup.spin else None
     try:
-        _serve(channel, Runner(cursor, regions.map, seed_globals), None if home is None else homing(home))
+        _serve(channel, Runner(cursor, regions.map, seed_globals), None if setup.home is None else homing(setup.home))
     finally:
         lifeline.detach()  # it must stay open for as long as the process lives
 
@@ -123,6 +123,9 @@ def _answer(runner: Runner, payload: bytes | bytearray) -> Outcome:
 
 
 def _encode(outcome: Outcome) -> bytes:
+    if not isinstance(outcome, Failure):
+        with contextlib.suppress(Exception):  # cloudpickle is several times as slow, and is rarely needed
+            return pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)
     try:
         return cloudpickle.dumps(outcome.portable() if isinstance(outcome, Failure) else outcome)
     except Exception as error:

@@ -22,6 +22,9 @@ class Heritage(NamedTuple):
 
     @classmethod
     def gather(cls) -> "Heritage":
+        main = sys.modules["__main__"]
+        if main.__name__ == "__mp_main__":  # in a spawned process, where cloudpickle takes the script for a module
+            cloudpickle.register_pickle_by_value(main)
         registry = {}
         for env_id, spec in gymnasium.registry.items():
             with contextlib.suppress(Exception):

@@ -91,6 +91,9 @@ class SerialTransport:
     def __init__(self) -> None:
         self._regions: dict[int, mmap] = {}
 
+    def neighbour(self) -> None:
+        return None
+
     def start(self, index: int) -> SerialWorker:
         return SerialWorker(self._regions)
 

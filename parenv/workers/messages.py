@@ -1,6 +1,6 @@
 """What the parent and a worker say to each other, and what a way of running workers must provide."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from mmap import mmap
 from typing import Any, NamedTuple, Protocol
 
@@ -68,6 +68,10 @@ class Transport(Protocol):
 
     in_process: bool
     shares_memory: bool
+
+    @property
+    def neighbour(self) -> Callable[[], int | None]:
+        """Gives the index of the worker that shares the caller's core, if one is known to."""
 
     def start(self, index: int) -> Worker: ...
 

@@ -9,10 +9,18 @@ import os
 from collections.abc import Callable
 
 
-def home_core(index: int, num_workers: int) -> int | None:
-    """The core that a worker should keep to, where there is exactly one for each."""
+def home_cores(num_workers: int) -> list[int]:
+    """Each worker's core, where there is exactly one for each, and otherwise nothing."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
-    return cores[index] if len(cores) == num_workers > 1 else None
+    return cores if len(cores) == num_workers > 1 else []
+
+
+def neighbour_finder(homes: list[int]) -> Callable[[], int | None]:
+    """A function that gives the worker whose home the caller is running on."""
+    if not homes:
+        return lambda: None
+    current_core, residents = ctypes.PyDLL(None).sched_getcpu, {core: index for index, core in enumerate(homes)}
+    return lambda: residents.get(current_core())
 
 
 def homing(home: int) -> Callable[[], None]:

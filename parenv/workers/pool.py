@@ -59,8 +59,15 @@ class Pool:
             self._slots_told = min(lane.slots_known for lane in self.crew.lanes)
             return
         self.trouble = _UNFINISHED
+        # Waking the worker that shares this core can hand it the core at once, so the others go first.
+        neighbour, last = self.crew.transport.neighbour(), None
         for lane in lanes:
-            lane.post(PLAIN_STEP, self._plain_step)
+            if lane.index == neighbour:
+                last = lane
+            else:
+                lane.post(PLAIN_STEP, self._plain_step)
+        if last is not None:
+            last.post(PLAIN_STEP, self._plain_step)
         self.in_flight += lanes
         self.trouble = None
 

@@ -23,6 +23,7 @@ from parenv.workers.heritage import Heritage
 from parenv.workers.launch import Launched
 from parenv.workers.memory import SharedRegions, private_memory
 from parenv.workers.messages import PLAIN_REPLY, PLAIN_STEP, Command, Outcome
+from parenv.workers.placement import home_cores, neighbour_finder
 from parenv.workers.stacks import SHOW_STACK
 
 SPIN_SECONDS = 1e-3
@@ -91,6 +92,8 @@ class ProcessTransport:
         self._options, self._num_workers = options, num_workers
         self._heritage = Heritage.gather()
         self._spin = SPIN_SECONDS if num_workers <= usable_cores() else 0.0
+        self._homes = home_cores(num_workers) if self._spin else []
+        self.neighbour = neighbour_finder(self._homes)
         self._semaphores = self.shares_memory and semaphore.SUPPORTED
         self._regions = SharedRegions.create() if self.shares_memory else None
         self._control: ControlBlock | None = None
@@ -116,8 +119,9 @@ class ProcessTransport:
             if self._semaphores:
                 channel = SemaphoreChannel(process.socket, self._control, index, is_parent=True, spin=0.0)
         memory = None if self._regions is None else self._regions.handle
+        home = self._homes[index] if self._homes else None
         setup = Setup(
-            index, self._num_workers, memory, self._semaphores, lifeline.KERNEL_KILLS, self._spin, self._heritage
+            index, self._num_workers, memory, self._semaphores, lifeline.KERNEL_KILLS, self._spin, home, self._heritage
         )
         with contextlib.suppress(OSError):  # it has died already, which its first command will show
             if sys.platform != "win32":

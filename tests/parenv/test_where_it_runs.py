@@ -44,6 +44,24 @@ def test_classes_lambdas_and_ids_from_main_work_and_main_runs_once(how, tmp_path
     assert out == "running\n[7 7]\ncaught\n"
 
 
+def test_a_class_from_the_script_works_inside_a_spawned_process(tmp_path):
+    source = """
+        import multiprocessing, parenv, tests.toys
+
+        class Mine(tests.toys.Counter): pass
+
+        def run():
+            with parenv.SubprocVecEnv([Mine]) as envs:
+                print(envs.reset()[0].shape)
+
+        if __name__ == "__main__":
+            process = multiprocessing.get_context("spawn").Process(target=run, daemon=True)
+            process.start()
+            process.join()
+    """
+    assert run_script(tmp_path, source) == "(1, 2)\n"
+
+
 def test_a_factory_that_cannot_be_imported_in_the_worker_says_so(monkeypatch):
     module = type(sys)("only_here")
     exec("def make(): pass", module.__dict__)

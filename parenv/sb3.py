@@ -5,12 +5,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from parenv import backends
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS, RESTARTED
 from parenv.errors import require_extra
 from parenv.infos.assemble import split
+from parenv.infos.columns import WHOLE
 from parenv.vector import VecEnv
 from parenv.workers import attributes
 
@@ -29,8 +29,7 @@ class VecEnvAdapter(sb3.VecEnv):
             raise ValueError(
                 "Stable-Baselines3 has no notion of inactive rows; train PettingZoo envs with parenv.agents"
             )
-        envs._set_autoreset_mode(AutoresetMode.SAME_STEP)
-        envs.copy = True  # its algorithms keep the last observation across a step
+        envs._hand_to_sb3()
         self.vec_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
@@ -38,7 +37,7 @@ class VecEnvAdapter(sb3.VecEnv):
         options = [each or None for each in self._options]
         self.vec_env._post_reset(self._seeds, np.ones(self.num_envs, dtype=bool), options)
         observations, info = self.vec_env.reset_wait()
-        self.reset_infos = split(self.num_envs, info)
+        self.reset_infos = self._by_env(info)
         self._reset_seeds()
         self._reset_options()
         return observations
@@ -48,14 +47,16 @@ class VecEnvAdapter(sb3.VecEnv):
 
     def step_wait(self) -> sb3.VecEnvStepReturn:
         observations, rewards, terminated, truncated, info = self.vec_env.step_wait()
-        infos = split(self.num_envs, info)
-        dones = terminated | truncated
-        for index in np.flatnonzero(dones).tolist():
-            given = infos[index]
-            infos[index] = given.pop(FINAL_INFO) | {"terminal_observation": given.pop(FINAL_OBS)}
-            if given.pop(RESTARTED, False):
-                infos[index][RESTARTED] = True
-            self.reset_infos[index] = given
+        finals, final_infos = info.pop(FINAL_OBS, None), info.pop(FINAL_INFO, {})
+        restarted = info.pop(RESTARTED, None)
+        infos, dones = self._by_env(info), terminated | truncated
+        if finals is not None:
+            final_infos = self._by_env(final_infos)
+            for index in np.flatnonzero(dones).tolist():
+                self.reset_infos[index] = infos[index]
+                infos[index] = final_infos[index] | {"terminal_observation": finals[index]}
+                if restarted is not None and restarted[index]:
+                    infos[index][RESTARTED] = True
         for each, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):
             each["TimeLimit.truncated"] = timed_out
         return observations, rewards.astype(np.float32), dones, infos
@@ -80,6 +81,10 @@ class VecEnvAdapter(sb3.VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type[gymnasium.Wrapper], indices: sb3.VecEnvIndices = None) -> list[bool]:
         return self.vec_env._apply(attributes.is_wrapped, self._worlds(indices), wrapper_class)
+
+    def _by_env(self, info: dict[str, Any]) -> list[dict[str, Any]]:
+        """A Python env's info comes whole, and a compiled game's as arrays."""
+        return [each or {} for each in info[WHOLE].tolist()] if WHOLE in info else split(self.num_envs, info)
 
     def _worlds(self, indices: sb3.VecEnvIndices) -> list[int]:
         chosen = [indices] if isinstance(indices, np.integer) else self._get_indices(indices)

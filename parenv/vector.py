@@ -356,9 +356,11 @@ class VecEnv(VectorEnv):
     def _arguments(self, by_world: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         return dict(zip(by_world, self._pool.crew.separate(list(by_world.values()), "an argument"), strict=True))
 
-    def _set_autoreset_mode(self, mode: AutoresetMode) -> None:
-        pool = self._pool
+    def _hand_to_sb3(self) -> None:
+        """Reset within the step, and keep each env's info as the dictionary that it gave."""
+        pool, mode = self._pool, AutoresetMode.SAME_STEP
         pool.recover()
-        self._started = False
+        self._started, self.copy = False, True  # its algorithms keep the last observation across a step
         self.metadata["autoreset_mode"] = self.autoreset_mode = pool.crew.mode = mode
-        pool.crew.ask(pool.crew.lanes, lambda _: Command("set_mode", (mode,)))
+        pool.crew.whole_infos = True
+        pool.crew.ask(pool.crew.lanes, lambda _: Command("set_mode", (mode, True)))

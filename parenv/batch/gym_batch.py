@@ -2,9 +2,9 @@
 
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any
 
 import gymnasium
@@ -22,6 +22,7 @@ from parenv.infos.columns import Column, to_columns
 class GymBatch:
     def __init__(self, envs: Sequence[gymnasium.Env], specs: Sequence[WorldSpec], cursor: Cursor) -> None:
         self.envs, self.specs, self._cursor = envs, specs, cursor
+        self.to_columns: Callable[[Sequence[int], Sequence[dict[str, Any]]], list[Column]] = to_columns
         self._worlds = range(len(envs))
         self._latest: Sequence[Any] = [None] * len(envs)
         self._store: Store | None = None
@@ -32,6 +33,7 @@ class GymBatch:
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         cursor = self._cursor
         results: list[Any] = []
+        unchanged: list[Any] = []
         infos: list[dict[str, Any]] = []
         if rows.observations[0] is not self._store:
             self._turn_page(rows.observations[0], orders)
@@ -46,8 +48,8 @@ class GymBatch:
             elif order == RESET:
                 result = _reset(env, seeds.get(cursor[0]), options[cursor[0]] if options else None)
             else:
-                row = cursor[0]
-                results.append((self._latest[row], rows.rewards[row], rows.terminated[row], rows.truncated[row], {}))
+                unchanged = unchanged or self._last_results(rows)
+                results.append(unchanged[cursor[0]])
                 infos.append({})
                 continue
             results.append(result)
@@ -65,11 +67,15 @@ class GymBatch:
         if not any(infos):
             return []
         if all(infos):
-            return to_columns(self._worlds, infos)
-        return to_columns(list(compress(self._worlds, infos)), list(filter(None, infos)))
+            return self.to_columns(self._worlds, infos)
+        return self.to_columns(list(compress(self._worlds, infos)), list(filter(None, infos)))
 
     def last_observation(self, rows: Rows, world: int) -> Any:
         return _as_given(rows.observations[0].unbatch(slice(world, world + 1))[0], self._latest[world])
+
+    def _last_results(self, rows: Rows) -> list[Any]:
+        outcomes = rows.rewards.tolist(), rows.terminated.tolist(), rows.truncated.tolist()
+        return list(zip(self._latest, *outcomes, repeat(None)))
 
     def _turn_page(self, store: Store, orders: np.ndarray) -> None:
         """Write to `store` from now on, and bring along the observations of the worlds that will not write theirs."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Path = tuple[Hashable, ...]
+WHOLE = "whole_info"
 
 
 class Column(NamedTuple):
@@ -19,6 +20,16 @@ class Column(NamedTuple):
     """[n], ascending."""
     values: np.ndarray | None
     """[n, ...], or None where the value is a dictionary, whose own keys have columns."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Lists pickle many times as fast as small arrays do.
+        values = self.values
+        listed = values.tolist() if values is not None and values.dtype.hasobject and values.ndim == 1 else values
+        return _from_lists, (self.path, self.rows.tolist(), listed)
+
+
+def _from_lists(path: Path, rows: list[int], values: list[Any] | np.ndarray | None) -> Column:
+    return Column(path, np.array(rows, dtype=np.intp), objects(values) if isinstance(values, list) else values)
 
 
 def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Path = ()) -> list[Column]:
@@ -41,6 +52,11 @@ def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Pat
         else:
             columns.append(Column(path, where, _stack(values, kinds)))
     return columns
+
+
+def to_whole_column(rows: Sequence[int], infos: Sequence[dict[Any, Any]]) -> list[Column]:
+    """The dictionaries themselves, under the key `WHOLE`, for a caller who wants them back as they were."""
+    return [Column((WHOLE,), np.array(rows, dtype=np.intp), objects(map(_snapshot, infos)))]
 
 
 def objects(values: Iterable[object]) -> np.ndarray:

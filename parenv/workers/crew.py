@@ -26,7 +26,7 @@ CLOSE_SECONDS = 5.0
 class Crew:
     def __init__(self, source: Source, transport: Transport, options: Options, num_workers: int) -> None:
         self.transport, self.watch = transport, Watch(transport, options.timeout)
-        self.mode = options.autoreset_mode
+        self.mode, self.whole_infos = options.autoreset_mode, False
         self.assigned: dict[str, dict[int, Any]] = {}
         """The arguments that `set_attr` gave each world, for a worker's successor to be given too."""
         self._source = source
@@ -112,7 +112,7 @@ class Crew:
     def _bind(self, lanes: Sequence[Lane]) -> None:
         regions = self.transport.shares_memory, self.board is not None, self.pages is not None
         self.ask(lanes, lambda lane: Command("bind", (Layout(self.spec, self._source.total, lane.worlds, *regions),)))
-        self.ask(lanes, lambda _: Command("set_mode", (self.mode,)))
+        self.ask(lanes, lambda _: Command("set_mode", (self.mode, self.whole_infos)))
 
 
 def _dismiss(transport: Transport, workers: dict[int, Worker], grace: float) -> None:

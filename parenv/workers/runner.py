@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from parenv.batch.autoreset import Episodes
+from parenv.batch.gym_batch import GymBatch
 from parenv.batch.pages import Pages
 from parenv.batch.protocol import NO_ENV, Batch, Cursor, ResetOptions
 from parenv.batch.rows import Rows, carried
@@ -17,7 +18,7 @@ from parenv.batch.sources import Source
 from parenv.batch.spec import WorldSpec
 from parenv.errors import Failure
 from parenv.infos.board import Board
-from parenv.infos.columns import Column
+from parenv.infos.columns import Column, to_whole_column
 from parenv.workers.messages import BOARD_REGION, PAGES_REGION, PLAIN_REPLY, ROWS_REGION, Command, Outcome, Reply
 
 
@@ -85,8 +86,10 @@ class Runner:
         self._inputs, self._outputs = carried(rows.inputs, shared), carried(rows.outputs, shared)
         self._episodes = Episodes(self.batch, rows, AutoresetMode.NEXT_STEP)
 
-    def set_mode(self, mode: AutoresetMode) -> None:
+    def set_mode(self, mode: AutoresetMode, whole_infos: bool) -> None:
         self._episodes.mode = mode
+        if whole_infos and isinstance(self.batch, GymBatch):
+            self.batch.to_columns = to_whole_column
 
     def take_over(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
         """Go on from a predecessor's last good `Rows.results`."""

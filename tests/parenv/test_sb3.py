@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack,
 import parenv
 from parenv.sb3 import SubprocVecEnv
 from tests.helpers import assert_identical
-from tests.toys import Counter, Sampler, Village
+from tests.toys import Counter, Sampler, Village, returning
 
 FORKED = partial(SubprocVecEnv, start_method="fork")
 SHORT_POLE = partial(gymnasium.make, "CartPole-v1", max_episode_steps=12)
@@ -52,6 +52,20 @@ def test_results_equal_dummy_vec_envs(make, factory, wrap):
         assert_identical(actual[1:3], expected[1:3])
         np.testing.assert_equal(envs.unwrapped.reset_infos, reference.unwrapped.reset_infos)
     envs.close()
+
+
+def test_infos_keep_their_own_types():
+    given = [{"n": 2**60 + 1, "flag": True}, {"n": np.float32(0.5), "flag": 2}]
+    envs = FORKED([partial(Counter, returning(4, info)) for info in given])
+    envs.reset()
+    assert_identical(envs.step(np.zeros(2, int))[3], [info | {"TimeLimit.truncated": False} for info in given])
+    envs.close()
+
+
+def test_a_compiled_games_final_info_arrives():
+    envs = parenv.make_vec("parenv/2048-v0", 2, max_episode_steps=1).as_sb3()
+    envs.reset()
+    assert {"score", "terminal_observation", "TimeLimit.truncated"} <= envs.step(np.zeros(2, int))[3][1].keys()
 
 
 def test_methods_take_indices():

@@ -7,12 +7,15 @@ from benchmarks.harness import Contender, Stepper, hardware, race, report
 ENVS, STEPS = 64, 32
 
 
-def contender(ours: bool) -> Contender:
+def contender(ours: bool, threads: int | None) -> Contender:
+    import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common import env_util, vec_env
 
     import parenv.sb3
 
+    if threads is not None:
+        torch.set_num_threads(threads)
     # Forking steps as fast as its default, and saves each of its workers from importing torch.
     cls, options = (parenv.sb3.SubprocVecEnv, {}) if ours else (vec_env.SubprocVecEnv, {"start_method": "fork"})
     envs = env_util.make_vec_env("CartPole-v1", ENVS, seed=0, vec_env_cls=cls, vec_env_kwargs=options)
@@ -28,5 +31,8 @@ def contender(ours: bool) -> Contender:
 
 if __name__ == "__main__":
     print(hardware())
-    rates = race({"SB3's": partial(contender, False), "parenv.sb3's": partial(contender, True)}, 11, 0.6)
-    report(f"PPO's collection, {ENVS} envs, by SubprocVecEnv", rates, "SB3's")
+    for threads in (None, 1):
+        contenders = {"SB3's": partial(contender, False, threads), "parenv.sb3's": partial(contender, True, threads)}
+        report(
+            f"PPO's collection, {ENVS} envs, torch threads: {threads or 'default'}", race(contenders, 11, 0.6), "SB3's"
+        )

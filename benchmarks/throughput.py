@@ -17,7 +17,7 @@ from benchmarks.workloads import WORKLOADS
 from parenv.limits import usable_cores
 from parenv.tools.rates import ACTIONS_DRAWN, Limit, VectorRate
 
-OURS = ["SubprocVecEnv", "ShmVecEnv", "SerialVecEnv", "ThreadVecEnv"]
+OURS = ["SubprocVecEnv", "ShmVecEnv", "Subproc, restart", "SerialVecEnv", "ThreadVecEnv"]
 PEERS = ["SyncVectorEnv", "AsyncVectorEnv", "SB3 DummyVecEnv", "SB3 SubprocVecEnv"]
 
 
@@ -36,6 +36,8 @@ def contender(name: str, factory: Callable[[], Any], num_envs: int) -> Contender
         return Limit(factory, num_envs, usable_cores())
     if name == "bare lock-step":
         return BareLockStep(factory, num_envs, usable_cores())
+    if name == "Subproc, restart":
+        return VectorRate(parenv.SubprocVecEnv([factory] * num_envs, timeout=60, on_error="restart"))
     if name.startswith("SB3"):
         return sb3(name, [factory] * num_envs)
     if name == "AsyncVectorEnv":  # forking is its default on Linux, which the harness's own start method would hide
@@ -48,8 +50,8 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=list(WORKLOADS))
     parser.add_argument("--ours", nargs="+", default=OURS, choices=OURS)
     parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--seconds", type=float, default=0.3, help="each contender's turn in a round")
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--seconds", type=float, default=0.15, help="each contender's turn in a round")
     args = parser.parse_args()
     print(hardware())
     for workload in args.workloads:

@@ -4,6 +4,7 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from itertools import compress, repeat
 from typing import Any
 
@@ -27,8 +28,7 @@ class GymBatch:
         self._latest: Sequence[Any] = [None] * len(envs)
         self._store: Store | None = None
         self._targets: dict[Store, list[tuple[Any, Any]]] = {}
-        self._pack_rewards = struct.Struct(f"{len(envs)}d").pack_into
-        self._pack_flags = struct.Struct(f"{len(envs)}?").pack_into
+        self._packers: list[Callable[..., None]] = []
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         cursor = self._cursor
@@ -37,11 +37,11 @@ class GymBatch:
         infos: list[dict[str, Any]] = []
         if rows.observations[0] is not self._store:
             self._turn_page(rows.observations[0], orders)
-        actions = rows.actions[0].unbatch(slice(None))
+        actions, order_list = rows.actions[0].unbatch(slice(None)), orders.tolist()
         # This loop is all that parenv adds to each env's step, so everything that can wait is done after it. The
         # observation and the info cannot wait: the next env might write to the same ones.
         for cursor[0], env, order, action, (target, key) in zip(
-            self._worlds, self.envs, orders.tolist(), actions, self._targets[rows.observations[0]], strict=True
+            self._worlds, self.envs, order_list, actions, self._targets[rows.observations[0]], strict=True
         ):
             if order == STEP:
                 result = env.step(action)
@@ -59,11 +59,12 @@ class GymBatch:
             except Exception:
                 infos.append(self._write_with_care(rows, cursor[0], result))
         try:
-            self._write_outcomes(rows, results)
+            flagged = self._write_outcomes(rows, results)
         except Exception:
-            self._write_outcomes(rows, [_checked(result) for cursor[0], result in enumerate(results)])
+            flagged = self._write_outcomes(rows, [_checked(result) for cursor[0], result in enumerate(results)])
         cursor[0] = NO_ENV
-        rows.end_single_agent_tick()
+        if flagged or any(order_list):  # otherwise every world was under way, and still is
+            rows.end_single_agent_tick()
         if not any(infos):
             return []
         if all(infos):
@@ -99,11 +100,17 @@ class GymBatch:
             raise ContractError(f"returned an observation {misfit}.") from None
         return info
 
-    def _write_outcomes(self, rows: Rows, results: list[Any]) -> None:
+    def _write_outcomes(self, rows: Rows, results: list[Any]) -> bool:
+        """Write the rewards and flags, which `struct` does faster than NumPy. Returns whether any flag is set."""
         self._latest, rewards, terminated, truncated, _ = zip(*results, strict=True)
-        self._pack_rewards(rows.rewards.data, 0, *rewards)
-        self._pack_flags(rows.terminated.data, 0, *terminated)
-        self._pack_flags(rows.truncated.data, 0, *truncated)
+        pack_rewards, pack_terminated, pack_truncated = self._packers = self._packers or [
+            partial(struct.Struct(f"{len(array)}{array.dtype.char}").pack_into, array.data, 0)
+            for array in (rows.rewards, rows.terminated, rows.truncated)
+        ]
+        pack_rewards(*rewards)
+        pack_terminated(*terminated)
+        pack_truncated(*truncated)
+        return any(terminated) or any(truncated)
 
 
 def summarise(value: object) -> str:

@@ -29,7 +29,7 @@ class Pages:
             for start in range(0, NUM_PAGES * num_worlds, num_worlds)
         ]
         self._stores = [each.observations for each in (rows, *spares)]
-        self._arrays = [[], *(spare.outputs for spare in spares)]
+        self._arrays = [[], *(spare.observation_arrays for spare in spares)]
         del spares
         self._when_free = {page: self._references(page) for page in range(1, NUM_PAGES + 1)}
         _everyones.add(self)

@@ -38,6 +38,8 @@ class Rows:
             width = mask_width(group.action_space) if spec.multi_agent else 0
             self.masks.append(output((width,), np.dtype(bool)) if width else None)
 
+        self.observation_arrays = list(self.outputs)
+        """With the masks, where there are any."""
         flat = partial(self._allocate, self.outputs, spec.num_seats, ())
         self.rewards = flat(np.dtype(np.float64))
         self.terminated, self.truncated, self.active = (flat(np.dtype(bool)) for _ in range(3))

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from parenv.batch.rows import stack_masks
+
 
 def legal_actions(given: Any, observations: Any, count: int, width: int) -> np.ndarray:
     """[count, width] bool, from a batch of masks, or else from the observations' own, or else all true.
@@ -16,7 +18,7 @@ def legal_actions(given: Any, observations: Any, count: int, width: int) -> np.n
     if given is None or not width:
         return np.ones((count, width), dtype=bool)
     if isinstance(given, np.ndarray) and given.dtype == object:  # lists, or a MultiDiscrete's tuples, from an info
-        given = [np.ones(width) if mask is None else np.hstack(mask) for mask in given]
+        given = stack_masks(given, width)
     masks = np.asarray(given, dtype=bool)
     if masks.shape != (count, width):
         raise ValueError(f"action_mask must have shape {(count, width)}, a flag for each action, not {masks.shape}")

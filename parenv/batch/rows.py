@@ -1,9 +1,10 @@
 """The arrays that a batch reads its actions from and writes its results to, laid out in one block of memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from mmap import mmap
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -112,3 +113,13 @@ def mask_width(space: Space) -> int:
     if isinstance(space, spaces.Discrete):
         return int(space.n)
     return int(space.nvec.sum()) if isinstance(space, spaces.MultiDiscrete) else 0
+
+
+def stack_masks(masks: Iterable[Any], width: int) -> np.ndarray:
+    """[rows, width], from masks that are arrays, lists, a `MultiDiscrete`'s tuples of parts, or None for all legal."""
+    flat = (mask if isinstance(mask, np.ndarray) and mask.ndim == 1 else _joined(mask, width) for mask in masks)
+    return np.array(list(flat))
+
+
+def _joined(mask: Any, width: int) -> np.ndarray:
+    return np.ones(width) if mask is None else np.hstack(mask)

@@ -8,20 +8,15 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 
-from parenv.batch.rows import mask_width
+from parenv.batch.rows import mask_width, stack_masks
 
 
 def legal_action(space: Space, observation: Any, info: Any) -> Any:
     """A random action, from among the legal ones where the observation or the info has a mask."""
     for holder in (observation, info):
         if mask_width(space) and isinstance(holder, Mapping) and "action_mask" in holder:
-            return _draw(space, _flat(holder["action_mask"])[None], space.np_random)[0]
+            return _draw(space, stack_masks([holder["action_mask"]], mask_width(space)), space.np_random)[0]
     return space.sample()
-
-
-def _flat(mask: Any) -> np.ndarray:
-    """A `MultiDiscrete`'s mask may be a tuple with one for each part."""
-    return mask if isinstance(mask, np.ndarray) else np.hstack(mask)
 
 
 def _draw(space: Any, masks: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -54,5 +49,5 @@ class RandomPlayer:
         if masks is None or not mask_width(space):
             return actions
         if masks.dtype == object:
-            masks = np.array([np.ones(mask_width(space)) if mask is None else _flat(mask) for mask in masks])
+            masks = stack_masks(masks, mask_width(space))
         return actions if masks.all() else _draw(space, masks, self._generator)

@@ -83,6 +83,17 @@ TUNED: dict[str, dict[str, Any]] = {
         "activation": "relu",
         "share_trunk": True,
     },
+    "metadrive_v0": {
+        "rollout_steps": 64,
+        "epochs": 3,
+        "minibatch_size": 1024,
+        "learning_rate": 1e-3,
+        "gamma": 0.99,
+        "gae_lambda": 0.9,
+        "entropy_weight": 0.0,
+        "hidden": (128, 128),
+        "first_ready": True,  # a world that spawns a car or resets takes far longer than the others
+    },
     "connect_four_v3": {
         "rollout_steps": 32,
         "epochs": 3,

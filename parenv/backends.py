@@ -1,12 +1,14 @@
 """The constructors of `VecEnv`. Each chooses where the workers run and how they are signalled."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Unpack
 
 from gymnasium.vector import AutoresetMode
 
 from parenv.batch.sources import Compiled, EnvFactory, Factories, Source
 from parenv.batch.stores import variable_parts
+from parenv.errors import OnePerProcessError
 from parenv.options import Keywords, ObservationMode, Options
 from parenv.vector import VecEnv
 from parenv.workers.local import SerialTransport, ThreadTransport
@@ -90,11 +92,24 @@ class SubprocVecEnv(VecEnv):
             "max_concurrency": max_concurrency,
         }
         source, options = _parse(self, env_fns, {**given, **keywords})
-        num_workers = options.count_workers(source.total)
-        super().__init__(source, ProcessTransport(options, num_workers), options, num_workers)
+        self._start(source, options)
         if refusal := self._refusal(options):
             self.close()
             raise ValueError(refusal)
+
+    def _start(self, source: Source, options: Options) -> None:
+        num_workers = options.count_workers(source.total)
+        try:
+            return super().__init__(source, ProcessTransport(options, num_workers), options, num_workers)
+        except OnePerProcessError as error:  # only a worker can find this out, because this process builds no env
+            if num_workers == source.total:
+                if options.context == "fork":
+                    error.add_note("A forked worker starts with this process's env in it; leave context= out.")
+                raise
+            if options.num_workers or options.max_concurrency:
+                error.add_note(f"These {source.total} envs need a worker each; leave the limit on workers out.")
+                raise
+        return self._start(source, replace(options, num_workers=source.total))
 
     def _refusal(self, options: Options) -> str | None:
         return None

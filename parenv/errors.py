@@ -12,6 +12,10 @@ class WorkerError(RuntimeError):
     """A worker died or hung, or one of its envs broke its contract or raised what cannot be rebuilt here."""
 
 
+class OnePerProcessError(ValueError):
+    """An env cannot be made because its process already holds one. `SubprocVecEnv` then gives each its own."""
+
+
 class ContractError(Exception):
     """An env did what its API forbids. The message continues a sentence whose subject is the env."""
 

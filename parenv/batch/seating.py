@@ -19,6 +19,7 @@ AGENTS_SAMPLED = 1024
 
 def describe_world(env: Any, max_agents: int | None) -> WorldSpec:
     """Group a PettingZoo env's agents by their spaces, and give each group its seats."""
+    max_agents = _rows_asked_for(env, max_agents)
     agents = list(islice(getattr(env, "possible_agents", None) or (), AGENTS_SAMPLED if max_agents else None))
     if not agents and max_agents:
         env.reset()
@@ -50,7 +51,8 @@ class Seating:
         """Each living agent's seat."""
         self._env, self._world, self._rows = env, world, rows
         self._span = rows.span(range(world, world + 1))
-        self._homes = {} if max_agents else {agent: seat for seat, agent in enumerate(env.possible_agents)}
+        listed = () if _rows_asked_for(env, max_agents) else env.possible_agents
+        self._homes = {agent: seat for seat, agent in enumerate(listed)}
         self._places = {
             seat: (index, world * len(group.seats) + position)
             for index, group in enumerate(rows.spec.groups)
@@ -142,6 +144,11 @@ class Seating:
             if spaces == (group.observation_space, group.action_space):
                 return group
         raise ContractError(f"added agent {agent!r}, whose spaces {spaces} are new; list its kind in possible_agents.")
+
+
+def _rows_asked_for(env: Any, max_agents: int | None) -> int | None:
+    """The caller's `max_agents`, or else the one in the env's metadata."""
+    return max_agents or getattr(env, "metadata", {}).get("max_agents")
 
 
 def _spaces(env: Any, agent: Hashable) -> tuple[Space, Space]:

@@ -8,7 +8,11 @@ import shutil
 
 from parenv.limits import format_bytes, free_memory, usable_cores
 
-EXTRAS = {"train": ["torch", "safetensors", "tyro"], "sb3": ["stable-baselines3"]}
+EXTRAS = {
+    "train": ["torch", "safetensors", "tyro", "pillow"],
+    "metadrive": ["metadrive-simulator"],
+    "sb3": ["stable-baselines3"],
+}
 
 
 def describe_machine() -> str:

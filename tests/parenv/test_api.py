@@ -14,6 +14,7 @@ from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoA
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from parenv import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv, WorkerError, limits, make_vec
+from parenv.errors import OnePerProcessError
 from tests.helpers import FORKED, IN_PROCESS, eventually, every_backend, on, run_script
 from tests.toys import Counter, at_step
 
@@ -240,3 +241,27 @@ class TestFirstReady:
             envs.reset()
             with pytest.raises(ValueError, match=message):
                 envs.send([0] * len(rows), rows)
+
+
+class Jealous(gymnasium.Env):
+    """There can be one in each process."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+    made = False
+
+    def __init__(self):
+        if Jealous.made:
+            raise OnePerProcessError("there can be only one")
+        Jealous.made = True
+
+
+def test_envs_that_cannot_share_a_process_get_one_each_unless_the_workers_are_limited(monkeypatch):
+    monkeypatch.setattr("parenv.options.usable_cores", lambda: 2)
+    with ShmVecEnv([Jealous] * 3, context="fork") as envs:
+        assert envs.num_workers == 3
+    for limit in ({"num_workers": 2}, {"max_concurrency": 2}):
+        with pytest.raises(ValueError, match="These 3 envs need a worker each; leave the limit on workers out"):
+            SubprocVecEnv([Jealous] * 3, context="fork", **limit)
+    monkeypatch.setattr(Jealous, "made", True)
+    with pytest.raises(ValueError, match="A forked worker starts with this process's env"):
+        SubprocVecEnv([Jealous] * 3, context="fork")

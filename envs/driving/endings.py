@@ -1,0 +1,17 @@
+"""How cars' lives ended."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+
+def ending_rates(infos: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """From each life's last info. A life counts once, under the first of these that fits it."""
+    endings = {
+        "success": infos["arrive_dest"] > 0,
+        "crash": infos["crash_vehicle"] + infos["crash_building"] > 0,
+        "out of road": infos["out_of_road"] > 0,
+        "time-out": infos["max_step"] > 0,
+    }
+    first = np.argmax(list(endings.values()), axis=0)
+    return {name: float(np.mean(fits & (first == index))) for index, (name, fits) in enumerate(endings.items())}

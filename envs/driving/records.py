@@ -1,0 +1,66 @@
+"""The records that the rules read and write."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Record: TypeAlias = Any
+"""One element of a structured array. Numba reads its fields as attributes, and passes it by reference."""
+
+# What a car touches or has left, as bits. The first four are also the kinds of line.
+WHITE, YELLOW, BROKEN, KERB, VEHICLE, BUILDING, OFF_LANE, OFF_ROUTE = (1 << bit for bit in range(8))
+SOLID = 1 << 8
+"""A line that the side beams stop at. A guardrail's is both this and `BROKEN`."""
+
+PLAIN, TOLL, TAPER = range(3)
+"""The kinds of road: the tollgate's booths, and where lanes split or merge."""
+
+
+def _record(floats: str, integers: str = "", flags: str = "") -> np.dtype:
+    kinds = ((floats, np.float64), (integers, np.int64), (flags, np.bool_))
+    return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
+
+
+LANE = _record("x y ux uy radius start_phase end_phase angle length width speed_limit", "turn road")
+"""A straight lane (`turn` 0) runs from x, y along ux, uy. An arc is centred on x, y, and turns left (1) or right."""
+
+ROAD = _record("", "first_lane lanes start_node kind", "oncoming")
+"""Lanes side by side, from left to right, between two nodes of the road graph."""
+
+PATCH = _record("", "lane first_edge edges")
+"""The convex area in which a car counts as on a lane. Each edge is a row (nx, ny, offset), at most 0 inside."""
+
+RECTANGLE = _record("x y ux uy half_length half_width", "kind")
+"""A piece of a painted line or of a kerb, or a body's footprint."""
+
+BOX = np.dtype([("centre", np.float64, 3), ("axes", np.float64, (3, 3)), ("half", np.float64, 3)])
+"""A solid that lidar sees. Its axes are its right, its front and its top."""
+
+CAR = _record(
+    "x y heading speed last_x last_y last_heading"
+    " ahead_x ahead_y left_x left_y"  # its own axes, which are shorter than 1 when it tilts
+    " steering throttle top_speed"  # the last action, and km/h
+    " route_length travelled along",  # `along` is its place on its current road
+    "route legs leg lane touches age"  # its route is `legs` roads in the table of routes, from `route` on
+    " road_kind toll_entry toll_clock",
+    "rushed_toll",
+)
+
+OUTCOME = _record(
+    "reward step_reward cost route_completion velocity episode_reward",
+    "episode_length",
+    "terminated arrive_dest crash crash_vehicle crash_building crash_sidewalk out_of_road max_step",
+)
+"""What a step came to for a car. All but `reward` and `terminated` are keys of MetaDrive's info."""
+
+SCORING = _record(
+    "driving_reward speed_reward success_reward out_of_road_penalty crash_vehicle_penalty crash_sidewalk_penalty"
+    " overspeed_penalty out_of_road_cost crash_vehicle_cost min_pass_steps horizon",
+    "off_road harmless",  # the touches that count as out of road, and those that `crash_done=False` forgives
+    "use_lateral_reward out_of_road_done crash_vehicle_done truncate_as_terminate"
+    " toll oncoming_penalised kerb_penalised",
+)
+"""MetaDrive's settings by their own names, and the ways in which its maps' rules differ."""
+
+SENSING = _record("lidar_range side_range line_range min_pass_steps", "lidar side line", "toll")
+"""Each sensor's range and beams."""

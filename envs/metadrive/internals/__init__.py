@@ -1,0 +1,1 @@
+"""All that imports MetaDrive or Panda3D. `require_metadrive` must have checked the version first."""

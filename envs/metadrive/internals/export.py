@@ -1,0 +1,127 @@
+"""MetaDrive's map and settings, as the arrays that the driving rules read."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import shapely
+from metadrive.component.lane.circular_lane import CircularLane
+from metadrive.component.road_network import Road
+from metadrive.constants import CollisionGroup
+from metadrive.type import MetaDriveType
+
+from parenv.envs.driving import records
+from parenv.envs.driving.layout import build_layout
+from parenv.envs.driving.records import BROKEN, BUILDING, KERB, OFF_LANE, OFF_ROUTE, SOLID, VEHICLE, WHITE, YELLOW
+
+LINE_KINDS = {
+    MetaDriveType.LINE_SOLID_SINGLE_WHITE: WHITE,
+    MetaDriveType.LINE_SOLID_SINGLE_YELLOW: YELLOW,
+    MetaDriveType.LINE_BROKEN_SINGLE_WHITE: BROKEN,
+    MetaDriveType.LINE_BROKEN_SINGLE_YELLOW: BROKEN,
+}
+ROAD_KINDS = {"$": records.TOLL, "y": records.TAPER, "Y": records.TAPER}
+
+
+class ExportedMap:
+    """A map's layout, and the numbers in it of MetaDrive's lanes and roads."""
+
+    def __init__(self, map: Any) -> None:
+        self.map, network = map, map.road_network
+        by_road = {(start, end): lanes for start, ends in network.graph.items() for end, lanes in ends.items()}
+        self.road_numbers = {nodes: number for number, nodes in enumerate(by_road)}
+        self.lanes = [lane for lanes in by_road.values() for lane in lanes]
+        indices = [(*nodes, place) for nodes, lanes in by_road.items() for place in range(len(lanes))]
+        self.lane_numbers = {index: number for number, index in enumerate(indices)}
+        lanes = [_lane(lane, self.road_numbers[index[:2]]) for lane, index in zip(self.lanes, indices, strict=True)]
+        starts = {node: number for number, node in enumerate(network.graph)}
+        roads = [
+            (
+                self.lane_numbers.get((*nodes, 0), 0),
+                len(own),
+                starts[nodes[0]],
+                ROAD_KINDS.get(Road(*nodes).block_ID(), records.PLAIN),
+                Road(*nodes).is_negative_road(),
+            )
+            for nodes, own in by_road.items()
+        ]
+        outlines = [
+            (self.lane_numbers[lane.index], _hull(lane.polygon))
+            for block in map.blocks
+            for ends in block.block_network.graph.values()
+            for own in ends.values()
+            for lane in own
+            if lane.need_lane_localization
+        ]
+        lines = np.array([line for block in map.blocks for line in (*_lines(block), *_kerbs(block))], records.RECTANGLE)
+        self.layout = build_layout(np.array(lanes, records.LANE), np.array(roads, records.ROAD), outlines, lines)
+        self.buildings = np.array([_box(each) for block in map.blocks for each in block._block_objects], records.BOX)
+
+
+def export_scoring(kind: str, config: Any) -> np.ndarray:
+    """One `SCORING` record."""
+    yellow = YELLOW * config.get("cross_yellow_line_done", True)
+    lines = OFF_ROUTE if config["out_of_route_done"] else (WHITE | YELLOW | KERB) * config["on_continuous_line_done"]
+    own_rules = {
+        "tollgate": KERB | yellow,
+        "bottleneck": OFF_LANE | KERB | WHITE | yellow,
+        "parking_lot": OFF_LANE | KERB | YELLOW,
+    }
+    narrowing = kind in ("tollgate", "bottleneck")
+    values = config.get_dict() | {
+        "horizon": config["horizon"] or math.inf,
+        "overspeed_penalty": config.get("overspeed_penalty", 0),
+        "min_pass_steps": config["vehicle_config"].get("min_pass_steps", 0),
+        "off_road": own_rules.get(kind, OFF_LANE | lines | BROKEN * config["on_broken_line_done"]),
+        "harmless": 0 if config["crash_done"] else VEHICLE if kind == "tollgate" else VEHICLE | BUILDING | KERB,
+        "toll": kind == "tollgate",
+        "oncoming_penalised": not narrowing,
+        "kerb_penalised": not narrowing,
+    }
+    return np.array([tuple(values[name] for name in records.SCORING.names or ())], records.SCORING)
+
+
+def export_sensing(kind: str, config: Any) -> np.ndarray:
+    """One `SENSING` record."""
+    vehicle = config["vehicle_config"]
+    sensors = vehicle["lidar"], vehicle["side_detector"], vehicle["lane_line_detector"]
+    ranges, beams = ([sensor[key] for sensor in sensors] for key in ("distance", "num_lasers"))
+    return np.array([(*ranges, vehicle.get("min_pass_steps", 0), *beams, kind == "tollgate")], records.SENSING)
+
+
+def _lane(lane: Any, road: int) -> tuple[float, ...]:
+    if isinstance(lane, CircularLane):
+        shape, turn = (*lane.center, 0, 0, lane.radius, lane.start_phase, lane.end_phase, lane.angle), lane.direction
+    else:
+        shape, turn = (*lane.start, *lane.direction, 0, 0, 0, 0), 0
+    return *shape, lane.length, lane.width, lane.speed_limit, turn, road
+
+
+def _hull(polygon: Any) -> np.ndarray:
+    """MetaDrive gives Bullet a lane's convex hull, so a bend's takes in the ground inside it."""
+    ring = shapely.multipoints(polygon).convex_hull.simplify(1e-6).exterior
+    return np.array(ring.coords)[:-1][:: 1 if ring.is_ccw else -1]
+
+
+def _lines(block: Any) -> Iterator[tuple[float, ...]]:
+    for node in block.static_nodes:
+        if kind := LINE_KINDS.get(node.getName()):
+            pose, half = node.getTransform().getMat(), node.getShape(0).getHalfExtentsWithMargin()
+            solid = node.getIntoCollideMask() == CollisionGroup.ContinuousLaneLine
+            yield pose[3][0], pose[3][1], pose[0][0], pose[0][1], half[0], half[1], kind | SOLID * solid
+
+
+def _kerbs(block: Any) -> Iterator[tuple[float, ...]]:
+    """Each side of each pavement. A pavement is too narrow for a car to stand on it clear of them all."""
+    for pavement in block.sidewalks.values():
+        corners = pavement["polygon"]
+        for (x, y), (next_x, next_y) in zip(corners, [*corners[1:], corners[0]], strict=True):
+            if length := math.hypot(next_x - x, next_y - y):
+                direction = (next_x - x) / length, (next_y - y) / length
+                yield (x + next_x) / 2, (y + next_y) / 2, *direction, length / 2, 0, KERB
+
+
+def _box(building: Any) -> tuple[np.ndarray, ...]:
+    pose = np.array(building.origin.getMat())
+    return pose[3, :3], pose[:3, :3], np.array(building.body.getShape(0).getHalfExtentsWithMargin())

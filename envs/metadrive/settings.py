@@ -1,0 +1,87 @@
+"""From `parallel_env`'s arguments to MetaDrive's settings."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from numbers import Integral
+from typing import Any
+
+from parenv.options import check_count, suggestion
+
+PROCEDURAL = "procedural"
+MAPS = ("roundabout", "intersection", "tollgate", "bottleneck", "parking_lot", PROCEDURAL)
+BLOCKS = "SCrRXTOUByY$P"
+"""The letters that spell a procedural map."""
+DEFAULT_BLOCKS = 3
+SENSORS = ("lidar", "side_detector", "lane_line_detector")
+BEAM_PRESETS = {52: (40, 6, 6), 100: (80, 10, 10)}
+
+Beams = int | tuple[int, int, int]
+Path = tuple[str, ...]
+
+
+def resolve(map: str | int, beams: Beams | None, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Which of `MAPS` it is, and the settings: the user's, over those in which parenv's defaults differ."""
+    kind = map if isinstance(map, str) and map in MAPS else PROCEDURAL
+    settings = {
+        "truncate_as_terminate": False,
+        "log_level": logging.WARNING,
+        "num_scenarios": 1000,
+        "store_map": kind != PROCEDURAL,  # each stored map takes 2 MB, and a fixed one is stored only once
+    }
+    settings = merged(settings, given)
+    if map != kind:
+        settings = _with(settings, {"map_config": _blocks(map)}, "map")
+    elif kind == PROCEDURAL:  # MetaDrive forgets its default as soon as `map_config` holds anything
+        settings = merged({"map_config": _blocks(DEFAULT_BLOCKS)}, settings)
+    if beams is not None:
+        counts = {sensor: {"num_lasers": count} for sensor, count in zip(SENSORS, _beam_counts(beams), strict=True)}
+        settings = _with(settings, {"vehicle_config": counts}, "beams")
+    for name in ("horizon", "num_scenarios", "decision_repeat"):
+        if name in settings and (name, settings[name]) != ("horizon", None):
+            check_count(name, settings[name])
+            settings[name] = int(settings[name])
+    return kind, settings
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if nested else value
+    return result
+
+
+def leaves(settings: Mapping[str, Any], prefix: Path = ()) -> Iterator[tuple[Path, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, (*prefix, key))
+        else:
+            yield (*prefix, key), value
+
+
+def _with(settings: dict[str, Any], additions: dict[str, Any], argument: str) -> dict[str, Any]:
+    for path in dict(leaves(settings)).keys() & dict(leaves(additions)).keys():
+        raise ValueError(f"{argument}= and the setting {'.'.join(path)} say the same thing; give only one")
+    return merged(settings, additions)
+
+
+def _blocks(map: object) -> dict[str, Any]:
+    if isinstance(map, Integral) and not isinstance(map, bool) and int(map) > 0:
+        return {"type": "block_num", "config": int(map)}
+    if isinstance(map, str) and map and set(map) <= set(BLOCKS):
+        return {"type": "block_sequence", "config": map}
+    raise ValueError(
+        f"map must be one of {', '.join(MAPS)}, a number of random blocks, or blocks spelled from {BLOCKS}, "
+        f"not {map!r}{suggestion(str(map), MAPS)}"
+    )
+
+
+def _beam_counts(beams: Beams) -> list[int]:
+    counts = BEAM_PRESETS.get(int(beams), ()) if isinstance(beams, Integral) else beams
+    if not (
+        isinstance(counts, tuple | list)
+        and len(counts) == len(SENSORS)
+        and all(isinstance(count, Integral) and count >= 0 for count in counts)
+    ):
+        raise ValueError(f"beams must be 52, 100, or three counts (lidar, side, lane-line), not {beams!r}")
+    return [int(count) for count in counts]

@@ -1,0 +1,32 @@
+"""What the env asks of stock MetaDrive and of the fast path alike."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from parenv.envs.driving.records import OUTCOME
+
+INFO_KEYS = [name for name in OUTCOME.names or () if name not in ("reward", "terminated")]
+NEWBORN_INFO = dict(zip(INFO_KEYS, np.zeros((), OUTCOME)[INFO_KEYS].item(), strict=True))
+
+
+class Tick(NamedTuple):
+    """Each is by agent: first the cars that acted, in their order, and then any new ones."""
+
+    observations: dict[str, Any]
+    rewards: dict[str, float]
+    terminations: dict[str, bool]
+    truncations: dict[str, bool]
+    infos: dict[str, dict[str, Any]]
+
+
+class World(Protocol):
+    positions: np.ndarray
+    """[cars, 2]: where the cars that last acted came to."""
+
+    def reset(self, scenario: int, random: np.random.Generator) -> dict[str, Any]:
+        """The first observations."""
+
+    def step(self, actions: Mapping[str, Any], stacked: np.ndarray | None) -> Tick:
+        """The actions have been checked, and `stacked` in the order of the living cars."""

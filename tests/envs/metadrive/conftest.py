@@ -1,0 +1,28 @@
+import importlib.util
+import sys
+
+import pytest
+
+from parenv.envs.metadrive import parallel_env
+
+
+@pytest.fixture(autouse=True)
+def _needs_metadrive():
+    if sys.version_info >= (3, 12) and importlib.util.find_spec("metadrive") is None:
+        pytest.skip("MetaDrive has no release for this Python")
+
+
+@pytest.fixture
+def make():
+    """`parallel_env`, which first closes the env that it made before."""
+    made = []
+
+    def make(*args, **kwargs):
+        if made:
+            made[-1].close()
+        made.append(parallel_env(*args, **kwargs))
+        return made[-1]
+
+    yield make
+    if made:
+        made[-1].close()

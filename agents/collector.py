@@ -1,28 +1,24 @@
 """Fills the rollouts by stepping the envs, all together or first-ready."""
 
-import contextlib
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
+from parenv.agents.device import leave_cores_to
 from parenv.agents.rollout import Place, Rollout, Tick
-from parenv.agents.rows import Lives, RowView
+from parenv.agents.rows import RowView, Tally
 from parenv.batch.autoreset import RESTARTED
 from parenv.vector import VecEnv
-
-RECENT_EPISODES = 100
 
 
 class Collector:
     def __init__(self, envs: VectorEnv, view: RowView, rollouts: Mapping[str, Rollout], first_ready: bool) -> None:
         if first_ready and not isinstance(envs, VecEnv):
             raise ValueError("first_ready needs a parenv vector env with no vector wrapper round it")
-        self.steps = self.episodes = 0
-        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.tally = Tally(envs.num_envs)
         self._envs: Any = envs
         self._view, self._rollouts, self._first_ready = view, rollouts, first_ready
         some = next(iter(rollouts.values()))
@@ -32,16 +28,15 @@ class Collector:
         self._group_of, self._place_of = np.empty((2, envs.num_envs), dtype=np.int64)
         for index, group in enumerate(view.groups.values()):
             self._group_of[group.rows], self._place_of[group.rows] = index, np.arange(len(group.rows))
-        self._lives = Lives(envs.num_envs)
 
     def reset(self, seed: int | None) -> None:
         observations, info = self._envs.reset(seed=seed)
         count = len(self._all_rows)
-        self._lives = Lives(count)
+        self.tally.drop_lives()
         self._record((observations, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info), self._length)
 
     def collect(self) -> None:
-        with self._share_cores():
+        with leave_cores_to(self._envs):
             actions = self._for_envs({name: rollout.start_over() for name, rollout in self._rollouts.items()})
             if self._first_ready:
                 self._collect_first_ready(actions)
@@ -71,10 +66,7 @@ class Collector:
         active, over = self._view.active(terminated, truncated, info), terminated | truncated
         invented = info.get(RESTARTED, np.zeros(len(given), dtype=bool))
         flags = np.array([active, terminated, truncated, invented])
-        returns = self._lives.add(given, rewards, active, over)[0][~invented[over]]
-        self.recent_returns.extend(returns.tolist())
-        self.episodes += len(returns)
-        self.steps += int(np.count_nonzero(active))
+        self.tally.add(given, rewards, active, over, invented)
         states = self._states(given)
         masks, several, actions = info.get("action_mask"), len(self._rollouts) > 1, {}
         for index, (name, rollout) in enumerate(self._rollouts.items()):
@@ -102,14 +94,3 @@ class Collector:
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)
-
-    @contextlib.contextmanager
-    def _share_cores(self) -> Iterator[None]:
-        """Torch's idle threads spin, on the very cores that the workers need next."""
-        threads = torch.get_num_threads()
-        if getattr(self._envs.unwrapped, "num_workers", 1) > 1:
-            torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)

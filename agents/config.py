@@ -1,53 +1,55 @@
-"""PPO's settings, and those that are tuned for particular envs."""
+"""The agents' settings."""
 
 import math
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
+from gymnasium.vector import VectorEnv
+
+from parenv.agents.encoding import is_image
+from parenv.agents.tuned import C51_TUNED, PPO_TUNED, Table
 from parenv.options import check_choice, check_count, suggestion
 
-Net = Literal["auto", "mlp", "cnn", "transformer"]
+Net = Literal["auto", "mlp", "cnn", "small_cnn", "transformer"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig:
-    rollout_steps: int = 64
-    """Ticks that every row takes between updates."""
-    epochs: int = 4
-    minibatch_size: int = 256
+class Config:
+    """What every agent has."""
+
+    AGENT: ClassVar[str]
+    TUNED: ClassVar[Table]
+
     learning_rate: float = 1e-3
     anneal: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: float = 0.99
-    gae_lambda: float = 0.95
-    clip: float = 0.2
-    entropy_weight: float = 0.01
-    value_weight: float = 0.5
     max_grad_norm: float = 0.5
     normalize_observations: bool = True
-    normalize_rewards: bool = True
-    """Divide them by the running standard deviation of the discounted return."""
     net: Net = "auto"
     """ "auto" is a CNN for images and an MLP for the rest."""
     hidden: tuple[int, ...] = (64, 64)
     """The widths of the fully connected layers."""
     activation: Literal["tanh", "relu"] = "tanh"
-    share_trunk: bool = False
-    """One network under both the actor and the critic."""
-    central_critic: bool = False
-    """The critic also sees the world's `state()`."""
-    first_ready: bool = False
-    """Act for each worker as soon as it is ready, while the others step."""
 
     @classmethod
-    def tuned(cls, env_id: str | None, **changes: Any) -> "PPOConfig":
-        """The settings for a Gymnasium id or a PettingZoo env's name, which are the defaults if none are tuned."""
+    def tuned(cls, env_id: str | VectorEnv | None, **changes: Any) -> Self:
+        """The settings for a vector env, a Gymnasium id or a PettingZoo name: the defaults, if none are tuned."""
         names = [field.name for field in fields(cls)]
         for name in changes:
             if name not in names:
-                raise TypeError(f"PPO has no setting {name!r}{suggestion(name, names)}")
-        return cls(**(TUNED.get(env_id or "", {}) | changes))
+                raise TypeError(f"{cls.AGENT} has no setting {name!r}{suggestion(name, names)}")
+        if isinstance(envs := env_id, VectorEnv):
+            env_id = envs.spec.id if envs.spec else envs.metadata.get("name")
+            if is_image(envs.single_observation_space) and f"{env_id} from pixels" in cls.TUNED:
+                env_id = f"{env_id} from pixels"
+        return cls(**(cls.TUNED.get(str(env_id), {}) | changes))
+
+    @classmethod
+    def check_is(cls, config: object) -> None:
+        if not isinstance(config, cls):
+            raise TypeError(f"{cls.AGENT} takes its settings as a {cls.__name__}, not {config!r:.80}")
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, tuple | list) or not self.hidden:
@@ -55,63 +57,114 @@ class PPOConfig:
         object.__setattr__(self, "hidden", tuple(self.hidden))
         for width in self.hidden:
             check_count("each width in hidden", width)
-        for name in ("rollout_steps", "epochs", "minibatch_size"):
-            check_count(name, getattr(self, name))
-        for name in ("learning_rate", "gamma", "gae_lambda", "clip", "entropy_weight", "value_weight", "max_grad_norm"):
-            value, most = getattr(self, name), 1 if name in ("gamma", "gae_lambda") else math.inf
-            if not (isinstance(value, Real) and 0 <= float(value) <= most):
-                raise ValueError(f"{name} must be a number from 0 to {most}, not {value!r}")
+        self._check_numbers("learning_rate", "max_grad_norm")
+        self._check_numbers("gamma", most=1)
         check_choice("net", self.net, get_args(Net))
         check_choice("activation", self.activation, ["tanh", "relu"])
+
+    def _check_counts(self, *names: str) -> None:
+        for name in names:
+            check_count(name, getattr(self, name))
+
+    def _check_numbers(self, *names: str, most: float = math.inf) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) <= most):
+                raise ValueError(f"{name} must be a number from 0 to {most}, not {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOConfig(Config):
+    AGENT = "PPO"
+    TUNED = PPO_TUNED
+
+    rollout_steps: int = 64
+    """Ticks that every row takes between updates."""
+    epochs: int = 4
+    minibatch_size: int = 256
+    gae_lambda: float = 0.95
+    clip: float = 0.2
+    entropy_weight: float = 0.01
+    value_weight: float = 0.5
+    normalize_rewards: bool = True
+    """Divide them by the running standard deviation of the discounted return."""
+    share_trunk: bool = False
+    """One network under both the actor and the critic."""
+    central_critic: bool = False
+    """The critic also sees the world's `state()`."""
+    first_ready: bool = False
+    """Act for each worker as soon as it is ready, while the others step."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_counts("rollout_steps", "epochs", "minibatch_size")
+        self._check_numbers("clip", "entropy_weight", "value_weight")
+        self._check_numbers("gae_lambda", most=1)
         if self.central_critic and self.share_trunk:
             raise ValueError(
                 "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"
             )
 
 
-TUNED: dict[str, dict[str, Any]] = {
-    "parenv/2048-v0": {
-        "rollout_steps": 16,
-        "epochs": 1,
-        "minibatch_size": 1024,
-        "learning_rate": 4e-3,
-        "gamma": 0.995,
-        "gae_lambda": 0.6,
-        "entropy_weight": 0.07,
-        "value_weight": 2.0,
-        "hidden": (128, 64),
-        "activation": "relu",
-        "share_trunk": True,
-    },
-    "metadrive_v0": {
-        "rollout_steps": 64,
-        "epochs": 3,
-        "minibatch_size": 1024,
-        "learning_rate": 1e-3,
-        "gamma": 0.99,
-        "gae_lambda": 0.9,
-        "entropy_weight": 0.0,
-        "hidden": (128, 128),
-        "first_ready": True,  # a world that spawns a car or resets takes far longer than the others
-    },
-    "connect_four_v3": {
-        "rollout_steps": 32,
-        "epochs": 3,
-        "minibatch_size": 512,
-        "learning_rate": 2e-3,
-        "gamma": 0.9,
-        "gae_lambda": 0.8,
-        "entropy_weight": 0.1,  # with less, self-play narrows to a few openings and loses to random moves
-        "normalize_rewards": False,
-        "hidden": (256, 128),
-        "activation": "relu",
-        "share_trunk": True,
-    },
-    "simple_spread_v4": {
-        "rollout_steps": 26,
-        "minibatch_size": 512,
-        "gamma": 0.9,
-        "gae_lambda": 0.8,
-        "hidden": (128, 128),
-    },
-}
+@dataclass(frozen=True, kw_only=True)
+class C51Config(Config):
+    """A step is one agent's action."""
+
+    AGENT = "C51"
+    TUNED = C51_TUNED
+
+    max_grad_norm: float = 10.0
+    hidden: tuple[int, ...] = (128, 128)
+    activation: Literal["tanh", "relu"] = "relu"
+    atoms: int = 51
+    v_min: float = -10.0
+    v_max: float = 10.0
+    """The support, which must cover the discounted returns."""
+    batch_size: int = 256
+    train_every: float = 32
+    """Steps for each update."""
+    learning_starts: int = 2000
+    """Steps before the first update."""
+    target_every: int = 100
+    """Updates between copies to the target network."""
+    replay_size: int = 200_000
+    """Observations that each group's replay holds."""
+    stacked_frames: bool | None = None
+    """An observation's first axis is its last few frames, so replay stores each once. By default the env says."""
+    epsilon_start: float = 1.0
+    epsilon_end: float = 0.01
+    epsilon_steps: int | None = None
+    """How many steps it falls over. By default, the first third of the budget."""
+    double: bool = True
+    """The learning network picks the target's action (van Hasselt et al. 2016)."""
+    dueling: bool = True
+    """Separate heads for the state and for each action's advantage (Wang et al. 2016)."""
+    n_step: int = 3
+    prioritized: bool = False
+    """Replay by loss (Schaul et al. 2016)."""
+    priority_exponent: float = 0.5
+    importance_exponent: float = 0.4
+    """It rises to 1 over the budget."""
+    eval_every: int = 50_000
+    """Steps between greedy evaluations, where the agent has `eval_envs`."""
+    eval_episodes: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_counts(
+            "atoms", "batch_size", "target_every", "replay_size", "n_step", "eval_every", "eval_episodes"
+        )
+        self._check_numbers("learning_starts", "train_every")
+        self._check_numbers("epsilon_start", "epsilon_end", "priority_exponent", "importance_exponent", most=1)
+        if self.epsilon_steps is not None:
+            self._check_counts("epsilon_steps")
+        for name in ("double", "dueling", "prioritized"):
+            check_choice(name, getattr(self, name), [False, True])
+        check_choice("stacked_frames", self.stacked_frames, [None, False, True])
+        if not 0 < self.train_every < math.inf:
+            raise ValueError(f"train_every must be a positive number of steps, not {self.train_every!r}")
+        ends = self.v_min, self.v_max
+        if not (all(isinstance(end, Real) and math.isfinite(end) for end in ends) and ends[0] < ends[1]):
+            raise ValueError(f"the support must run from a finite v_min up to a larger v_max, not {ends!r}")
+        if self.atoms < 2:
+            raise ValueError("atoms must be at least 2, one for each end of the support")

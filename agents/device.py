@@ -1,6 +1,10 @@
 """Where the networks run."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
+from gymnasium.vector import VectorEnv
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -15,3 +19,17 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     if (device.index or 0) >= available.get(device.type, 0):
         raise ValueError(f"torch {torch.__version__} finds no device '{device}' here; use 'auto' or 'cpu'")
     return device
+
+
+@contextlib.contextmanager
+def leave_cores_to(envs: VectorEnv) -> Iterator[None]:
+    """Torch's idle threads spin, on the very cores that the workers need next."""
+    threads = torch.get_num_threads()
+    if threads == 1 or getattr(envs.unwrapped, "num_workers", 1) == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

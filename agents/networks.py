@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from parenv.agents.config import PPOConfig
+from parenv.agents.config import Config
 from parenv.agents.encoding import Encoder, is_image, leaves, nest
 
 Network = nn.Module | Callable[[Space], nn.Module]
@@ -16,10 +16,11 @@ Network = nn.Module | Callable[[Space], nn.Module]
 
 ATARI_SIDE = 36
 """The smallest image that the three strided convolutions of Mnih et al. (2015) fit."""
+SMALL_CNN_SIDE = 12
 MAX_TOKENS = 512
 
 
-def build_trunk(encoder: Encoder, config: PPOConfig, network: Network | None) -> tuple[nn.Module, int]:
+def build_trunk(encoder: Encoder, config: Config, network: Network | None) -> tuple[nn.Module, int]:
     """A trunk and its width."""
     example = encoder.example()
     if network is None:
@@ -42,7 +43,7 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
 class _Trunk(nn.Module):
     """Each leaf goes through a branch of its own, and then all of them through an MLP."""
 
-    def __init__(self, branches: Sequence[nn.Module], example: Sequence[Tensor], config: PPOConfig) -> None:
+    def __init__(self, branches: Sequence[nn.Module], example: Sequence[Tensor], config: Config) -> None:
         super().__init__()
         self.branches = nn.ModuleList(branches)
         activation = nn.Tanh if config.activation == "tanh" else nn.ReLU
@@ -68,6 +69,19 @@ class _Grid(nn.Module):
         if leaf.ndim == 3:
             return leaf.unsqueeze(1)
         return leaf.permute(0, 3, 1, 2) if self.channels_last else leaf
+
+
+class _SmallConvolutions(nn.Module):
+    """For plain images on a CPU, where it takes a third of the time that the usual three layers do."""
+
+    def __init__(self, channels: int, side: int) -> None:
+        super().__init__()
+        if side < SMALL_CNN_SIDE:
+            raise ValueError(f"net='small_cnn' is for images of at least {SMALL_CNN_SIDE} pixels a side; use 'cnn'")
+        self.layers = nn.Sequential(nn.Conv2d(channels, 16, 4, 4), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU())
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.layers(image.contiguous(memory_format=torch.channels_last))
 
 
 class _CellTransformer(nn.Module):
@@ -96,7 +110,7 @@ class _Custom(nn.Module):
         return self.module(nest(self.space, iter(encoded)))
 
 
-def _built_in(encoder: Encoder, example: Sequence[Tensor], config: PPOConfig) -> nn.Module:
+def _built_in(encoder: Encoder, example: Sequence[Tensor], config: Config) -> nn.Module:
     branches: list[nn.Module] = []
     for (leaf, _), encoded in zip(leaves(encoder.space), example, strict=True):
         shape = leaf.shape or ()
@@ -106,13 +120,15 @@ def _built_in(encoder: Encoder, example: Sequence[Tensor], config: PPOConfig) ->
             continue
         grid = _Grid(channels_last=len(shape) == 2 or shape[-1] <= shape[0])
         _, channels, height, width = grid(encoded).shape
-        if config.net != "transformer":
+        if config.net == "small_cnn":
+            branches.append(nn.Sequential(grid, _SmallConvolutions(channels, min(height, width))))
+        elif config.net != "transformer":
             branches.append(nn.Sequential(grid, _convolutions(channels, min(height, width))))
         elif height * width <= MAX_TOKENS:
             branches.append(nn.Sequential(grid, _CellTransformer(channels, height * width)))
         else:
             raise ValueError(f"net='transformer' is for boards of up to {MAX_TOKENS} cells; use 'cnn' for {shape}")
-    if config.net in ("cnn", "transformer") and all(isinstance(branch, nn.Identity) for branch in branches):
+    if config.net not in ("auto", "mlp") and all(isinstance(branch, nn.Identity) for branch in branches):
         raise ValueError(
             f"net={config.net!r} needs a board or an image, but observations are {encoder.space}; use 'mlp'"
         )

@@ -51,3 +51,23 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tens
     """The policy's loss for each sample (Schulman et al. 2017, eq. 7). Both tensors are [batch]."""
     ratio = log_ratio.exp()
     return torch.maximum(-advantage * ratio, -advantage * ratio.clamp(1 - clip, 1 + clip))
+
+
+def project(probabilities: Tensor, returns: Tensor, support: Tensor) -> Tensor:
+    """Share each return's probability between the two atoms beside it (Bellemare et al. 2017, eq. 7).
+
+    `probabilities`, `returns` and the result are [batch, atoms]. `support` [atoms] is evenly spaced.
+    """
+    last = len(support) - 1
+    places = ((returns - support[0]) * (last / (support[-1] - support[0]))).clamp_(0, last)
+    # The atom above is always the next one, so a return that lands on an atom loses no mass.
+    below = places.long().clamp_(max=last - 1)
+    upper = probabilities * (places - below)
+    return torch.zeros_like(upper).scatter_add_(1, below, probabilities - upper).scatter_add_(1, below + 1, upper)
+
+
+def mass_beyond(probabilities: Tensor, returns: Tensor, support: Tensor) -> Tensor:
+    """[2]: the mean probability that `project` clips at the support's lower edge, and at its upper one."""
+    slack = 1e-3 * (support[1] - support[0])  # for rounding
+    outside = torch.stack([returns < support[0] - slack, returns > support[-1] + slack])
+    return (outside * probabilities).sum(dim=2).mean(dim=1)

@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -15,41 +15,63 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from parenv.agents import space_json
-from parenv.agents.config import PPOConfig
+from parenv.agents.config import C51Config, Config, PPOConfig
 from parenv.agents.device import pick_device
 from parenv.agents.encoding import leaves, to_tensors
 from parenv.agents.masks import legal_actions
 from parenv.agents.model import ActorCritic, Spaces
 from parenv.agents.networks import Network
+from parenv.agents.qnetwork import QNetwork
 
 FILE_NAME = "policy.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+class _Kind(NamedTuple):
+    config: type[Config]
+    model: Callable[[Spaces, Any, Network | None], ActorCritic | QNetwork]
+    version: int
+    """The first format that has it, which is the one that it is written in."""
+
+
+KINDS = {"ppo": _Kind(PPOConfig, ActorCritic, 1), "c51": _Kind(C51Config, QNetwork, 2)}
 
 
 class Policy(nn.Module):
-    """A network for each group of agents, with its normalisers. Get one from `PPO.policy` or `load`."""
+    """A network for each group of agents, with its normalisers. Get one from an agent's `policy`, or from `load`."""
 
-    def __init__(self, groups: Mapping[str, Spaces], config: PPOConfig, network: Network | None) -> None:
+    def __init__(self, groups: Mapping[str, Spaces], config: Config, network: Network | None) -> None:
         super().__init__()
         if isinstance(network, nn.Module) and len(groups) > 1:
             raise ValueError(f"{list(groups)} each need a network; pass a function that makes one from a space")
         self.config, self.names = config, list(groups)
-        self.models = nn.ModuleList(ActorCritic(spaces, config, network) for spaces in groups.values())
+        self._agent = config.AGENT.lower()
+        self.models = nn.ModuleList(KINDS[self._agent].model(spaces, config, network) for spaces in groups.values())
         self._own_network = None if network is None else "module" if isinstance(network, nn.Module) else "function"
         self.eval()
 
-    def by_group(self) -> dict[str, ActorCritic]:
-        return dict(zip(self.names, self.models, strict=True))  # type: ignore[arg-type]
+    def by_group(self) -> dict[str, Any]:
+        return dict(zip(self.names, self.models, strict=True))
 
     @torch.no_grad()
     def act(self, obs: Any, action_mask: Any = None) -> Any:
         """Greedy NumPy actions for a batch of raw observations. With several groups, all three are by group."""
+        return self._for_each_group(_act, obs, action_mask)
+
+    @torch.no_grad()
+    def return_distributions(self, obs: Any) -> tuple[np.ndarray, Any]:
+        """A C51 policy's support [atoms], and the probabilities that it gives those returns [batch, actions, atoms]."""
+        if not isinstance(model := self.models[0], QNetwork):
+            raise TypeError(f"only C51 predicts distributions of returns, and this policy is {self.config.AGENT}'s")
+        return model.support.cpu().numpy().copy(), self._for_each_group(_distributions, obs, None)
+
+    def _for_each_group(self, function: Callable[[Any, Any, Any], np.ndarray], obs: Any, masks: Any) -> Any:
         models = self.by_group()
         if len(models) == 1:
-            return _act(models[self.names[0]], obs, action_mask)
+            return function(models[self.names[0]], obs, masks)
         if not isinstance(obs, Mapping) or not obs.keys() <= models.keys():
             raise ValueError(f"this policy takes a dictionary with a batch of observations for any of {self.names}")
-        return {name: _act(models[name], batch, (action_mask or {}).get(name)) for name, batch in obs.items()}
+        return {name: function(models[name], batch, (masks or {}).get(name)) for name, batch in obs.items()}
 
     def save(self, run_dir: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write `policy.safetensors` in `run_dir`, whole or not at all, and return its path."""
@@ -60,7 +82,8 @@ class Policy(nn.Module):
             name: [space_json.to_json(space) for space in model.spaces if space is not None]
             for name, model in self.by_group().items()
         }
-        header = {"version": FORMAT_VERSION, "agent": "ppo", "config": asdict(self.config), "groups": groups}
+        version = KINDS[self._agent].version
+        header = {"version": version, "agent": self._agent, "config": asdict(self.config), "groups": groups}
         text = json.dumps(header | {"own_network": self._own_network}, default=lambda number: number.item())
         tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in self.state_dict().items()}
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +111,7 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         newer = header["version"] > FORMAT_VERSION
         if not newer:
-            config, own_network = PPOConfig(**header["config"]), header["own_network"]
+            config, own_network = KINDS[header["agent"]].config(**header["config"]), header["own_network"]
             groups = {name: Spaces(*map(space_json.from_json, parts)) for name, parts in header["groups"].items()}
     except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(
@@ -113,8 +136,20 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     return policy.to(target)
 
 
-def _act(model: ActorCritic, observations: Any, masks: Any) -> np.ndarray:
-    space, device = model.spaces.observation, model.actor.weight.device
+def _act(model: ActorCritic | QNetwork, observations: Any, masks: Any) -> np.ndarray:
+    inputs = _inputs(model, observations)
+    if not (count := len(inputs[0])):
+        return model.head.to_env(np.zeros((0, model.head.choice_size), np.int64))
+    legal = torch.from_numpy(legal_actions(masks, observations, count, model.mask_width)).to(inputs[0].device)
+    return model.head.to_env(model.greedy(inputs, legal).cpu().numpy())
+
+
+def _distributions(model: QNetwork, observations: Any, masks: None) -> np.ndarray:
+    return model(_inputs(model, observations)).softmax(dim=2).cpu().numpy()
+
+
+def _inputs(model: ActorCritic | QNetwork, observations: Any) -> list[torch.Tensor]:
+    space = model.spaces.observation
     try:
         shapes = [(leaf.shape, np.shape(part)) for leaf, part in leaves(space, observations)]
     except (LookupError, TypeError):
@@ -123,8 +158,4 @@ def _act(model: ActorCritic, observations: Any, masks: Any) -> np.ndarray:
         if not given or given != (*shapes[0][1][:1], *(wanted or ())):
             cure = "for one observation, add a first axis"
             raise ValueError(f"act takes a batch of observations of shape {wanted}, but got the shape {given}; {cure}")
-    count = shapes[0][1][0]
-    if not count:
-        return model.head.to_env(np.zeros((0, model.head.choice_size), np.int64))
-    legal = torch.from_numpy(legal_actions(masks, observations, count, model.mask_width)).to(device)
-    return model.head.to_env(model.greedy(to_tensors(space, observations, device), legal).cpu().numpy())
+    return to_tensors(space, observations, next(model.parameters()).device)

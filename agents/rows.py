@@ -1,5 +1,6 @@
 """The row contract as an agent reads it, from parenv's vector envs or from any other that resets on the next step."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from parenv.batch.spec import SOLE_GROUP
 from parenv.selection import Group
+
+RECENT_EPISODES = 100
 
 
 class RowView:
@@ -48,3 +51,28 @@ class Lives:
         results = self._returns[ended], self._lengths[ended]
         self._returns[ended], self._lengths[ended] = 0.0, 0
         return results
+
+
+class Tally:
+    """Training's steps and episodes so far."""
+
+    def __init__(self, num_rows: int) -> None:
+        self.steps = self.episodes = 0
+        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._num_rows, self._lives = num_rows, Lives(num_rows)
+
+    def drop_lives(self) -> None:
+        self._lives = Lives(self._num_rows)
+
+    def add(
+        self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, over: np.ndarray, invented: np.ndarray
+    ) -> None:
+        """Take in one tick of `rows`. An ending that was `invented` for a failed worker is no episode."""
+        returns = self._lives.add(rows, rewards, active, over)[0][~invented[over]]
+        self.recent_returns.extend(returns.tolist())
+        self.episodes += len(returns)
+        self.steps += int(np.count_nonzero(active))
+
+
+def not_finite(what: str) -> FloatingPointError:
+    return FloatingPointError(f"an env gave {what} that is NaN or infinite; `parenv check` can find where")

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from parenv.agents.agent import Agent
 from parenv.agents.policy import FILE_NAME
-from parenv.agents.ppo import PPO
 
 REPORT_SECONDS = 5.0
 
@@ -24,7 +24,7 @@ class RunFlags:
     """The folder for the policy. By default, a new one under runs/."""
 
 
-def train_and_save(agent: PPO, flags: RunFlags, name: str) -> Path:
+def train_and_save(agent: Agent, flags: RunFlags, name: str) -> Path:
     """Train, printing progress, until the budget is spent or Ctrl-C is pressed. Returns the policy's folder."""
     minutes = 2.0 if flags.minutes is None and flags.steps is None else flags.minutes
     updates = agent.train(steps=None if flags.steps is None else int(flags.steps), minutes=minutes)

@@ -1,4 +1,4 @@
-"""What PPO reaches on the standard tasks with its default settings, scored greedily on unseen seeds."""
+"""What an agent reaches on the standard tasks with its default settings, scored greedily on unseen seeds."""
 
 import argparse
 import math
@@ -8,14 +8,15 @@ import warnings
 
 import parenv
 from benchmarks.harness import hardware
-from parenv.agents import PPO, evaluate
+from parenv.agents import C51, PPO, evaluate
 
 NUM_ENVS = 32
+AGENTS = {"ppo": PPO, "c51": C51}
 
 
-def run(env_id: str, steps: int, seed: int, kill_every: float) -> None:
+def run(name: str, env_id: str, steps: int, seed: int, kill_every: float) -> None:
     with parenv.make_vec(env_id, NUM_ENVS, on_error="restart" if kill_every < math.inf else "raise") as envs:
-        agent, next_kill = PPO(envs, seed=seed), kill_every
+        agent, next_kill = AGENTS[name](envs, seed=seed), kill_every
         for progress in agent.train(steps=steps):
             if progress.seconds > next_kill:
                 os.kill(envs.worker_pids[envs.restarts % envs.num_workers], signal.SIGKILL)
@@ -28,6 +29,7 @@ def run(env_id: str, steps: int, seed: int, kill_every: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agent", choices=AGENTS, default="ppo")
     parser.add_argument("--envs", nargs="+", default=["CartPole-v1", "Acrobot-v1"])
     parser.add_argument("--steps", type=int, default=498_000, help="the last rollout takes it to just under 500,000")
     parser.add_argument("--seeds", type=int, default=3)
@@ -37,4 +39,4 @@ if __name__ == "__main__":
     print(hardware())
     for env_id in args.envs:
         for seed in range(args.seeds):
-            run(env_id, args.steps, seed, args.kill_every)
+            run(args.agent, env_id, args.steps, seed, args.kill_every)

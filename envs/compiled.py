@@ -13,6 +13,8 @@ from parenv.batch.spec import WorldSpec
 GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 """What a stream's state grows by for each draw."""
 
+NO_LIMIT = 2**62
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

@@ -1,4 +1,4 @@
-"""Train a 2048 player with PPO, score it on 1,000 new games, and watch it play one."""
+"""Train a 2048 player with PPO or C51, score it on 1,000 new games, and watch it play one."""
 
 import sys
 import time
@@ -10,7 +10,7 @@ import numpy as np
 import tyro
 
 import parenv
-from parenv.agents import PPO, Policy, PPOConfig, evaluate, load
+from parenv.agents import C51, PPO, C51Config, Policy, PPOConfig, evaluate, load
 from parenv.agents.script import RunFlags, train_and_save
 from parenv.cli import plain_errors
 
@@ -19,6 +19,7 @@ ENV = "parenv/2048-v0"
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(RunFlags):
+    agent: Literal["ppo", "c51"] = "ppo"
     net: Literal["mlp", "cnn", "transformer"] = "mlp"
     num_envs: int = 512
     """Games that are played at once."""
@@ -35,7 +36,12 @@ def main(flags: Flags) -> None:
         parenv.make_vec(ENV, flags.num_envs, shaped_reward=flags.shaped_reward, **options) as envs,
         parenv.make_vec(ENV, flags.eval_games, **options) as test_envs,
     ):
-        agent = PPO(envs, PPOConfig.tuned(ENV, net=flags.net), seed=flags.seed, device=flags.device)
+        agent: C51 | PPO
+        if flags.agent == "c51":
+            support = {"v_min": -0.5, "v_max": 0.5} if flags.shaped_reward else {}
+            agent = C51(envs, C51Config.tuned(ENV, net=flags.net, **support), seed=flags.seed, device=flags.device)
+        else:
+            agent = PPO(envs, PPOConfig.tuned(ENV, net=flags.net), seed=flags.seed, device=flags.device)
         policy = load(train_and_save(agent, flags, "2048"))
         result = evaluate(policy, test_envs, flags.eval_games)
 

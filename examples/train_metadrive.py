@@ -9,7 +9,7 @@ import numpy as np
 import tyro
 
 import parenv
-from parenv.agents import PPO, Policy, evaluate, load
+from parenv.agents import C51, PPO, Policy, evaluate, load
 from parenv.agents.evaluation import UNSEEN_SEED
 from parenv.agents.film import save_gif
 from parenv.agents.script import RunFlags, train_and_save
@@ -24,8 +24,10 @@ INFO_KEYS = ("arrive_dest", "crash_vehicle", "crash_building", "out_of_road", "m
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(RunFlags):
+    agent: Literal["ppo", "c51"] = "ppo"
+    """C51 picks among five levels each of steering and throttle."""
     map: str = "roundabout"
-    """roundabout, intersection, tollgate, bottleneck, parking_lot or procedural."""
+    """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks."""
     num_agents: int | None = None
     """Cars in each world. By default, as many as MetaDrive puts on the map."""
     num_worlds: int | None = None
@@ -34,7 +36,7 @@ class Flags(RunFlags):
     """By default, the map's own sensors."""
     sensor_every: int = 1
     """Cast the beams only on every Nth step."""
-    reward_sharing: float = 0.0
+    reward_sharing: float = 0.25
     """The share of a car's reward, from 0 to 1, that is the mean of its neighbours' within 10 m."""
     eval_cars: int = 200
     """Judge whole episodes, until at least this many cars have finished."""
@@ -45,10 +47,12 @@ class Flags(RunFlags):
 def main(flags: Flags) -> None:
     check_count("--eval-cars", flags.eval_cars)
     worlds = usable_cores() if flags.num_worlds is None else flags.num_worlds
-    make = partial(parallel_env, flags.map, flags.num_agents, beams=flags.beams, sensor_every=flags.sensor_every)
+    options = {"beams": flags.beams, "sensor_every": flags.sensor_every, "discrete_action": flags.agent == "c51"}
+    make = partial(parallel_env, int(flags.map) if flags.map.isdigit() else flags.map, flags.num_agents, **options)
     with parenv.make_vec(make, worlds, reward_sharing=flags.reward_sharing) as envs:
-        out = train_and_save(PPO(envs, seed=flags.seed, device=flags.device), flags, "metadrive")
-    policy = load(out)
+        agent = (C51 if flags.agent == "c51" else PPO)(envs, seed=flags.seed, device=flags.device)
+        out = train_and_save(agent, flags, "metadrive")
+    policy = load(out, device=flags.device)
 
     with parenv.make_vec(make, worlds, fast=not flags.eval_stock) as envs:
         cars, rates = judge(policy, envs, flags.eval_cars)

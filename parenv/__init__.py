@@ -25,4 +25,9 @@ gymnasium.register(
     entry_point="parenv.envs.game2048.env:Game2048Env",
     vector_entry_point="parenv.envs.game2048.env:make_vector_env",
 )
+gymnasium.register(
+    "parenv/FlappyBird-v0",
+    entry_point="parenv.envs.flappy.env:FlappyBirdEnv",
+    vector_entry_point="parenv.envs.flappy.env:make_vector_env",
+)
 gymnasium.register("parenv/MetaDrive-v0", entry_point="parenv.envs.metadrive:single_env")

@@ -1,5 +1,6 @@
 """Backends to parametrise over, strict comparison, and ways to watch real processes."""
 
+import importlib.util
 import subprocess
 import sys
 import textwrap
@@ -14,6 +15,7 @@ import pytest
 from parenv import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 
 ROOT = Path(__file__).parent.parent
+HAS_METADRIVE = sys.version_info < (3, 12) or importlib.util.find_spec("metadrive") is not None
 
 IN_PROCESS = {"serial": SerialVecEnv, "thread": partial(ThreadVecEnv, num_workers=2)}
 PROCESSES = {

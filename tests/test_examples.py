@@ -7,9 +7,12 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from parenv.agents import load
-from tests.helpers import ROOT, run_script
+from tests.helpers import HAS_METADRIVE, ROOT, run_script
+
+needs_metadrive = pytest.mark.skipif(not HAS_METADRIVE, reason="MetaDrive has no release for this Python")
 
 
 def run_example(name, *flags, cwd):
@@ -44,10 +47,45 @@ def test_pettingzoo_trains_and_is_compared_with_random_play(flags, report, tmp_p
     assert len(list(tmp_path.glob("runs/*/policy.safetensors"))) == 1
 
 
+def test_2048_trains_with_c51(tmp_path):
+    done = run_example("train_2048.py", *shlex.split("--agent c51 --steps 4e3 --eval-games 20 --out run"), cwd=tmp_path)
+    assert "Mean greedy score of 20 games" in done.stdout, done
+    assert load(tmp_path / "run").return_distributions(np.zeros((1, 4, 4)))[1].shape == (1, 4, 51)
+
+
+@pytest.mark.parametrize(
+    ("flags", "pictures"),
+    [
+        ("--obs-type pixels --preset classic --steps 2020", ["distributions.png", "flappy.gif"]),
+        ("--agent ppo --frame-skip 2 --steps 1000", ["flappy.gif"]),
+    ],
+)
+def test_flappy_trains_is_scored_and_is_drawn(flags, pictures, tmp_path):
+    done = run_example("train_flappy.py", *f"{flags} --eval-games 4 --out run".split(), cwd=tmp_path)
+    assert "Mean pipes of 4 greedy games" in done.stdout, done
+    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [*pictures, "policy.safetensors"]
+    with Image.open(tmp_path / "run/flappy.gif") as film:
+        assert (film.size, film.n_frames > 10) == ((288, 512), True)
+
+
+@needs_metadrive
+@pytest.mark.parametrize("agent", ["ppo", "c51"])
+def test_metadrive_trains_reports_its_endings_and_is_filmed(agent, tmp_path):
+    flags = f"--agent {agent} --map parking_lot --num-agents 3 --num-worlds 1 --steps 2100 --eval-cars 1 --out run"
+    done = run_example("train_metadrive.py", *flags.split(), cwd=tmp_path)
+    rates = re.search(r"success ([\d.]+)%, crash ([\d.]+)%, out of road ([\d.]+)%, time-out ([\d.]+)%", done.stdout)
+    assert rates, done
+    assert sum(map(float, rates.groups())) == pytest.approx(100, abs=0.2)
+    with Image.open(tmp_path / "run/cars.gif") as film:
+        assert film.n_frames > 1
+
+
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path):
+    if page.name == "metadrive.md" and not HAS_METADRIVE:
+        pytest.skip("MetaDrive has no release for this Python")
     blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
     assert run_script(tmp_path, "\n".join([*blocks, "print('finished')"])).endswith("finished\n")

@@ -12,7 +12,7 @@ from parenv.batch.rows import Rows
 from parenv.batch.single import BatchOfOne
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import ArrayStore
-from parenv.envs.compiled import Streams, Views
+from parenv.envs.compiled import NO_LIMIT, Streams, Views
 from parenv.envs.game2048 import kernels, render
 from parenv.envs.game2048.rules import MAX_EXPONENT
 from parenv.infos.columns import Column
@@ -21,7 +21,6 @@ from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv
 
 METADATA = {"render_modes": ["ansi", "rgb_array", "human"], "render_fps": 10}
-NO_LIMIT = 2**62
 
 
 class Game2048:

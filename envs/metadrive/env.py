@@ -14,7 +14,7 @@ from pettingzoo import ParallelEnv
 from parenv.envs.metadrive.actions import stack_actions
 from parenv.envs.metadrive.requirements import require_metadrive
 from parenv.envs.metadrive.settings import Beams, resolve
-from parenv.envs.metadrive.world import NEWBORN_INFO, Tick, World
+from parenv.envs.metadrive.world import NEWBORN_INFO, World
 from parenv.options import check_choice, check_count
 
 RENDER_MODES = ["rgb_array", "human"]
@@ -65,6 +65,7 @@ def parallel_env(
 class MetaDriveEnv(ParallelEnv):
     """Make one with `parallel_env`."""
 
+    agents: list[str]
     fast: bool
     """Whether the fast path is in use."""
 
@@ -132,7 +133,7 @@ class MetaDriveEnv(ParallelEnv):
         self.agents = list(observations)
         return observations, {agent: dict(NEWBORN_INFO) for agent in observations}
 
-    def step(self, actions: Mapping[str, Any]) -> Tick:
+    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         self._check_open()
         if not self.agents:
             raise ResetNeeded("no car is driving; call reset()")
@@ -145,14 +146,17 @@ class MetaDriveEnv(ParallelEnv):
         self.agents = [
             agent for agent in tick.observations if not (tick.terminations[agent] or tick.truncations[agent])
         ]
-        return tuple(tick)  # type: ignore[return-value]
+        return tick.observations, tick.rewards, tick.terminations, tick.truncations, tick.infos
 
     def render(self) -> np.ndarray | None:
         self._check_open()
         if self.render_mode is None:
             warnings.warn("there is nothing to render; pass render_mode='rgb_array' or 'human'", stacklevel=2)
-            return None
-        return self._engine.draw_from_above() if self.render_mode == "rgb_array" else self._engine.draw_in_3d()
+        elif self.render_mode == "human":
+            self._engine.draw_in_3d()
+        else:
+            return self._engine.draw_from_above()
+        return None
 
     def close(self) -> None:
         self.agents = []

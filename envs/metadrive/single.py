@@ -37,7 +37,7 @@ class SingleEnv(gymnasium.Env[Any, Any]):
         observation, reward, terminated, truncated, info = (part[CAR] for part in self._world.step({CAR: action}))
         return observation, reward, terminated, truncated, info
 
-    def render(self) -> np.ndarray | None:  # type: ignore[override]
+    def render(self) -> np.ndarray | None:
         return self._world.render()
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from parenv.errors import OnePerProcessError
 from parenv.limits import usable_cores
 from parenv.make import make_vec
 from parenv.options import check_count
@@ -40,7 +41,11 @@ def bench(name: str, num_envs: int | None, seconds: float, max_agents: int | Non
     yield f"{name}: {num_envs} envs on {cores} cores, with random actions\n"
     yield f"{'backend':<8} {'workers':>7} {'steps/s':>12} {'of the limit':>13}"
     results = []
-    with contextlib.closing(Limit(_factory(env), num_envs, cores)) as limit:
+    try:
+        limit = Limit(_factory(env), num_envs, cores)
+    except OnePerProcessError:
+        raise ValueError(f"each {name} needs a process of its own; pass --num-envs {cores} or fewer") from None
+    with contextlib.closing(limit):
         for backend, workers in _candidates(num_envs, cores):
             results.append(result := _measure(backend, workers, make, limit, seconds))
             figures = f"cannot run: {result.error}" if result.error else f"{result.rate:>12,.0f} {result.share:>13.0%}"

@@ -9,7 +9,7 @@ import shutil
 from parenv.limits import format_bytes, free_memory, usable_cores
 
 EXTRAS = {
-    "train": ["torch", "safetensors", "tyro", "pillow"],
+    "train": ["torch", "safetensors", "tyro", "pillow", "matplotlib"],
     "metadrive": ["metadrive-simulator"],
     "sb3": ["stable-baselines3"],
 }

@@ -21,7 +21,10 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 def test_a_policy_of_every_format_version_still_plays(version):
     policy = load(FIXTURES / f"cartpole-policy-v{version}")
     assert evaluate(policy, parenv.make_vec("CartPole-v1", 8, "serial"), 8).mean == 500
-    player = load(FIXTURES / f"2048-policy-v{version}")
+
+
+def test_a_stored_2048_player_still_plays():
+    player = load(FIXTURES / "2048-policy-v1")
     assert evaluate(player, parenv.make_vec("parenv/2048-v0", 200), 200).mean > 3000
 
 

@@ -54,17 +54,17 @@ class FastWorld:
         boxes = self._place()
         self._judge(cars, boxes)
         self.positions = np.stack([cars["x"], cars["y"]], axis=1)
-        infos = [dict(zip(INFO_KEYS, values, strict=True)) for values in outcomes[INFO_KEYS].tolist()]
-        tick = Tick(
-            self._observe(boxes, first=0, fresh_beams=self._env.episode_step % self._sensor_every == 0),
-            *(dict(zip(agents, outcomes[key].tolist(), strict=True)) for key in ("reward", "terminated", "max_step")),
-            dict(zip(agents, infos, strict=True)),  # type: ignore[arg-type, call-arg]
+        observations = self._observe(boxes, first=0, fresh_beams=self._env.episode_step % self._sensor_every == 0)
+        rewards, terminations, truncations, numbers = (
+            dict(zip(agents, outcomes[keys].tolist(), strict=True))
+            for keys in ("reward", "terminated", "max_step", INFO_KEYS)
         )
+        infos = {agent: dict(zip(INFO_KEYS, values, strict=True)) for agent, values in numbers.items()}
         self._retire(outcomes, boxes)
         for agent, observation in self._respawn().items():
-            for part, value in zip(tick, (observation, 0.0, False, False, dict(NEWBORN_INFO)), strict=True):
-                part[agent] = value
-        return tick
+            observations[agent], rewards[agent], infos[agent] = observation, 0.0, dict(NEWBORN_INFO)
+            terminations[agent] = truncations[agent] = False
+        return Tick(observations, rewards, terminations, truncations, infos)
 
     def _controls(self, actions: np.ndarray) -> np.ndarray:
         """[cars, 2]: steering and throttle, from -1 to 1."""

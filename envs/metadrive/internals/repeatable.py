@@ -58,6 +58,10 @@ class Repeatable:
 
 
 class Cars(VehicleAgentManager):
+    """Removes wrecks in the order in which they crashed, where MetaDrive's order follows their random names."""
+
+    _agents_finished_this_frame: dict[str, str]
+
     def before_step(self) -> dict[str, Any]:
         infos = self.try_actuate_agent({}, stage="before_step")
         self.clear_wrecks()

@@ -1,14 +1,12 @@
-import importlib.util
-import sys
-
 import pytest
 
 from parenv.envs.metadrive import parallel_env
+from tests.helpers import HAS_METADRIVE
 
 
 @pytest.fixture(autouse=True)
 def _needs_metadrive():
-    if sys.version_info >= (3, 12) and importlib.util.find_spec("metadrive") is None:
+    if not HAS_METADRIVE:
         pytest.skip("MetaDrive has no release for this Python")
 
 

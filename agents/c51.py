@@ -1,0 +1,158 @@
+"""Distributional DQN (Bellemare, Dabney and Munos 2017), with one shared network for each group of agents."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import VectorEnv
+
+from parenv.agents.agent import Agent
+from parenv.agents.config import C51Config
+from parenv.agents.device import leave_cores_to
+from parenv.agents.evaluation import UNSEEN_SEED, evaluate
+from parenv.agents.model import Spaces
+from parenv.agents.networks import Network
+from parenv.agents.q_learner import QLearner
+from parenv.agents.replay import Replay
+from parenv.agents.rollout import Tick
+from parenv.agents.rows import RowView, Tally
+from parenv.batch.autoreset import RESTARTED
+from parenv.limits import format_bytes, free_memory
+
+EXPLORING_SHARE = 1 / 3
+"""Of the budget, over which epsilon falls by default."""
+WARM_UP_TICKS = 16
+"""The most that pass between two reports while no update is due."""
+PROGRESS_SEED = UNSEEN_SEED // 2
+"""For evaluations during training, so that `evaluate`'s own seeds stay unseen."""
+
+
+class C51(Agent):
+    """Trains on `envs`, which must have discrete actions and reset on the next step.
+
+    Args:
+        envs: A vector env. The agent resets and steps it, and leaves closing it to you.
+        config: By default, the settings that are tuned for this env if there are any.
+        seed: For the weights, the exploration, the replay and the envs.
+        device: "auto" takes CUDA, then MPS, then the CPU.
+        network: Your own trunk, from observations to features [batch, width]; or a function that makes one from an
+            observation space.
+        eval_envs: A second vector env, on which to play greedily every `config.eval_every` steps.
+    """
+
+    def __init__(
+        self,
+        envs: VectorEnv,
+        config: C51Config | None = None,
+        *,
+        seed: int | None = None,
+        device: str = "auto",
+        network: Network | None = None,
+        eval_envs: VectorEnv | None = None,
+    ) -> None:
+        self._envs, self._view, self._eval_envs = envs, RowView(envs), eval_envs
+        self.config = config = config or C51Config.tuned(envs)
+        C51Config.check_is(config)
+        groups = _spaces(self._view)
+        if eval_envs is not None and (_spaces(RowView(eval_envs)) != groups or eval_envs.unwrapped is envs.unwrapped):
+            raise ValueError("eval_envs must be a second vector env with the same spaces; make it as you made envs")
+        super().__init__(groups, config, seed, device, network)
+        stacked = envs.metadata.get("stacked_frames", False) if config.stacked_frames is None else config.stacked_frames
+        self._check_memory(stacked)
+        self._random, self._tally = np.random.default_rng(self._sampling_seed), Tally(envs.num_envs)
+        self._learners = {}
+        for name, model in self.policy.by_group().items():
+            shape = model.spaces.observation, len(model.choices), len(self._view.groups[name].rows)
+            replay = Replay(*shape, config.replay_size, stacked, self.device)
+            self._learners[name] = QLearner(model, replay, config, self._random)
+        self._all_rows, self._next_evaluation = np.arange(envs.num_envs), config.eval_every
+        self.epsilon = config.epsilon_start
+        """The chance, at present, that an action in training is a random legal one."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the weights, normalisers, target networks, optimisers, counters and random state. No replay."""
+        return deepcopy(
+            {
+                "policy": self.policy.state_dict(),
+                "learners": {name: learner.state_dict() for name, learner in self._learners.items()},
+                "steps": self._tally.steps,
+                "random": self._random.bit_generator.state,
+            }
+        )
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.policy.load_state_dict(state["policy"])
+        for name, learner in self._learners.items():
+            learner.load_state_dict(state["learners"][name])
+        self._tally.steps, self._random.bit_generator.state = state["steps"], state["random"]
+
+    def _begin(self, seed: int | None) -> None:
+        observations, info = self._envs.reset(seed=seed)
+        self._tally.drop_lives()
+        for learner in self._learners.values():
+            learner.replay.drop_open()
+        self._explore(0.0)
+        nobody = np.zeros(len(self._all_rows), bool)
+        self._actions = self._act(observations, np.zeros(len(nobody)), nobody, nobody, info)
+
+    def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
+        self._explore(done)
+        with leave_cores_to(self._envs):
+            for _ in range(WARM_UP_TICKS):
+                self._actions = self._act(*self._envs.step(self._actions))
+                if any(learner.updates_due for learner in self._learners.values()):
+                    break
+        losses = {name: learner.learn(learning_rate, done) for name, learner in self._learners.items()}
+        if self._eval_envs is not None and self._tally.steps >= self._next_evaluation:
+            self._next_evaluation = self._tally.steps + self.config.eval_every
+            self._evaluation = evaluate(self.policy, self._eval_envs, self.config.eval_episodes, seed=PROGRESS_SEED)
+        return losses
+
+    def _explore(self, done: float) -> None:
+        config = self.config
+        fallen = self._tally.steps / config.epsilon_steps if config.epsilon_steps else done / EXPLORING_SHARE
+        self.epsilon = config.epsilon_start + min(fallen, 1) * (config.epsilon_end - config.epsilon_start)
+
+    def _act(
+        self,
+        observations: Any,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        info: dict[str, Any],
+    ) -> Any:
+        active, invented = self._view.active(terminated, truncated, info), info.get(RESTARTED, np.zeros_like(truncated))
+        self._tally.add(self._all_rows, rewards, active, terminated | truncated, invented)
+        flags, masks = np.array([active, terminated, truncated, invented]), info.get("action_mask")
+        if len(self._learners) == 1:
+            (learner,) = self._learners.values()
+            return learner.act(Tick(observations, masks, rewards, flags), self.epsilon)
+        actions = {}
+        for name, group in self._view.groups.items():
+            tick = Tick(observations[name], (masks or {}).get(name), rewards[group.rows], flags[:, group.rows])
+            actions[name] = self._learners[name].act(tick, self.epsilon)
+        return actions
+
+    def _check_memory(self, stacked: bool) -> None:
+        size, models = self.config.replay_size, self.policy.by_group().values()
+        needs = [Replay.nbytes(model.spaces.observation, len(model.choices), size, stacked) for model in models]
+        on_device, on_host = map(sum, zip(*needs, strict=True))
+        places = [("memory", on_device + on_host, free_memory())]
+        if self.device.type == "cuda":
+            places = [
+                ("memory", on_host, free_memory()),
+                ("GPU memory", on_device, torch.cuda.mem_get_info(self.device)[0]),
+            ]
+        for place, needed, free in places:
+            if needed > free:
+                hint = "" if stacked else ", or set stacked_frames=True if the observations are stacks of frames"
+                raise MemoryError(
+                    f"a replay of {size:,} needs {format_bytes(needed)} of {place}, and {format_bytes(free)} is free; "
+                    f"lower replay_size to well under {size * free // needed:,}{hint}"
+                )
+
+
+def _spaces(view: RowView) -> dict[str, Spaces]:
+    return {name: Spaces(group.observation_space, group.action_space) for name, group in view.groups.items()}

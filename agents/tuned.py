@@ -1,0 +1,61 @@
+"""The settings that are tuned for particular envs, by Gymnasium id or PettingZoo name."""
+
+from typing import Any
+
+Table = dict[str, dict[str, Any]]
+
+PPO_TUNED: Table = {
+    "parenv/2048-v0": {
+        "rollout_steps": 16,
+        "epochs": 1,
+        "minibatch_size": 1024,
+        "learning_rate": 4e-3,
+        "gamma": 0.995,
+        "gae_lambda": 0.6,
+        "entropy_weight": 0.07,
+        "value_weight": 2.0,
+        "hidden": (128, 64),
+        "activation": "relu",
+        "share_trunk": True,
+    },
+    "metadrive_v0": {
+        "rollout_steps": 96,
+        "minibatch_size": 512,
+        "gamma": 0.995,  # with 0.97 the cars race and crash, and with 0.997 they wait until time runs out
+        "gae_lambda": 0.8,
+        "entropy_weight": 0.003,
+        "hidden": (128, 128),
+        "first_ready": True,  # a world that spawns a car or resets takes far longer than the others
+    },
+    "connect_four_v3": {
+        "rollout_steps": 32,
+        "epochs": 3,
+        "minibatch_size": 512,
+        "learning_rate": 2e-3,
+        "gamma": 0.9,
+        "gae_lambda": 0.8,
+        "entropy_weight": 0.1,  # with less, self-play narrows to a few openings and loses to random moves
+        "normalize_rewards": False,
+        "hidden": (256, 128),
+        "activation": "relu",
+        "share_trunk": True,
+    },
+    "simple_spread_v4": {
+        "rollout_steps": 26,
+        "minibatch_size": 512,
+        "gamma": 0.9,
+        "gae_lambda": 0.8,
+        "hidden": (128, 128),
+    },
+}
+
+_FLAPPY = {"v_min": -1.0, "v_max": 13.5, "n_step": 5, "epsilon_start": 0.1, "epsilon_end": 0.001}
+
+C51_TUNED: Table = {
+    "CartPole-v1": {"v_min": 0.0, "v_max": 100.0},
+    "Acrobot-v1": {"v_min": -100.0, "v_max": 0.0},
+    "parenv/2048-v0": {"v_min": 0.0, "v_max": 2500.0, "hidden": (256, 128), "epsilon_start": 0.1, "epsilon_end": 0.005},
+    "parenv/FlappyBird-v0": _FLAPPY,
+    "parenv/FlappyBird-v0 from pixels": _FLAPPY | {"hidden": (256,), "batch_size": 64},
+    "metadrive_v0": {"v_min": -15.0, "v_max": 135.0, "n_step": 5},
+}

@@ -1,0 +1,1 @@
+"""Flappy Bird, registered as "parenv/FlappyBird-v0"."""

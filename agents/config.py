@@ -11,7 +11,7 @@ from parenv.agents.encoding import is_image
 from parenv.agents.tuned import C51_TUNED, PPO_TUNED, Table
 from parenv.options import check_choice, check_count, suggestion
 
-Net = Literal["auto", "mlp", "cnn", "small_cnn", "transformer"]
+Net = Literal["auto", "mlp", "cnn", "transformer"]
 
 
 @dataclass(frozen=True, kw_only=True)

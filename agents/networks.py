@@ -16,7 +16,6 @@ Network = nn.Module | Callable[[Space], nn.Module]
 
 ATARI_SIDE = 36
 """The smallest image that the three strided convolutions of Mnih et al. (2015) fit."""
-SMALL_CNN_SIDE = 12
 MAX_TOKENS = 512
 
 
@@ -71,19 +70,6 @@ class _Grid(nn.Module):
         return leaf.permute(0, 3, 1, 2) if self.channels_last else leaf
 
 
-class _SmallConvolutions(nn.Module):
-    """For plain images on a CPU, where it takes a third of the time that the usual three layers do."""
-
-    def __init__(self, channels: int, side: int) -> None:
-        super().__init__()
-        if side < SMALL_CNN_SIDE:
-            raise ValueError(f"net='small_cnn' is for images of at least {SMALL_CNN_SIDE} pixels a side; use 'cnn'")
-        self.layers = nn.Sequential(nn.Conv2d(channels, 16, 4, 4), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU())
-
-    def forward(self, image: Tensor) -> Tensor:
-        return self.layers(image.contiguous(memory_format=torch.channels_last))
-
-
 class _CellTransformer(nn.Module):
     """Attention over a grid's cells, each of which is a token."""
 
@@ -120,15 +106,13 @@ def _built_in(encoder: Encoder, example: Sequence[Tensor], config: Config) -> nn
             continue
         grid = _Grid(channels_last=len(shape) == 2 or shape[-1] <= shape[0])
         _, channels, height, width = grid(encoded).shape
-        if config.net == "small_cnn":
-            branches.append(nn.Sequential(grid, _SmallConvolutions(channels, min(height, width))))
-        elif config.net != "transformer":
+        if config.net != "transformer":
             branches.append(nn.Sequential(grid, _convolutions(channels, min(height, width))))
         elif height * width <= MAX_TOKENS:
             branches.append(nn.Sequential(grid, _CellTransformer(channels, height * width)))
         else:
             raise ValueError(f"net='transformer' is for boards of up to {MAX_TOKENS} cells; use 'cnn' for {shape}")
-    if config.net not in ("auto", "mlp") and all(isinstance(branch, nn.Identity) for branch in branches):
+    if config.net in ("cnn", "transformer") and all(isinstance(branch, nn.Identity) for branch in branches):
         raise ValueError(
             f"net={config.net!r} needs a board or an image, but observations are {encoder.space}; use 'mlp'"
         )

@@ -49,13 +49,27 @@ PPO_TUNED: Table = {
     },
 }
 
-_FLAPPY = {"v_min": -1.0, "v_max": 13.5, "n_step": 5, "epsilon_start": 0.1, "epsilon_end": 0.001}
+_FLAPPY = {
+    "v_min": -1.0,
+    "v_max": 13.5,
+    "learning_rate": 3e-3,
+    "train_every": 128,
+    "target_every": 25,
+    "replay_size": 500_000,
+    "epsilon_start": 0.03,  # one stray flap near a pipe is fatal
+    "epsilon_end": 0.0,
+    "n_step": 16,
+    "double": False,
+    "prioritized": True,  # a good player's deaths are rare, and are what it has left to learn from
+    "eval_every": 500_000,
+}
+_FLAPPY_PIXELS = {"net": "mlp", "hidden": (64, 128), "learning_rate": 1e-3, "batch_size": 128}
 
 C51_TUNED: Table = {
     "CartPole-v1": {"v_min": 0.0, "v_max": 100.0},
     "Acrobot-v1": {"v_min": -100.0, "v_max": 0.0},
     "parenv/2048-v0": {"v_min": 0.0, "v_max": 2500.0, "hidden": (256, 128), "epsilon_start": 0.1, "epsilon_end": 0.005},
     "parenv/FlappyBird-v0": _FLAPPY,
-    "parenv/FlappyBird-v0 from pixels": _FLAPPY | {"hidden": (256,), "batch_size": 64},
+    "parenv/FlappyBird-v0 from pixels": _FLAPPY | _FLAPPY_PIXELS,
     "metadrive_v0": {"v_min": -15.0, "v_max": 135.0, "n_step": 5},
 }

@@ -32,7 +32,8 @@ CLASSIC: dict[str, Any] = {
     "double": False,
     "dueling": False,
     "prioritized": False,
-    "v_max": 13.0,
+    "net": "auto",  # from pixels, the three convolutions of Mnih et al. (2015)
+    "hidden": (256,),
     "eval_every": 10_000,
 }
 
@@ -44,7 +45,7 @@ class Flags(RunFlags):
     preset: Literal["tuned", "classic"] = "tuned"
     """For C51. "classic" is the small set-up of the first Flappy Bird DQNs: one game, and an update on every step."""
     num_envs: int | None = None
-    """Games that are played at once. By default 256 from state, 32 from pixels, and 1 with the classic preset."""
+    """Games that are played at once. By default 256 from state, 128 from pixels, and 1 with the classic preset."""
     gap: int = 100
     flap_speed: int = -9
     frame_skip: int = 1
@@ -59,7 +60,7 @@ def main(flags: Flags) -> None:
         raise ValueError("the classic preset is C51's; drop --preset, or use --agent c51")
     options = {name: getattr(flags, name) for name in ("obs_type", "gap", "flap_speed", "frame_skip", "max_pipes")}
     make = partial(parenv.make_vec, ENV, **options)
-    usual = 1 if classic else 256 if flags.obs_type == "state" else 32
+    usual = 1 if classic else 256 if flags.obs_type == "state" else 128
     with (
         make(usual if flags.num_envs is None else flags.num_envs) as envs,
         make(10, max_pipes=10) as quick_envs,

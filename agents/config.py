@@ -27,6 +27,8 @@ class Config:
     gamma: float = 0.99
     max_grad_norm: float = 0.5
     normalize_observations: bool = True
+    nearness: float = 0.0
+    """Above 0, the network also gets exp(-|x| / nearness) for each x of a vector, which magnifies small distances."""
     net: Net = "auto"
     """ "auto" is a CNN for images and an MLP for the rest."""
     hidden: tuple[int, ...] = (64, 64)
@@ -57,7 +59,9 @@ class Config:
         object.__setattr__(self, "hidden", tuple(self.hidden))
         for width in self.hidden:
             check_count("each width in hidden", width)
-        self._check_numbers("learning_rate", "max_grad_norm")
+        self._check_numbers("learning_rate", "max_grad_norm", "nearness")
+        if self.nearness and not self.normalize_observations:
+            raise ValueError("nearness needs normalize_observations; leave that on")
         self._check_numbers("gamma", most=1)
         check_choice("net", self.net, get_args(Net))
         check_choice("activation", self.activation, ["tanh", "relu"])

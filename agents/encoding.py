@@ -53,10 +53,10 @@ def is_image(leaf: Space) -> bool:
 class Encoder(nn.Module):
     """Turns each leaf [batch, *shape] into floats. Categories gain a last axis, and are one-hot along it."""
 
-    def __init__(self, space: Space, normalize: bool) -> None:
+    def __init__(self, space: Space, normalize: bool, nearness: float = 0.0) -> None:
         super().__init__()
         self.space = space
-        self.parts = nn.ModuleList(_part(leaf, normalize) for leaf, _ in leaves(space))
+        self.parts = nn.ModuleList(_part(leaf, normalize, nearness) for leaf, _ in leaves(space))
 
     def forward(self, raw: Sequence[Tensor]) -> list[Tensor]:
         return [part(tensor) for part, tensor in zip(self.parts, raw, strict=True)]
@@ -65,7 +65,7 @@ class Encoder(nn.Module):
         """Show the normalisers the samples at the indices `chosen`."""
         for part, tensor in zip(self.parts, raw, strict=True):
             if isinstance(part, _Standardised):
-                part.moments.update(tensor[chosen])
+                part.moments.update(part.features(tensor[chosen]))
 
     def example(self) -> list[Tensor]:
         """One encoded observation, from which a network can read its input shapes."""
@@ -97,15 +97,20 @@ class _Scaled(nn.Module):
 
 
 class _Standardised(nn.Module):
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], nearness: float) -> None:
         super().__init__()
-        self.moments = Moments(shape)
+        self.nearness = nearness if len(shape) == 1 else 0.0
+        self.moments = Moments((2 * shape[0],) if self.nearness else shape)
 
     def forward(self, raw: Tensor) -> Tensor:
-        return self.moments.standardise(raw.float())
+        return self.moments.standardise(self.features(raw))
+
+    def features(self, raw: Tensor) -> Tensor:
+        values = raw.float()
+        return torch.cat([values, (values.abs() / -self.nearness).exp()], dim=1) if self.nearness else values
 
 
-def _part(leaf: Space, normalize: bool) -> nn.Module:
+def _part(leaf: Space, normalize: bool, nearness: float) -> nn.Module:
     if isinstance(leaf, spaces.Discrete):
         return _OneHot(leaf.start, int(leaf.n))
     if isinstance(leaf, spaces.MultiDiscrete):
@@ -118,4 +123,4 @@ def _part(leaf: Space, normalize: bool) -> nn.Module:
             return _Scaled(1 / max(abs(low), abs(high), 1))
         if high - low < MAX_LEVELS and math.prod(leaf.shape) <= MAX_CELLS:
             return _OneHot(low, high - low + 1)
-    return _Standardised(leaf.shape) if normalize else _Scaled(1.0)
+    return _Standardised(leaf.shape, nearness) if normalize else _Scaled(1.0)

@@ -33,13 +33,13 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.spaces, self.mask_width = spaces, mask_width(spaces.action)
         self.head = build_head(spaces.action)
-        self.encoder = Encoder(spaces.observation, config.normalize_observations)
+        self.encoder = Encoder(spaces.observation, config.normalize_observations, config.nearness)
         self.trunk, width = build_trunk(self.encoder, config, network)
         self.actor = linear(width, self.head.width, gain=0.01)
         self.critic_encoder: Encoder | None = None
         self.critic_trunk: nn.Module | None = None
         if spaces.state is not None:
-            self.critic_encoder = Encoder(spaces.inputs, config.normalize_observations)
+            self.critic_encoder = Encoder(spaces.inputs, config.normalize_observations, config.nearness)
             self.critic_trunk, width = build_trunk(self.critic_encoder, config, None)
         elif not (config.share_trunk or isinstance(network, nn.Module)):
             self.critic_trunk, width = build_trunk(self.encoder, config, network)

@@ -30,11 +30,9 @@ FORMAT_VERSION = 2
 class _Kind(NamedTuple):
     config: type[Config]
     model: Callable[[Spaces, Any, Network | None], ActorCritic | QNetwork]
-    version: int
-    """The first format that has it, which is the one that it is written in."""
 
 
-KINDS = {"ppo": _Kind(PPOConfig, ActorCritic, 1), "c51": _Kind(C51Config, QNetwork, 2)}
+KINDS = {"ppo": _Kind(PPOConfig, ActorCritic), "c51": _Kind(C51Config, QNetwork)}
 
 
 class Policy(nn.Module):
@@ -82,8 +80,7 @@ class Policy(nn.Module):
             name: [space_json.to_json(space) for space in model.spaces if space is not None]
             for name, model in self.by_group().items()
         }
-        version = KINDS[self._agent].version
-        header = {"version": version, "agent": self._agent, "config": asdict(self.config), "groups": groups}
+        header = {"version": FORMAT_VERSION, "agent": self._agent, "config": asdict(self.config), "groups": groups}
         text = json.dumps(header | {"own_network": self._own_network}, default=lambda number: number.item())
         tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in self.state_dict().items()}
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,7 @@ class QNetwork(nn.Module):
         self.register_buffer("choices", choices, persistent=False)
         self.register_buffer("_mask_columns", choices + torch.tensor([0, *sizes[:-1]]).cumsum(0), persistent=False)
         self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
-        self.encoder = Encoder(spaces.observation, config.normalize_observations)
+        self.encoder = Encoder(spaces.observation, config.normalize_observations, config.nearness)
         self.trunk, width = build_trunk(self.encoder, config, network)
         self._dueling = config.dueling
         self.output = linear(width, (len(choices) + config.dueling) * config.atoms, gain=0.1)

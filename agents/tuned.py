@@ -21,9 +21,11 @@ PPO_TUNED: Table = {
     "metadrive_v0": {
         "rollout_steps": 96,
         "minibatch_size": 512,
-        "gamma": 0.995,  # with 0.97 the cars race and crash, and with 0.997 they wait until time runs out
-        "gae_lambda": 0.8,
-        "entropy_weight": 0.003,
+        "learning_rate": 4e-4,
+        "gamma": 0.995,  # with 0.97 the cars race and crash
+        "gae_lambda": 0.9,
+        "entropy_weight": 0.003,  # noise in the throttle slows a car, so a policy that keeps it is too fast when greedy
+        "nearness": 0.1,  # without it, cars creep into each other: 2 m and 3 m look alike on a 40 m beam
         "hidden": (128, 128),
         "first_ready": True,  # a world that spawns a car or resets takes far longer than the others
     },
@@ -66,10 +68,17 @@ _FLAPPY = {
 _FLAPPY_PIXELS = {"net": "mlp", "hidden": (64, 128), "learning_rate": 1e-3, "batch_size": 128}
 
 C51_TUNED: Table = {
-    "CartPole-v1": {"v_min": 0.0, "v_max": 100.0},
-    "Acrobot-v1": {"v_min": -100.0, "v_max": 0.0},
-    "parenv/2048-v0": {"v_min": 0.0, "v_max": 2500.0, "hidden": (256, 128), "epsilon_start": 0.1, "epsilon_end": 0.005},
+    "CartPole-v1": {"v_min": 0.0, "v_max": 100.0, "train_every": 64},
+    "Acrobot-v1": {"v_min": -100.0, "v_max": 0.0, "target_every": 50},
+    "parenv/2048-v0": {
+        "v_min": 0.0,
+        "v_max": 2500.0,
+        "hidden": (256, 128),
+        "epsilon_start": 0.1,
+        "epsilon_end": 0.005,
+        "train_every": 128,
+    },
     "parenv/FlappyBird-v0": _FLAPPY,
     "parenv/FlappyBird-v0 from pixels": _FLAPPY | _FLAPPY_PIXELS,
-    "metadrive_v0": {"v_min": -15.0, "v_max": 135.0, "n_step": 5},
+    "metadrive_v0": {"v_min": -15.0, "v_max": 135.0, "n_step": 5, "nearness": 0.1, "train_every": 128},
 }

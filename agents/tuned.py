@@ -27,7 +27,6 @@ PPO_TUNED: Table = {
         "entropy_weight": 0.003,  # noise in the throttle slows a car, so a policy that keeps it is too fast when greedy
         "nearness": 0.1,  # without it, cars creep into each other: 2 m and 3 m look alike on a 40 m beam
         "hidden": (128, 128),
-        "first_ready": True,  # a world that spawns a car or resets takes far longer than the others
     },
     "connect_four_v3": {
         "rollout_steps": 32,

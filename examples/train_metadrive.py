@@ -9,7 +9,7 @@ import numpy as np
 import tyro
 
 import parenv
-from parenv.agents import C51, PPO, Policy, evaluate, load
+from parenv.agents import C51, PPO, Policy, PPOConfig, evaluate, load
 from parenv.agents.evaluation import UNSEEN_SEED
 from parenv.agents.film import save_gif
 from parenv.agents.script import RunFlags, train_and_save
@@ -38,6 +38,8 @@ class Flags(RunFlags):
     """Cast the beams only on every Nth step."""
     reward_sharing: float = 0.25
     """The share of a car's reward, from 0 to 1, that is the mean of its neighbours' within 10 m."""
+    first_ready: bool = True
+    """PPO does not wait for a world that is spawning a car or resetting. A run then does not repeat from its seed."""
     eval_cars: int = 200
     """Judge whole episodes, until at least this many cars have finished."""
     eval_stock: bool = False
@@ -50,7 +52,13 @@ def main(flags: Flags) -> None:
     options = {"beams": flags.beams, "sensor_every": flags.sensor_every, "discrete_action": flags.agent == "c51"}
     make = partial(parallel_env, int(flags.map) if flags.map.isdigit() else flags.map, flags.num_agents, **options)
     with parenv.make_vec(make, worlds, reward_sharing=flags.reward_sharing) as envs:
-        agent = (C51 if flags.agent == "c51" else PPO)(envs, seed=flags.seed, device=flags.device)
+        agent: C51 | PPO
+        if flags.agent == "c51":
+            agent = C51(envs, seed=flags.seed, device=flags.device)
+        else:
+            agent = PPO(
+                envs, PPOConfig.tuned(envs, first_ready=flags.first_ready), seed=flags.seed, device=flags.device
+            )
         out = train_and_save(agent, flags, "metadrive")
     policy = load(out, device=flags.device)
 

@@ -191,3 +191,22 @@ def test_auto_takes_cuda_then_mps_then_the_cpu(gpus, mps, expected, monkeypatch)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert pick_device("auto").type == expected
+
+
+def test_nearness_tells_apart_small_distances_that_standardising_alone_does_not(tmp_path):
+    class Range(Cue):
+        """Half the readings are far away, and say nothing."""
+
+        def reset(self, *, seed=None, options=None):
+            near = super().reset(seed=seed)[0]
+            return near if self.np_random.random() < 0.5 else self.np_random.uniform(0.5, 1, 1).astype(np.float32), {}
+
+    shown = np.array([[0.001], [0.004]], np.float32)
+    envs = parenv.SerialVecEnv([partial(Range, spaces.Box(0, 1, (1,)), shown, *DISCRETE)] * 32)
+    choices = {}
+    for nearness in (0.0, 0.003):
+        agent = PPO(envs, PPOConfig(**QUICK, nearness=nearness), seed=0, device="cpu")
+        agent.learn(steps=5000)
+        agent.policy.save(tmp_path, overwrite=True)
+        choices[nearness] = load(tmp_path).act(shown).tolist()
+    assert choices[0.003] == [5, 6] != choices[0.0]

@@ -23,6 +23,11 @@ CASES = {
         200,
         {"crash_vehicle"},
     ),
+    "traffic that respawns, and booths on a procedural map": (
+        {"map": "$C", "num_agents": 4, "traffic_density": 0.05, "traffic_mode": "respawn", "random_lane_width": True},
+        150,
+        {"crash_building"},
+    ),
     "nothing ends a car": (
         {"map": "intersection", "num_agents": 10, "crash_done": False, "out_of_road_done": False, "horizon": 150}
         | {"truncate_as_terminate": True, "on_continuous_line_done": False, "use_lateral_reward": True}

@@ -22,7 +22,7 @@ PPO_TUNED: Table = {
         "rollout_steps": 96,
         "minibatch_size": 512,
         "learning_rate": 4e-4,
-        "gamma": 0.995,  # with 0.97 the cars race and crash
+        "gamma": 0.995,  # with 0.97 the cars race and crash, and with 0.997 they queue until time runs out
         "gae_lambda": 0.9,
         "entropy_weight": 0.003,  # noise in the throttle slows a car, so a policy that keeps it is too fast when greedy
         "nearness": 0.1,  # without it, cars creep into each other: 2 m and 3 m look alike on a 40 m beam

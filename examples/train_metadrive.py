@@ -38,6 +38,8 @@ class Flags(RunFlags):
     """Cast the beams only on every Nth step."""
     reward_sharing: float = 0.25
     """The share of a car's reward, from 0 to 1, that is the mean of its neighbours' within 10 m."""
+    penalty: float = 40.0
+    """In training, for a crash or for leaving the road. With MetaDrive's 10, a long run learns to race and crash."""
     first_ready: bool = True
     """PPO does not wait for a world that is spawning a car or resetting. A run then does not repeat from its seed."""
     eval_cars: int = 200
@@ -51,7 +53,8 @@ def main(flags: Flags) -> None:
     worlds = usable_cores() if flags.num_worlds is None else flags.num_worlds
     options = {"beams": flags.beams, "sensor_every": flags.sensor_every, "discrete_action": flags.agent == "c51"}
     make = partial(parallel_env, int(flags.map) if flags.map.isdigit() else flags.map, flags.num_agents, **options)
-    with parenv.make_vec(make, worlds, reward_sharing=flags.reward_sharing) as envs:
+    penalties = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
+    with parenv.make_vec(make, worlds, reward_sharing=flags.reward_sharing, **penalties) as envs:
         agent: C51 | PPO
         if flags.agent == "c51":
             agent = C51(envs, seed=flags.seed, device=flags.device)

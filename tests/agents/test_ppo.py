@@ -15,7 +15,7 @@ import parenv
 from parenv.agents import PPO, PPOConfig, evaluate, load
 from parenv.agents.device import pick_device
 from parenv.tools.play import RandomPlayer
-from tests.agents.cues import CUES, Cue
+from tests.agents.cues import CUES, DISCRETE, Cue
 from tests.toys import Counter, returning
 
 QUICK = {"rollout_steps": 8, "minibatch_size": 64, "learning_rate": 3e-3}

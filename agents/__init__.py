@@ -6,9 +6,28 @@ require_extra("train", "torch", "safetensors")
 
 from parenv.agents.agent import Progress  # noqa: E402
 from parenv.agents.c51 import C51  # noqa: E402
-from parenv.agents.config import C51Config, PPOConfig  # noqa: E402
+from parenv.agents.config import C51Config, GAILConfig, PPOConfig  # noqa: E402
+from parenv.agents.demonstrations import Demonstrations  # noqa: E402
 from parenv.agents.evaluation import Evaluation, evaluate  # noqa: E402
+from parenv.agents.gail import GAIL  # noqa: E402
 from parenv.agents.policy import Policy, load  # noqa: E402
 from parenv.agents.ppo import PPO  # noqa: E402
+from parenv.agents.sources import from_dataset, from_minari, record  # noqa: E402
 
-__all__ = ["C51", "PPO", "C51Config", "Evaluation", "PPOConfig", "Policy", "Progress", "evaluate", "load"]
+__all__ = [
+    "C51",
+    "GAIL",
+    "PPO",
+    "C51Config",
+    "Demonstrations",
+    "Evaluation",
+    "GAILConfig",
+    "PPOConfig",
+    "Policy",
+    "Progress",
+    "evaluate",
+    "from_dataset",
+    "from_minari",
+    "load",
+    "record",
+]

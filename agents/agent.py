@@ -41,7 +41,8 @@ class Progress:
     def __str__(self) -> str:
         speed = f"{self.steps:>12,} steps {self.steps / self.seconds:>9,.0f}/s"
         greedy = f"   greedy {self.evaluation.mean:,.2f}" if self.evaluation else ""
-        return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   mean return {self.mean_return:,.2f}{greedy}"
+        rest = "".join(f"   {key} {value:.0%}" for key, value in self.losses.items() if key.endswith("_accuracy"))
+        return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   mean return {self.mean_return:,.2f}{greedy}{rest}"
 
 
 class Agent(ABC):

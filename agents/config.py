@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Literal, Self, get_args
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.encoding import is_image
-from parenv.agents.tuned import C51_TUNED, PPO_TUNED, Table
+from parenv.agents.tuned import C51_TUNED, GAIL_TUNED, PPO_TUNED, Table
 from parenv.options import check_choice, check_count, suggestion
 
 Net = Literal["auto", "mlp", "cnn", "transformer"]
+RewardForm = Literal["logit", "positive", "negative"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,21 +51,25 @@ class Config:
 
     @classmethod
     def check_is(cls, config: object) -> None:
-        if not isinstance(config, cls):
+        if getattr(config, "AGENT", None) != cls.AGENT or not isinstance(config, cls):
             raise TypeError(f"{cls.AGENT} takes its settings as a {cls.__name__}, not {config!r:.80}")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.hidden, tuple | list) or not self.hidden:
-            raise ValueError(f"hidden must list the layers' widths, such as (64, 64), not {self.hidden!r}")
-        object.__setattr__(self, "hidden", tuple(self.hidden))
-        for width in self.hidden:
-            check_count("each width in hidden", width)
+        self._check_widths("hidden")
         self._check_numbers("learning_rate", "max_grad_norm", "nearness")
         if self.nearness and not self.normalize_observations:
             raise ValueError("nearness needs normalize_observations; leave that on")
         self._check_numbers("gamma", most=1)
         check_choice("net", self.net, get_args(Net))
         check_choice("activation", self.activation, ["tanh", "relu"])
+
+    def _check_widths(self, name: str) -> None:
+        widths = getattr(self, name)
+        if not isinstance(widths, tuple | list) or not widths:
+            raise ValueError(f"{name} must list the layers' widths, such as (64, 64), not {widths!r}")
+        object.__setattr__(self, name, tuple(widths))
+        for width in widths:
+            check_count(f"each width in {name}", width)
 
     def _check_counts(self, *names: str) -> None:
         for name in names:
@@ -108,6 +113,44 @@ class PPOConfig(Config):
             raise ValueError(
                 "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GAILConfig(PPOConfig):
+    """D is the discriminator's probability that a sample is the expert's."""
+
+    AGENT = "GAIL"
+    TUNED = GAIL_TUNED
+
+    gamma: float = 0.97
+    """Every move is judged as it is made, so a short horizon is enough, and is less noisy."""
+    reward_form: RewardForm = "logit"
+    """log D - log(1 - D); or -log(1 - D), which is "positive"; or log D, which is "negative"."""
+    absorbing: bool = True
+    """A life that terminates stays in its last observation for ever, and the discriminator judges that too."""
+    env_reward_weight: float = 0.0
+    """How much of the env's own reward is added."""
+    use_actions: bool = True
+    """The discriminator sees state-action pairs, and not states alone."""
+    gradient_penalty: float = 1.0
+    spectral_norm: bool = False
+    discriminator_hidden: tuple[int, ...] = (64, 64)
+    discriminator_learning_rate: float = 1e-3
+    discriminator_updates: int = 8
+    """For each rollout."""
+    discriminator_batch_size: int = 256
+    """From each side."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("reward_form", self.reward_form, get_args(RewardForm))
+        for name in ("absorbing", "use_actions", "spectral_norm"):
+            check_choice(name, getattr(self, name), [False, True])
+        self._check_numbers("env_reward_weight", "gradient_penalty", "discriminator_learning_rate")
+        self._check_counts("discriminator_updates", "discriminator_batch_size")
+        self._check_widths("discriminator_hidden")
+        if self.absorbing and not 0 < self.gamma < 1:
+            raise ValueError(f"absorbing states need a gamma between 0 and 1, not {self.gamma}; change either setting")
 
 
 @dataclass(frozen=True, kw_only=True)

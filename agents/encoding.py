@@ -56,6 +56,8 @@ class Encoder(nn.Module):
     def __init__(self, space: Space, normalize: bool, nearness: float = 0.0) -> None:
         super().__init__()
         self.space = space
+        self.frozen = False
+        """The normalisers stay as they are."""
         self.parts = nn.ModuleList(_part(leaf, normalize, nearness) for leaf, _ in leaves(space))
 
     def forward(self, raw: Sequence[Tensor]) -> list[Tensor]:
@@ -64,7 +66,7 @@ class Encoder(nn.Module):
     def update(self, raw: Sequence[Tensor], chosen: Tensor) -> None:
         """Show the normalisers the samples at the indices `chosen`."""
         for part, tensor in zip(self.parts, raw, strict=True):
-            if isinstance(part, _Standardised):
+            if isinstance(part, _Standardised) and not self.frozen:
                 part.moments.update(part.features(tensor[chosen]))
 
     def example(self) -> list[Tensor]:

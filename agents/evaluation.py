@@ -1,8 +1,9 @@
 """Scores a policy on whole episodes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium.vector import VectorEnv
@@ -43,29 +44,51 @@ class Evaluation:
         return f"{self.mean:,.2f} ± {self.interval:,.2f}"
 
 
-def evaluate(policy: Actor, envs: VectorEnv, episodes: int = 100, *, seed: int = UNSEEN_SEED) -> Evaluation:
+class Moment(NamedTuple):
+    """One tick of play. The arrays are [rows]."""
+
+    observations: Any
+    rewards: np.ndarray
+    terminated: np.ndarray
+    info: dict[str, Any]
+    active: np.ndarray
+    over: np.ndarray
+    wanted: np.ndarray
+    """The row's episode is one of those asked for, and no failed worker has cut it short."""
+    actions: Any
+    """What the policy does next."""
+
+
+def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int) -> Iterator[Moment]:
     """Reset `envs` and play `episodes` episodes, each world an equal share.
 
     These are the first episodes to start. The first to finish would be the short ones.
     """
     check_count("episodes", episodes)
-    view, rows, lives = RowView(envs), np.arange(envs.num_envs), Lives(envs.num_envs)
+    view, nobody = RowView(envs), np.zeros(envs.num_envs, dtype=bool)
     num_worlds = envs.num_envs // view.seats
     to_play = (episodes + np.arange(num_worlds)[::-1]) // num_worlds
     observations, info = envs.reset(seed=seed)
-    nobody = np.zeros(envs.num_envs, dtype=bool)
-    lives.add(rows, np.zeros(envs.num_envs), view.active(nobody, nobody, info), nobody)
-    records: list[tuple[float, int, int, dict[str, float]]] = []
-    while to_play.any():
-        observations, rewards, terminated, truncated, info = envs.step(
-            policy.act(observations, info.get("action_mask"))
-        )
-        active, over = view.active(terminated, truncated, info), terminated | truncated
-        cut_short = info.get(RESTARTED, nobody)
-        for row, total, length in zip(rows[over], *lives.add(rows, rewards, active, over), strict=True):
-            if to_play[row // view.seats] and not cut_short[row]:
-                records.append((total, length, row, _numbers(info, row)))
+    rewards, terminated, truncated = np.zeros(envs.num_envs), nobody, nobody
+    while True:
+        active, cut_short = view.active(terminated, truncated, info), info.get(RESTARTED, nobody)
+        wanted = (to_play > 0).repeat(view.seats) & ~cut_short
+        actions = policy.act(observations, info.get("action_mask"))
+        yield Moment(observations, rewards, terminated, info, active, terminated | truncated, wanted, actions)
         to_play -= (to_play > 0) & ~(active | cut_short).reshape(num_worlds, -1).any(axis=1)
+        if not to_play.any():
+            return
+        observations, rewards, terminated, truncated, info = envs.step(actions)
+
+
+def evaluate(policy: Actor, envs: VectorEnv, episodes: int = 100, *, seed: int = UNSEEN_SEED) -> Evaluation:
+    """Reset `envs` and score the first `episodes` episodes to start, of which each world plays an equal share."""
+    rows, lives = RowView(envs).rows, Lives(envs.num_envs)
+    records: list[tuple[float, int, int, dict[str, float]]] = []
+    for now in play(policy, envs, episodes, seed):
+        for row, total, length in zip(rows[now.over], *lives.add(rows, now.rewards, now.active, now.over), strict=True):
+            if now.wanted[row]:
+                records.append((total, length, row, _numbers(now.info, row)))
     returns, lengths, owners, finals = zip(*records, strict=True)
     keys = dict.fromkeys(key for final in finals for key in final)
     infos = {key: np.array([final.get(key, math.nan) for final in finals]) for key in keys}

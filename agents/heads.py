@@ -35,6 +35,9 @@ class Head(nn.Module):
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions.reshape(len(actions), -1)
+
 
 class Categorical(Head):
     """For `Discrete`, and for `MultiDiscrete`, whose parts are independent."""
@@ -63,6 +66,9 @@ class Categorical(Head):
 
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         return (choices.reshape(len(choices), *(self._space.shape or ())) + self._space.start).astype(self._space.dtype)
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return super().from_env(actions.astype(np.int64) - self._space.start)
 
     def _log_probs(self, outputs: Tensor, mask: Tensor) -> Tensor:
         """[batch, most options, parts]. A part with fewer options is padded with illegal ones."""
@@ -131,6 +137,9 @@ class Gaussian(Head):
             self._centre + self._radius * choices.reshape(len(choices), *space.shape), space.low, space.high
         )
         return (actions if space.low.dtype.kind == "f" else actions.round()).astype(space.dtype)
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return super().from_env((actions - self._centre) / np.where(self._radius > 0, self._radius, 1.0))
 
     def _log_prob(self, noise: Tensor) -> Tensor:
         return (-0.5 * noise**2 - self.log_std - 0.5 * math.log(2 * math.pi)).sum(dim=1)

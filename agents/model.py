@@ -55,8 +55,12 @@ class ActorCritic(nn.Module):
             features = self.critic_trunk(encoded if self.critic_encoder is None else self.critic_encoder(raw))
         return outputs, self.critic(features).squeeze(1)
 
+    def outputs(self, observation: Sequence[Tensor]) -> Tensor:
+        """The head's inputs alone."""
+        return self.actor(self.trunk(self.encoder(observation)))
+
     def greedy(self, observation: Sequence[Tensor], mask: Tensor) -> Tensor:
-        return self.head.greedy(self.actor(self.trunk(self.encoder(observation))), mask)
+        return self.head.greedy(self.outputs(observation), mask)
 
     def update_normalisers(self, raw: Sequence[Tensor], chosen: Tensor) -> None:
         self.encoder.update(raw[: len(self.encoder.parts)], chosen)

@@ -1,7 +1,8 @@
-"""PPO's advantages and losses, as pure functions."""
+"""The agents' advantages, rewards and losses, as pure functions."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 
 def advantages(
@@ -51,6 +52,26 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tens
     """The policy's loss for each sample (Schulman et al. 2017, eq. 7). Both tensors are [batch]."""
     ratio = log_ratio.exp()
     return torch.maximum(-advantage * ratio, -advantage * ratio.clamp(1 - clip, 1 + clip))
+
+
+def imitation_reward(logits: Tensor, form: str) -> Tensor:
+    """From the discriminator's logits for "the expert's", with D their sigmoid.
+
+    "positive" is -log(1 - D) (Ho and Ermon 2016), "negative" is log D, and "logit" is their sum (Fu et al. 2018).
+    """
+    return logits if form == "logit" else -logsigmoid(-logits) if form == "positive" else logsigmoid(logits)
+
+
+def paid_at_ends(earned: Tensor, ends: Tensor) -> Tensor:
+    """Move what each transition has `earned` from the tick that starts it to the row's next tick that `ends` one.
+
+    Both are [ticks, rows]. `earned` is 0 where no transition starts, and a tick that starts one is among `ends`.
+    """
+    ticks = torch.arange(len(ends), device=ends.device).unsqueeze(1)
+    latest_end = (ends * ticks).cummax(dim=0).values
+    paid = torch.zeros_like(earned)
+    paid[1:] = earned.gather(0, latest_end[:-1]) * ends[1:]
+    return paid
 
 
 def project(probabilities: Tensor, returns: Tensor, support: Tensor) -> Tensor:

@@ -15,9 +15,10 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from parenv.agents import space_json
-from parenv.agents.config import C51Config, Config, PPOConfig
+from parenv.agents.config import C51Config, Config, GAILConfig, PPOConfig
 from parenv.agents.device import pick_device
 from parenv.agents.encoding import leaves, to_tensors
+from parenv.agents.files import write_whole
 from parenv.agents.masks import legal_actions
 from parenv.agents.model import ActorCritic, Spaces
 from parenv.agents.networks import Network
@@ -32,7 +33,11 @@ class _Kind(NamedTuple):
     model: Callable[[Spaces, Any, Network | None], ActorCritic | QNetwork]
 
 
-KINDS = {"ppo": _Kind(PPOConfig, ActorCritic), "c51": _Kind(C51Config, QNetwork)}
+KINDS = {
+    "ppo": _Kind(PPOConfig, ActorCritic),
+    "c51": _Kind(C51Config, QNetwork),
+    "gail": _Kind(GAILConfig, ActorCritic),
+}
 
 
 class Policy(nn.Module):
@@ -83,16 +88,7 @@ class Policy(nn.Module):
         header = {"version": FORMAT_VERSION, "agent": self._agent, "config": asdict(self.config), "groups": groups}
         text = json.dumps(header | {"own_network": self._own_network}, default=lambda number: number.item())
         tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in self.state_dict().items()}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        try:
-            with partial.open("wb") as file:
-                file.write(safetensors.torch.save(tensors, {"parenv": text}))
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_whole(path, safetensors.torch.save(tensors, {"parenv": text}))
         return path
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from gymnasium.vector import VectorEnv
-from torch import Tensor
 
 from parenv.agents.agent import Agent
 from parenv.agents.agent import Progress as Progress
@@ -14,9 +13,9 @@ from parenv.agents.collector import Collector
 from parenv.agents.config import PPOConfig
 from parenv.agents.model import Spaces
 from parenv.agents.networks import Network
-from parenv.agents.objectives import advantages, clipped_surrogate, running_returns
+from parenv.agents.ppo_learner import PPOLearner
 from parenv.agents.rollout import Rollout
-from parenv.agents.rows import RowView, not_finite
+from parenv.agents.rows import RowView
 
 
 class PPO(Agent):
@@ -31,6 +30,8 @@ class PPO(Agent):
             function that makes one from an observation space.
     """
 
+    _SETTINGS = PPOConfig
+
     def __init__(
         self,
         envs: VectorEnv,
@@ -41,8 +42,8 @@ class PPO(Agent):
         network: Network | None = None,
     ) -> None:
         view = RowView(envs)
-        self.config = config = config or PPOConfig.tuned(envs)
-        PPOConfig.check_is(config)
+        self.config = config = config or self._SETTINGS.tuned(envs)
+        self._SETTINGS.check_is(config)
         state_space = getattr(envs.unwrapped, "state_space", None) if config.central_critic else None
         if config.central_critic and state_space is None:
             raise ValueError("central_critic needs a PettingZoo env that has state() and state_space; leave it off")
@@ -53,7 +54,7 @@ class PPO(Agent):
         super().__init__(groups, config, seed, device, network)
         self._generator = torch.Generator(self.device).manual_seed(self._sampling_seed)
         self._learners = {
-            name: _Learner(Rollout(model, config.rollout_steps, len(view.groups[name].rows), self._generator), config)
+            name: PPOLearner(Rollout(model, config.rollout_steps, len(view.groups[name].rows), self._generator), config)
             for name, model in self.policy.by_group().items()
         }
         rollouts = {name: learner.rollout for name, learner in self._learners.items()}
@@ -78,83 +79,10 @@ class PPO(Agent):
 
     def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
         self._collector.collect()
-        return {name: learner.update(learning_rate, self._generator) for name, learner in self._learners.items()}
+        for learner in self._learners.values():
+            learner.rollout.check_finite()
+        return {name: self._update(name, learning_rate) for name in self._learners}
 
-
-class _Learner:
-    """Updates one group's model from its rollout."""
-
-    def __init__(self, rollout: Rollout, config: PPOConfig) -> None:
-        self.rollout, self._model, self._config = rollout, rollout.model, config
-        self._parameters = list(rollout.model.parameters())
-        self.optimizer = torch.optim.Adam(self._parameters, config.learning_rate, eps=1e-5, fused=True)
-        self._returns_so_far = torch.zeros_like(rollout.value[0])
-
-    def update(self, learning_rate: float, generator: torch.Generator) -> dict[str, float]:
-        rollout, config = self.rollout, self._config
-        for name, tensors in (("a reward", [rollout.reward]), ("an observation", rollout.inputs)):
-            if not all(tensor.isfinite().all() for tensor in tensors if tensor.is_floating_point()):
-                raise not_finite(name)
-        flags = rollout.active, rollout.terminated, rollout.truncated, rollout.invented
-        advantage, usable = advantages(self._rewards(), rollout.value, *flags, config.gamma, config.gae_lambda)
-        chosen = usable.flatten().nonzero()[:, 0]
-        if len(chosen) < 2:
-            return {}
-        target, advantage = (advantage + rollout.value).flatten(), advantage.flatten()
-        spread, centre = torch.std_mean(advantage[chosen])
-        advantage = (advantage - centre) / (spread + 1e-8)
-        inputs = [tensor.flatten(0, 1) for tensor in rollout.inputs]
-        samples = [
-            *(tensor.flatten(0, 1) for tensor in (rollout.mask, rollout.choice, rollout.log_prob)),
-            advantage,
-            target,
-        ]
-
-        # The normalisers change after an update, so that it and its rollout agree on the probabilities. The first is
-        # the exception: the policy is still uniform then, and raw observations may be of any size.
-        first = not self.optimizer.state
-        if first:
-            self._model.update_normalisers(inputs, chosen)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        records = []
-        for _ in range(config.epochs):
-            order = chosen[torch.randperm(len(chosen), generator=generator, device=chosen.device)]
-            for batch in order.tensor_split(max(1, round(len(order) / config.minibatch_size))):
-                records.append(
-                    self._descend([tensor[batch] for tensor in inputs], *(tensor[batch] for tensor in samples))
-                )
-        if not first:
-            self._model.update_normalisers(inputs, chosen)
-        return dict(zip(("policy", "value", "entropy", "kl"), torch.stack(records).mean(dim=0).tolist(), strict=True))
-
-    def _rewards(self) -> Tensor:
-        rollout, config = self.rollout, self._config
-        reward = rollout.reward
-        if not config.normalize_rewards:
-            return reward
-        over = (rollout.terminated | rollout.truncated)[1:]
-        sums, self._returns_so_far = running_returns(reward[1:], over, self._returns_so_far, config.gamma)
-        self._model.return_moments.update(sums[rollout.active[1:] | over])
-        return self._model.return_moments.rescale(reward)
-
-    def _descend(
-        self,
-        inputs: list[Tensor],
-        mask: Tensor,
-        choice: Tensor,
-        old_log_prob: Tensor,
-        advantage: Tensor,
-        target: Tensor,
-    ) -> Tensor:
-        config = self._config
-        outputs, value = self._model(inputs)
-        log_prob, entropy = self._model.head.judge(outputs, mask, choice)
-        log_ratio = log_prob - old_log_prob
-        policy_loss = clipped_surrogate(log_ratio, advantage, config.clip).mean()
-        value_loss, mean_entropy = 0.5 * (value - target).square().mean(), entropy.mean()
-        self.optimizer.zero_grad()
-        (policy_loss + config.value_weight * value_loss - config.entropy_weight * mean_entropy).backward()
-        torch.nn.utils.clip_grad_norm_(self._parameters, config.max_grad_norm)
-        self.optimizer.step()
-        with torch.no_grad():
-            return torch.stack([policy_loss, value_loss, mean_entropy, (log_ratio.expm1() - log_ratio).mean()])
+    def _update(self, group: str, learning_rate: float) -> dict[str, float]:
+        learner = self._learners[group]
+        return learner.update(learner.rollout.reward, learning_rate, self._generator)

@@ -9,6 +9,7 @@ from torch import Tensor
 from parenv.agents.encoding import leaves, stored_dtype, to_tensors
 from parenv.agents.masks import legal_actions
 from parenv.agents.model import ActorCritic
+from parenv.agents.rows import not_finite
 
 Place = tuple[int, slice] | tuple[Tensor, Tensor]
 """A tick and all rows, or a tick for each of some rows."""
@@ -59,6 +60,11 @@ class Rollout:
         choices, self.log_prob[place] = self.model.head.sample(outputs, self.mask[place], self._generator)
         self.choice[place] = choices
         return self.model.head.to_env(choices.cpu().numpy())
+
+    def check_finite(self) -> None:
+        for name, tensors in (("a reward", [self.reward]), ("an observation", self.inputs)):
+            if not all(tensor.isfinite().all() for tensor in tensors if tensor.is_floating_point()):
+                raise not_finite(name)
 
     def start_over(self) -> np.ndarray:
         """Make the last tick the first, and act on it with the policy as it is now.

@@ -21,15 +21,14 @@ class RowView:
                 "agents need envs that reset on the next step, which is the default; leave autoreset_mode out"
             )
         core: Any = envs.unwrapped
+        self.rows = np.arange(envs.num_envs)
         self.multi_agent: bool = getattr(core, "multi_agent", False)
         self.seats: int = envs.num_envs // core.num_worlds if self.multi_agent else 1
         """Rows in each world."""
         self.groups: dict[str, Group] = core.groups if self.multi_agent else {}
         if len(self.groups) <= 1:  # a wrapper may have changed the spaces
             name = next(iter(self.groups), SOLE_GROUP)
-            self.groups = {
-                name: Group(name, np.arange(envs.num_envs), envs.single_observation_space, envs.single_action_space)
-            }
+            self.groups = {name: Group(name, self.rows, envs.single_observation_space, envs.single_action_space)}
 
     def active(self, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]) -> np.ndarray:
         return info["active"] if self.multi_agent else ~(terminated | truncated)

@@ -4,9 +4,15 @@ import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from parenv.agents.agent import Agent
+from parenv.agents.config import GAILConfig
+from parenv.agents.demonstrations import Demonstrations
+from parenv.agents.gail import GAIL
 from parenv.agents.policy import FILE_NAME
+from parenv.agents.sources import record
+from parenv.vector import VecEnv
 
 REPORT_SECONDS = 5.0
 
@@ -24,10 +30,38 @@ class RunFlags:
     """The folder for the policy. By default, a new one under runs/."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ImitationFlags(RunFlags):
+    demos: Path | None = None
+    """For GAIL: a file from `parenv record`. Without one, the script makes its own demonstrations."""
+    clone_updates: int = 2000
+    """For GAIL: behaviour cloning before it starts, which the budget does not cover. 0 is none."""
+
+    def check_demos(self, agent: str) -> None:
+        if self.demos is not None and agent != "gail":
+            raise ValueError("only GAIL learns from --demos; add --agent gail")
+
+
+def teach(teacher: Agent, envs: VecEnv, flags: RunFlags, episodes: int) -> Demonstrations:
+    """Train `teacher` on a budget like the run's own, and record it in `envs`."""
+    print(f"There are no --demos, so {teacher.policy.config.AGENT} will first learn enough to give some.", flush=True)
+    teacher.learn(**_budget(flags))
+    return record(teacher, envs, episodes)
+
+
+def imitator(envs: VecEnv, demos: Demonstrations | Path, flags: ImitationFlags, **settings: Any) -> GAIL:
+    """GAIL, after its warm start."""
+    demos = Demonstrations.load(demos) if isinstance(demos, Path) else demos
+    agent = GAIL(envs, demos, GAILConfig.tuned(envs, **settings), seed=flags.seed, device=flags.device)
+    print(f"Imitating {demos}", flush=True)
+    if flags.clone_updates:
+        agent.clone(flags.clone_updates)
+    return agent
+
+
 def train_and_save(agent: Agent, flags: RunFlags, name: str) -> Path:
     """Train, printing progress, until the budget is spent or Ctrl-C is pressed. Returns the policy's folder."""
-    minutes = 2.0 if flags.minutes is None and flags.steps is None else flags.minutes
-    updates = agent.train(steps=None if flags.steps is None else int(flags.steps), minutes=minutes)
+    updates = agent.train(**_budget(flags))
     out = flags.out or Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     if (out / FILE_NAME).exists():
         raise FileExistsError(f"{out} already holds a policy; choose another --out")
@@ -42,3 +76,8 @@ def train_and_save(agent: Agent, flags: RunFlags, name: str) -> Path:
     agent.policy.save(out)
     print(f"Saved the policy. Open it with parenv.agents.load({str(out)!r}).")
     return out
+
+
+def _budget(flags: RunFlags) -> dict[str, Any]:
+    minutes = 2.0 if flags.minutes is None and flags.steps is None else flags.minutes
+    return {"steps": None if flags.steps is None else int(flags.steps), "minutes": minutes}

@@ -42,6 +42,11 @@ def from_json(data: dict[str, Any]) -> Space:
     raise ValueError(f"unknown kind of space {data['kind']!r}")
 
 
+def same(one: Space, other: Space) -> bool:
+    """As `==`, which however tells `MultiBinary(2)` from the `MultiBinary([2])` that is read back."""
+    return one == other or to_json(one) == to_json(other)
+
+
 def _brief(bounds: np.ndarray) -> Any:
     """One number, where all are the same."""
     return bounds.flat[0].item() if bounds.size and (bounds == bounds.flat[0]).all() else bounds.tolist()

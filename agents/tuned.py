@@ -81,3 +81,18 @@ C51_TUNED: Table = {
     "parenv/FlappyBird-v0 from pixels": _FLAPPY | _FLAPPY_PIXELS,
     "metadrive_v0": {"v_min": -15.0, "v_max": 135.0, "n_step": 5, "nearness": 0.1, "train_every": 128},
 }
+
+GAIL_TUNED: Table = {
+    "parenv/2048-v0": PPO_TUNED["parenv/2048-v0"] | {"gamma": 0.9, "entropy_weight": 0.02},
+    "metadrive_v0": PPO_TUNED["metadrive_v0"] | {"gamma": 0.98},
+    "metadrive_scenes_v0": {
+        "rollout_steps": 400,  # most rows are empty
+        "minibatch_size": 512,
+        "learning_rate": 1e-4,
+        "gamma": 0.98,
+        "gae_lambda": 0.9,
+        "entropy_weight": 0.0,
+        "hidden": (128, 128),
+        "activation": "relu",
+    },
+}

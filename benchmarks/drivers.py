@@ -16,7 +16,8 @@ class Columns(NamedTuple):
 
 
 def layout_of(env: Any) -> Columns:
-    vehicle, toll = env._engine.config["vehicle_config"], env._engine.plan.kind == "tollgate"
+    engine = env._world._engine
+    vehicle, toll = engine.config["vehicle_config"], engine.plan.kind == "tollgate"
     side, line, lidar = (
         [vehicle[name]["distance"]] * vehicle[name]["num_lasers"]
         for name in ("side_detector", "lane_line_detector", "lidar")

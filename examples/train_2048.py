@@ -1,4 +1,4 @@
-"""Train a 2048 player with PPO or C51, score it on 1,000 new games, and watch it play one."""
+"""Train a 2048 player with PPO, C51 or GAIL, score it on 1,000 new games, and watch it play one."""
 
 import sys
 import time
@@ -11,15 +11,15 @@ import tyro
 
 import parenv
 from parenv.agents import C51, PPO, C51Config, Policy, PPOConfig, evaluate, load
-from parenv.agents.script import RunFlags, train_and_save
+from parenv.agents.script import ImitationFlags, imitator, teach, train_and_save
 from parenv.cli import plain_errors
 
 ENV = "parenv/2048-v0"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(RunFlags):
-    agent: Literal["ppo", "c51"] = "ppo"
+class Flags(ImitationFlags):
+    agent: Literal["ppo", "c51", "gail"] = "ppo"
     net: Literal["mlp", "cnn", "transformer"] = "mlp"
     num_envs: int = 512
     """Games that are played at once."""
@@ -31,6 +31,7 @@ class Flags(RunFlags):
 
 
 def main(flags: Flags) -> None:
+    flags.check_demos(flags.agent)
     options = {"score_features": flags.score_features}
     with (
         parenv.make_vec(ENV, flags.num_envs, shaped_reward=flags.shaped_reward, **options) as envs,
@@ -42,6 +43,8 @@ def main(flags: Flags) -> None:
             agent = C51(envs, C51Config.tuned(ENV, net=flags.net, **support), seed=flags.seed, device=flags.device)
         else:
             agent = PPO(envs, PPOConfig.tuned(ENV, net=flags.net), seed=flags.seed, device=flags.device)
+        if flags.agent == "gail":
+            agent = imitator(envs, flags.demos or teach(agent, test_envs, flags, episodes=200), flags, net=flags.net)
         policy = load(train_and_save(agent, flags, "2048"))
         result = evaluate(policy, test_envs, flags.eval_games)
 

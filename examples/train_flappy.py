@@ -12,7 +12,7 @@ from parenv.agents import C51, PPO, C51Config, Policy, evaluate, load
 from parenv.agents.evaluation import UNSEEN_SEED
 from parenv.agents.film import save_gif
 from parenv.agents.plots import Scene, save_distributions
-from parenv.agents.script import RunFlags, train_and_save
+from parenv.agents.script import ImitationFlags, imitator, teach, train_and_save
 from parenv.cli import plain_errors
 from parenv.envs.flappy.rules import BIRD_WIDTH, BIRD_X, pipe_x
 
@@ -39,8 +39,8 @@ CLASSIC: dict[str, Any] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(RunFlags):
-    agent: Literal["c51", "ppo"] = "c51"
+class Flags(ImitationFlags):
+    agent: Literal["c51", "ppo", "gail"] = "c51"
     obs_type: Literal["state", "pixels"] = "state"
     preset: Literal["tuned", "classic"] = "tuned"
     """For C51. "classic" is the small set-up of the first Flappy Bird DQNs: one game, and an update on every step."""
@@ -55,6 +55,7 @@ class Flags(RunFlags):
 
 
 def main(flags: Flags) -> None:
+    flags.check_demos(flags.agent)
     classic = flags.preset == "classic"
     if classic and flags.agent != "c51":
         raise ValueError("the classic preset is C51's; drop --preset, or use --agent c51")
@@ -67,11 +68,13 @@ def main(flags: Flags) -> None:
         make(flags.eval_games, render_mode="rgb_array") as test_envs,
     ):
         agent: C51 | PPO
-        if flags.agent == "c51":
+        if flags.agent == "ppo":
+            agent = PPO(envs, seed=flags.seed, device=flags.device)
+        else:
             config = C51Config.tuned(envs, **(CLASSIC if classic else {}))
             agent = C51(envs, config, seed=flags.seed, device=flags.device, eval_envs=quick_envs)
-        else:
-            agent = PPO(envs, seed=flags.seed, device=flags.device)
+        if flags.agent == "gail":
+            agent = imitator(envs, flags.demos or teach(agent, quick_envs, flags, episodes=50), flags)
         out = train_and_save(agent, flags, "flappy")
         policy = load(out, device=flags.device)
         pipes = evaluate(policy, test_envs, flags.eval_games).infos["score"]

@@ -1,31 +1,44 @@
-"""Train one policy for every car on a MetaDrive map, count how their journeys end, and film them from above."""
+"""Train one policy for every car on a MetaDrive map or in recorded traffic, count how journeys end, and film them."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
 import tyro
 
 import parenv
-from parenv.agents import C51, PPO, Policy, PPOConfig, evaluate, load
-from parenv.agents.evaluation import UNSEEN_SEED
+from parenv.agents import C51, PPO, Demonstrations, Evaluation, PPOConfig, evaluate, from_dataset, load
+from parenv.agents.evaluation import UNSEEN_SEED, Actor
 from parenv.agents.film import save_gif
-from parenv.agents.script import RunFlags, train_and_save
+from parenv.agents.script import ImitationFlags, imitator, train_and_save
 from parenv.cli import plain_errors
-from parenv.envs.driving.endings import ending_rates
+from parenv.envs.driving.endings import CRASHES, ending_rates
 from parenv.envs.metadrive import parallel_env
+from parenv.envs.scenes import recorded_drives, write_crossroads
+from parenv.envs.scenes.dataset import SceneSet
+from parenv.envs.scenes.dynamics import COAST
 from parenv.limits import usable_cores
 from parenv.options import check_count
 
-INFO_KEYS = ("arrive_dest", "crash_vehicle", "crash_building", "out_of_road", "max_step")
+KEYS = ("arrive_dest", "crash", *CRASHES, "out_of_road", "max_step", "displacement")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(RunFlags):
-    agent: Literal["ppo", "c51"] = "ppo"
-    """C51 picks among five levels each of steering and throttle."""
+class Flags(ImitationFlags):
+    agent: Literal["ppo", "c51", "gail"] = "ppo"
+    """C51 picks among five levels each of steering and throttle. GAIL with no --scenes or --demos makes up scenes."""
+    scenes: Path | None = None
+    """A ScenarioNet data set to drive in, in place of a map. GAIL imitates its drivers."""
+    test_scenes: int = 4
+    """The last so many, by file name, are kept for judging."""
+    demo_scenes: int = 200
+    """GAIL imitates the drivers of the first so many, at most."""
+    nearest_vehicles: int = 10
+    """In scenes, a car also sees this many."""
     map: str = "roundabout"
     """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks."""
     num_agents: int | None = None
@@ -47,41 +60,83 @@ class Flags(RunFlags):
     eval_stock: bool = False
     """Judge in stock MetaDrive, which is slow."""
 
+    @property
+    def worlds(self) -> int:
+        return usable_cores() if self.num_worlds is None else self.num_worlds
+
 
 def main(flags: Flags) -> None:
+    flags.check_demos(flags.agent)
+    if flags.scenes is not None:
+        in_scenes(flags.scenes, flags)
+    elif flags.agent == "gail" and flags.demos is None:
+        print("There are no --scenes or --demos, so these are made-up cars at a crossroads.")
+        with TemporaryDirectory() as folder:
+            in_scenes(write_crossroads(Path(folder) / "scenes", count=20 + flags.test_scenes), flags)
+    else:
+        on_map(flags)
+
+
+def on_map(flags: Flags) -> None:
     check_count("--eval-cars", flags.eval_cars)
-    worlds = usable_cores() if flags.num_worlds is None else flags.num_worlds
     options = {"beams": flags.beams, "sensor_every": flags.sensor_every, "discrete_action": flags.agent == "c51"}
     make = partial(parallel_env, int(flags.map) if flags.map.isdigit() else flags.map, flags.num_agents, **options)
     penalties = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
-    with parenv.make_vec(make, worlds, reward_sharing=flags.reward_sharing, **penalties) as envs:
-        agent: C51 | PPO
-        if flags.agent == "c51":
-            agent = C51(envs, seed=flags.seed, device=flags.device)
-        else:
-            agent = PPO(
-                envs, PPOConfig.tuned(envs, first_ready=flags.first_ready), seed=flags.seed, device=flags.device
-            )
-        out = train_and_save(agent, flags, "metadrive")
-    policy = load(out, device=flags.device)
-
-    with parenv.make_vec(make, worlds, fast=not flags.eval_stock) as envs:
-        cars, rates = judge(policy, envs, flags.eval_cars)
-    simulator = "stock MetaDrive" if flags.eval_stock else "the fast path"
-    print(f"{cars:,} cars on unseen seeds, in {simulator}:", ", ".join(f"{k} {v:.1%}" for k, v in rates.items()))
-
+    with parenv.make_vec(make, flags.worlds, reward_sharing=flags.reward_sharing, **penalties) as envs:
+        out = train_and_save(new_agent(envs, flags, flags.demos), flags, "metadrive")
+    policy, results = load(out, device=flags.device), []
+    with parenv.make_vec(make, flags.worlds, fast=not flags.eval_stock) as envs:
+        while sum(len(result.returns) for result in results) < flags.eval_cars:
+            results.append(evaluate(policy, envs, flags.worlds, seed=UNSEEN_SEED + len(results) * flags.worlds))
+    print(f"On unseen seeds, in {'stock MetaDrive' if flags.eval_stock else 'the fast path'}:", summary(results))
     with parenv.make_vec(make, 1, render_mode="rgb_array") as envs:
         print("Wrote", save_gif(policy, envs, out / "cars.gif", steps=300, every=2))
 
 
-def judge(policy: Policy, envs: parenv.VecEnv, least: int) -> tuple[int, dict[str, float]]:
-    """How many cars drove, and the share of them that ended in each way."""
-    results = []
-    for seed in count(UNSEEN_SEED, envs.num_worlds):
-        results.append(evaluate(policy, envs, envs.num_worlds, seed=seed))
-        if (cars := sum(len(result.returns) for result in results)) >= least:
-            break
-    return cars, ending_rates({key: np.concatenate([result.infos[key] for result in results]) for key in INFO_KEYS})
+def in_scenes(folder: Path, flags: Flags) -> None:
+    total = len(SceneSet(folder))
+    if not 0 < (split := total - flags.test_scenes) < total:
+        raise ValueError(f"{folder} has {total} scenes, and both training and --test-scenes need at least one of them")
+    sensors = {"beams": flags.beams, "nearest_vehicles": flags.nearest_vehicles}
+    make = partial(parallel_env, flags.map, flags.num_agents, scenes=folder, sensor_every=flags.sensor_every, **sensors)
+    demos: Demonstrations | Path | None = flags.demos
+    if flags.agent == "gail" and demos is None:
+        demos = from_dataset(recorded_drives(folder, scene_range=(0, min(split, flags.demo_scenes)), **sensors))
+    drivers: dict[str, Actor] = {"constant velocity": Coasting()}
+    with parenv.make_vec(make, flags.worlds, scene_range=(0, split), reward_sharing=flags.reward_sharing) as envs:
+        agent = new_agent(envs, flags, demos)
+        if flags.agent == "gail" and flags.clone_updates:
+            drivers["behaviour cloning"] = deepcopy(agent.policy)
+        out = train_and_save(agent, flags, "scenes")
+    drivers[flags.agent.upper()] = policy = load(out, device=flags.device)
+    print(f"In the last {flags.test_scenes} scenes, which training never saw:")
+    with parenv.make_vec(make, scene_range=(split, total), fast=not flags.eval_stock, render_mode="rgb_array") as envs:
+        for name, driver in drivers.items():
+            print(f"{name:>19}:", summary([evaluate(driver, envs, 1, seed=scene) for scene in range(total - split)]))
+        print("Wrote", save_gif(policy, envs, out / "cars.gif", steps=300, every=2))
+
+
+def new_agent(envs: parenv.VecEnv, flags: Flags, demos: Demonstrations | Path | None) -> C51 | PPO:
+    if demos is not None:
+        return imitator(envs, demos, flags, first_ready=flags.first_ready)
+    if flags.agent == "c51":
+        return C51(envs, seed=flags.seed, device=flags.device)
+    return PPO(envs, PPOConfig.tuned(envs, first_ready=flags.first_ready), seed=flags.seed, device=flags.device)
+
+
+class Coasting:
+    """Goes straight on, at the speed that it appeared with."""
+
+    def act(self, obs: np.ndarray, action_mask: None = None) -> np.ndarray:
+        return np.tile(np.array([0, COAST], np.float32), (len(obs), 1))
+
+
+def summary(results: list[Evaluation]) -> str:
+    infos = {key: np.concatenate([result.infos[key] for result in results]) for key in results[0].infos if key in KEYS}
+    parts = [f"{len(infos['crash']):,} cars", *(f"{key} {rate:.1%}" for key, rate in ending_rates(infos).items())]
+    if "displacement" in infos:
+        parts.append(f"{infos['displacement'].mean():.1f} m from the log")
+    return ", ".join(parts)
 
 
 if __name__ == "__main__":

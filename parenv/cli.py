@@ -29,6 +29,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     bench.add_argument("--max-agents", type=int, help="rows for each world, if possible_agents does not bound them")
     bench.set_defaults(run=_bench)
 
+    record = commands.add_parser("record", help="keep a trained policy's episodes as demonstrations for GAIL")
+    record.add_argument("policy", metavar="RUN", help="the folder that training saved its policy in")
+    record.add_argument("env", help=ENV_HELP)
+    record.add_argument("--out", required=True, metavar="FILE", help="the file to write, such as expert.safetensors")
+    record.add_argument("--episodes", type=int, default=20, help="default: %(default)s")
+    record.add_argument("--seed", type=int, help="by default, one that neither training nor evaluation uses")
+    record.add_argument("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="one option of the env")
+    record.set_defaults(run=_record)
+
     args = parser.parse_args(argv)
     with plain_errors():
         return args.run(args)
@@ -64,4 +73,12 @@ def _bench(args: argparse.Namespace) -> int:
 
     for line in bench(args.env, args.num_envs, args.seconds, args.max_agents):
         print(line, flush=True)
+    return 0
+
+
+def _record(args: argparse.Namespace) -> int:
+    from parenv.agents.commands import record_run
+    from parenv.tools.target import keywords, resolve
+
+    print(record_run(args.policy, resolve(args.env), keywords(args.env_arg), args.episodes, args.seed, args.out))
     return 0

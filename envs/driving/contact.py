@@ -2,7 +2,7 @@
 
 from parenv.envs.compiled import rule
 from parenv.envs.driving.grid import cell_at, entries
-from parenv.envs.driving.layout import Layout
+from parenv.envs.driving.layout import Indexed
 from parenv.envs.driving.records import Record
 
 
@@ -15,17 +15,17 @@ def overlap(one: Record, other: Record) -> bool:
 
 
 @rule
-def lines_touched(layout: Layout, shape: Record) -> int:
+def lines_touched(lines: Indexed, shape: Record) -> int:
     """The kinds of line that a rectangle overlaps."""
     reach_x = abs(shape.ux) * shape.half_length + abs(shape.uy) * shape.half_width
     reach_y = abs(shape.uy) * shape.half_length + abs(shape.ux) * shape.half_width
-    grid, kinds = layout.line_grid, 0
+    grid, kinds = lines.grid, 0
     first_column, first_row = cell_at(grid, shape.x - reach_x, shape.y - reach_y)
     last_column, last_row = cell_at(grid, shape.x + reach_x, shape.y + reach_y)
     for column in range(first_column, last_column + 1):
         for row in range(first_row, last_row + 1):
             for entry in entries(grid, column, row):
-                line = layout.lines[grid.items[entry]]
+                line = lines.pieces[grid.items[entry]]
                 if overlap(shape, line):
                     kinds |= line.kind
     return kinds

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+CRASHES = ("crash_vehicle", "crash_building", "crash_object")
+"""Maps have the first two, and logged scenes the first and the last."""
+
 
 def ending_rates(infos: Mapping[str, np.ndarray]) -> dict[str, float]:
     """From each life's last info. A life counts once, under the first of these that fits it."""
     endings = {
         "success": infos["arrive_dest"] > 0,
-        "crash": infos["crash_vehicle"] + infos["crash_building"] > 0,
+        "crash": np.any([infos[key] > 0 for key in CRASHES if key in infos], axis=0),
         "out of road": infos["out_of_road"] > 0,
         "time-out": infos["max_step"] > 0,
     }

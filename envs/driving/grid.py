@@ -22,6 +22,8 @@ class Grid(NamedTuple):
 
 def build_grid(low: np.ndarray, high: np.ndarray) -> Grid:
     """From the things' bounding boxes, each [things, 2]."""
+    if not len(low):
+        return Grid(0.0, 0.0, 0, 0, np.zeros(1, np.int64), np.zeros(0, np.int64))
     corner = low.min(axis=0)
     first, last = (((bound - corner) // CELL).astype(np.int64) for bound in (low, high))
     columns, rows = (last.max(axis=0) + 1).tolist()

@@ -12,14 +12,20 @@ PATCH_BORDER = 0.1
 """How far outside a patch it can still be found."""
 
 
+class Indexed(NamedTuple):
+    """Records that have a rectangle's fields, and where to find them."""
+
+    pieces: np.ndarray
+    grid: Grid
+
+
 class Layout(NamedTuple):
     lanes: np.ndarray
     roads: np.ndarray
     patches: np.ndarray
     edges: np.ndarray
     patch_grid: Grid
-    lines: np.ndarray
-    line_grid: Grid
+    lines: Indexed
 
 
 def build_layout(
@@ -32,10 +38,14 @@ def build_layout(
     patches["first_edge"] = patches["edges"].cumsum() - patches["edges"]
     edges = np.concatenate([_edges(corners) for _, corners in outlines])
     low, high = (np.array([bound(corners, axis=0) for _, corners in outlines]) for bound in (np.min, np.max))
-    centres, directions = np.c_[lines["x"], lines["y"]], np.abs(np.c_[lines["ux"], lines["uy"]])
-    reach = directions * lines["half_length"][:, None] + directions[:, ::-1] * lines["half_width"][:, None]
-    patch_grid = build_grid(low - PATCH_BORDER, high + PATCH_BORDER)
-    return Layout(lanes, roads, patches, edges, patch_grid, lines, build_grid(centres - reach, centres + reach))
+    return Layout(lanes, roads, patches, edges, build_grid(low - PATCH_BORDER, high + PATCH_BORDER), indexed(lines))
+
+
+def indexed(pieces: np.ndarray, border: float = 0.0) -> Indexed:
+    """Each can be found from `border` metres outside it."""
+    centres, directions = np.c_[pieces["x"], pieces["y"]], np.abs(np.c_[pieces["ux"], pieces["uy"]])
+    reach = directions * pieces["half_length"][:, None] + directions[:, ::-1] * pieces["half_width"][:, None] + border
+    return Indexed(pieces, build_grid(centres - reach, centres + reach))
 
 
 def _edges(corners: np.ndarray) -> np.ndarray:

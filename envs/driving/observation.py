@@ -35,8 +35,8 @@ def offsets(sensing: Record) -> tuple[int, int, int, int]:
 @rule
 def write_beams(layout: Layout, sensing: Record, car: Record, boxes: np.ndarray, own: int, out: np.ndarray) -> None:
     _, lines, _, lidar = offsets(sensing)
-    scan_lines(car, layout, SOLID, sensing.side_range, out[: sensing.side])
-    scan_lines(car, layout, SOLID | BROKEN, sensing.line_range, out[lines : lines + sensing.line])
+    scan_lines(car, layout.lines, SOLID, sensing.side_range, out[: sensing.side])
+    scan_lines(car, layout.lines, SOLID | BROKEN, sensing.line_range, out[lines : lines + sensing.line])
     if sensing.lidar:
         scan_boxes(car, boxes, own, sensing.lidar_range, out[lidar : lidar + sensing.lidar])
 

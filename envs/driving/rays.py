@@ -6,7 +6,7 @@ import numpy as np
 
 from parenv.envs.compiled import rule
 from parenv.envs.driving.grid import CELL, cell_at, entries
-from parenv.envs.driving.layout import Layout
+from parenv.envs.driving.layout import Indexed
 from parenv.envs.driving.records import Record
 
 LIDAR_HEIGHT = 1.2
@@ -35,24 +35,24 @@ def scan_boxes(car: Record, boxes: np.ndarray, own: int, reach: float, out: np.n
 
 
 @rule
-def scan_lines(car: Record, layout: Layout, kinds: int, reach: float, out: np.ndarray) -> None:
+def scan_lines(car: Record, lines: Indexed, kinds: int, reach: float, out: np.ndarray) -> None:
     """The lines of some `kinds`, from the car's left."""
     for beam in range(len(out)):
         angle = car.heading + math.pi / 2 + beam * math.tau / len(out)
-        out[beam] = _to_line(layout, kinds, car.x, car.y, math.cos(angle), math.sin(angle), reach) / reach
+        out[beam] = _to_line(lines, kinds, car.x, car.y, math.cos(angle), math.sin(angle), reach) / reach
 
 
 @rule
-def _to_line(layout: Layout, kinds: int, x: float, y: float, dx: float, dy: float, reach: float) -> float:
+def _to_line(lines: Indexed, kinds: int, x: float, y: float, dx: float, dy: float, reach: float) -> float:
     """Walks the grid cell by cell (Amanatides and Woo 1987), and stops once nothing nearer can follow."""
-    grid = layout.line_grid
+    grid = lines.grid
     column, row = cell_at(grid, x, y)
     leave_x = (grid.x + (column + (dx > 0)) * CELL - x) / dx if dx else math.inf
     leave_y = (grid.y + (row + (dy > 0)) * CELL - y) / dy if dy else math.inf
     nearest, entered = reach, 0.0
     while entered < nearest:
         for entry in entries(grid, column, row):
-            line = layout.lines[grid.items[entry]]
+            line = lines.pieces[grid.items[entry]]
             if line.kind & kinds:
                 nearest = min(nearest, _to_rectangle(line, x, y, dx, dy))
         if leave_x < leave_y:

@@ -16,27 +16,27 @@ PLAIN, TOLL, TAPER = range(3)
 """The kinds of road: the tollgate's booths, and where lanes split or merge."""
 
 
-def _record(floats: str, integers: str = "", flags: str = "") -> np.dtype:
+def record_type(floats: str, integers: str = "", flags: str = "") -> np.dtype:
     kinds = ((floats, np.float64), (integers, np.int64), (flags, np.bool_))
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
-LANE = _record("x y ux uy radius start_phase end_phase angle length width speed_limit", "turn road")
+LANE = record_type("x y ux uy radius start_phase end_phase angle length width speed_limit", "turn road")
 """A straight lane (`turn` 0) runs from x, y along ux, uy. An arc is centred on x, y, and turns left (1) or right."""
 
-ROAD = _record("", "first_lane lanes start_node kind", "oncoming")
+ROAD = record_type("", "first_lane lanes start_node kind", "oncoming")
 """Lanes side by side, from left to right, between two nodes of the road graph."""
 
-PATCH = _record("", "lane first_edge edges")
+PATCH = record_type("", "lane first_edge edges")
 """The convex area in which a car counts as on a lane. Each edge is a row (nx, ny, offset), at most 0 inside."""
 
-RECTANGLE = _record("x y ux uy half_length half_width", "kind")
+RECTANGLE = record_type("x y ux uy half_length half_width", "kind")
 """A piece of a painted line or of a kerb, or a body's footprint."""
 
 BOX = np.dtype([("centre", np.float64, 3), ("axes", np.float64, (3, 3)), ("half", np.float64, 3)])
 """A solid that lidar sees. Its axes are its right, its front and its top."""
 
-CAR = _record(
+CAR = record_type(
     "x y heading speed last_x last_y last_heading"
     " ahead_x ahead_y left_x left_y"  # its own axes, which are shorter than 1 when it tilts
     " steering throttle top_speed"  # the last action, and km/h
@@ -46,14 +46,14 @@ CAR = _record(
     "rushed_toll",
 )
 
-OUTCOME = _record(
+OUTCOME = record_type(
     "reward step_reward cost route_completion velocity episode_reward",
     "episode_length",
     "terminated arrive_dest crash crash_vehicle crash_building crash_sidewalk out_of_road max_step",
 )
 """What a step came to for a car. All but `reward` and `terminated` are keys of MetaDrive's info."""
 
-SCORING = _record(
+SCORING = record_type(
     "driving_reward speed_reward success_reward out_of_road_penalty crash_vehicle_penalty crash_sidewalk_penalty"
     " overspeed_penalty out_of_road_cost crash_vehicle_cost min_pass_steps horizon",
     "off_road harmless",  # the touches that count as out of road, and those that `crash_done=False` forgives
@@ -62,5 +62,5 @@ SCORING = _record(
 )
 """MetaDrive's settings by their own names, and the ways in which its maps' rules differ."""
 
-SENSING = _record("lidar_range side_range line_range min_pass_steps", "lidar side line", "toll")
+SENSING = record_type("lidar_range side_range line_range min_pass_steps", "lidar side line", "toll")
 """Each sensor's range and beams."""

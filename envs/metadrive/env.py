@@ -1,5 +1,6 @@
-"""MetaDrive's multi-agent maps behind PettingZoo's parallel API."""
+"""MetaDrive's multi-agent maps, and logged scenes, behind PettingZoo's parallel API."""
 
+import os
 import warnings
 import weakref
 from collections.abc import Mapping
@@ -11,10 +12,12 @@ from gymnasium import Space
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from pettingzoo import ParallelEnv
 
+from parenv.envs.driving.beams import Beams
 from parenv.envs.metadrive.actions import stack_actions
-from parenv.envs.metadrive.requirements import require_metadrive
-from parenv.envs.metadrive.settings import Beams, resolve
-from parenv.envs.metadrive.world import NEWBORN_INFO, World
+from parenv.envs.metadrive.settings import resolve
+from parenv.envs.metadrive.stages import in_scenes, on_map
+from parenv.envs.metadrive.world import Stage
+from parenv.envs.scenes.options import SceneOptions
 from parenv.options import check_choice, check_count
 
 RENDER_MODES = ["rgb_array", "human"]
@@ -25,6 +28,7 @@ def parallel_env(
     num_agents: int | None = None,
     fast: bool = True,
     *,
+    scenes: str | os.PathLike[str] | None = None,
     beams: Beams | None = None,
     sensor_every: int = 1,
     reward_sharing: float = 0.0,
@@ -32,19 +36,22 @@ def parallel_env(
     render_mode: str | None = None,
     **settings: Any,
 ) -> "MetaDriveEnv":
-    """Many cars on one of MetaDrive's maps. A process can hold one at a time.
+    """Many cars on one of MetaDrive's maps, or in recorded traffic. A process can hold one at a time.
 
     Args:
         map: "roundabout", "intersection", "tollgate", "bottleneck", "parking_lot" or "procedural"; or a procedural
             map's number of blocks, or their letters, such as "SCrX".
         num_agents: How many cars drive at once. By default, as many as MetaDrive puts on the map.
         fast: Compute all but the physics in batches. False is stock MetaDrive.
+        scenes: The folder of a ScenarioNet data set, in place of `map`. `num_agents` is then the most vehicles of a
+            scene that are agents, and by default every moving one is.
         beams: How many lidar, side and lane-line beams: three counts, or 52 for (40, 6, 6), or 100 for (80, 10, 10).
         sensor_every: Cast the beams only on every Nth step, and for new cars. The rest is always fresh.
         reward_sharing: The share of a car's reward, from 0 to 1, that is its neighbours' mean reward.
         sharing_radius: How near a neighbour is, in metres.
         render_mode: "rgb_array" is a view from above, and needs no display. "human" is MetaDrive's 3-D window.
-        **settings: MetaDrive's own, such as `horizon=500` or `map_config={"exit_length": 70}`.
+        **settings: MetaDrive's own, such as `horizon=500` or `map_config={"exit_length": 70}`. With `scenes`, they are
+            `scene_range`, `replay_share`, `nearest_vehicles` and `cache_size`.
     """
     check_choice("fast", fast, [True, False])
     check_choice("render_mode", render_mode, [None, *RENDER_MODES])
@@ -55,11 +62,17 @@ def parallel_env(
         raise ValueError(f"sharing_radius must be a positive number of metres, not {sharing_radius!r}")
     if num_agents is not None:
         check_count("num_agents", num_agents)
+    sharing = reward_sharing, sharing_radius
+    if scenes is not None:
+        if (map, sensor_every) != ("roundabout", 1) or render_mode == "human":
+            raise ValueError("map, sensor_every and render_mode='human' do not go with scenes; leave them out")
+        options = SceneOptions.parse(settings | {"beams": beams})
+        return MetaDriveEnv(in_scenes(scenes, options, num_agents, fast), sharing, render_mode)
+    if num_agents is not None:
         settings["num_agents"] = int(num_agents)
     if render_mode == "human":
         settings["use_render"] = True
-    kind, settings = resolve(map, beams, settings)
-    return MetaDriveEnv(kind, settings, fast, sensor_every, (reward_sharing, sharing_radius), render_mode)
+    return MetaDriveEnv(on_map(*resolve(map, beams, settings), fast, sensor_every), sharing, render_mode)
 
 
 class MetaDriveEnv(ParallelEnv):
@@ -69,75 +82,43 @@ class MetaDriveEnv(ParallelEnv):
     fast: bool
     """Whether the fast path is in use."""
 
-    def __init__(
-        self,
-        kind: str,
-        settings: dict[str, Any],
-        fast: bool,
-        sensor_every: int,
-        sharing: tuple[float, float],
-        render_mode: str | None,
-    ) -> None:
-        require_metadrive()
-        from parenv.envs.metadrive.internals.engine import Engine, inspect
-        from parenv.envs.metadrive.internals.fast import FastWorld
-        from parenv.envs.metadrive.internals.stock import StockWorld
-
-        plan = inspect(kind, settings)
-        self.fast = fast and not plan.uncovered
-        self._engine = engine = Engine(plan, self.fast)
+    def __init__(self, stage: Stage, sharing: tuple[float, float], render_mode: str | None) -> None:
         # An env that is dropped unclosed must not keep the process's one engine.
-        self._finalize = weakref.finalize(self, engine.close)
-        self._world: World = (FastWorld if self.fast else StockWorld)(engine, sensor_every)
-        if fast and not self.fast:
-            warnings.warn(
-                f"the fast path does not cover {', '.join(plan.uncovered)}, so this env runs as stock MetaDrive; "
-                "pass fast=False to say that you mean that",
-                stacklevel=3,
-            )
-        self._observation_space, self._action_space = plan.observation_space, plan.action_space
+        self._finalize = weakref.finalize(self, stage.close)
+        self._stage, self._world, self.fast = stage, stage.world, stage.fast
         self._sharing, self._random = sharing, np.random.default_rng()
         self.render_mode, self.agents = render_mode, []
-        config = engine.config
-        cars, horizon = config["num_agents"], config["horizon"]
-        self._scenarios = range(config["start_seed"], config["start_seed"] + config["num_scenarios"])
-        self.metadata = {
-            "name": "metadrive_v0",
-            "render_modes": RENDER_MODES,
-            "render_fps": round(1 / (config["decision_repeat"] * config["physics_world_step_size"])),
-            "max_agents": cars + config["allow_respawn"],  # a car can appear on the tick on which another arrives
-        }
-        if horizon or not config["allow_respawn"]:  # at most one appears on each step before the horizon
-            total = cars + (horizon - 1 if config["allow_respawn"] else 0)
-            self.possible_agents = [f"agent{index}" for index in range(total)]
+        self.metadata = stage.metadata | {"render_modes": list(stage.draw)}
+        if stage.total_agents is not None:
+            self.possible_agents = [f"agent{index}" for index in range(stage.total_agents)]
 
     def observation_space(self, agent: str) -> Space:
-        return self._observation_space
+        return self._stage.observation_space
 
     def action_space(self, agent: str) -> Space:
-        return self._action_space
+        return self._stage.action_space
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-        """Any seed will do: it picks MetaDrive's scenario, modulo `num_scenarios`, and all else that is random."""
+        """Any seed will do: it picks the scenario or the scene, modulo their number, and all else that is random."""
         self._check_open()
         if seed is None:
-            index = int(self._random.integers(len(self._scenarios)))
+            index = int(self._random.integers(len(self._stage.scenarios)))
         elif isinstance(seed, Integral) and seed >= 0:
-            self._random, index = np.random.default_rng(int(seed)), int(seed) % len(self._scenarios)
+            self._random, index = np.random.default_rng(int(seed)), int(seed) % len(self._stage.scenarios)
         else:
             raise ValueError(f"seed must be None or a whole number of at least 0, not {seed!r}")
         self.agents = []
-        observations = self._world.reset(self._scenarios[index], self._random)
+        observations = self._world.reset(self._stage.scenarios[index], self._random)
         self.agents = list(observations)
-        return observations, {agent: dict(NEWBORN_INFO) for agent in observations}
+        return observations, {agent: dict(self._stage.newborn_info) for agent in observations}
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         self._check_open()
         if not self.agents:
             raise ResetNeeded("no car is driving; call reset()")
-        stacked = stack_actions(actions, self.agents, self._action_space)
+        stacked = stack_actions(actions, self.agents, self._stage.action_space)
         acted, self.agents = self.agents, []  # so that a step which is cut short asks for a reset
         tick = self._world.step(actions, stacked)
         if self._sharing[0]:
@@ -152,11 +133,8 @@ class MetaDriveEnv(ParallelEnv):
         self._check_open()
         if self.render_mode is None:
             warnings.warn("there is nothing to render; pass render_mode='rgb_array' or 'human'", stacklevel=2)
-        elif self.render_mode == "human":
-            self._engine.draw_in_3d()
-        else:
-            return self._engine.draw_from_above()
-        return None
+            return None
+        return self._stage.draw[self.render_mode]()
 
     def close(self) -> None:
         self.agents = []

@@ -58,7 +58,7 @@ def survey(
         dx, dy = own.x - car.x, own.y - car.y
         own.half_length += abs(dx * own.ux + dy * own.uy) + CLEARANCE
         own.half_width += abs(dx * own.uy - dy * own.ux) + CLEARANCE
-        close[index] |= lines_touched(layout, own) & (rules[0].off_road | KERB) != 0
+        close[index] |= lines_touched(layout.lines, own) & (rules[0].off_road | KERB) != 0
     return np.flatnonzero(unsure), np.flatnonzero(close)
 
 

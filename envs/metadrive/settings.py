@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
+from parenv.envs.driving.beams import Beams, beam_counts
 from parenv.options import check_count, suggestion
 
 PROCEDURAL = "procedural"
@@ -13,9 +14,7 @@ BLOCKS = "SCrRXTOUByY$P"
 """The letters that spell a procedural map."""
 DEFAULT_BLOCKS = 3
 SENSORS = ("lidar", "side_detector", "lane_line_detector")
-BEAM_PRESETS = {52: (40, 6, 6), 100: (80, 10, 10)}
 
-Beams = int | tuple[int, int, int]
 Path = tuple[str, ...]
 
 
@@ -34,7 +33,7 @@ def resolve(map: str | int, beams: Beams | None, given: Mapping[str, Any]) -> tu
     elif kind == PROCEDURAL:  # MetaDrive forgets its default as soon as `map_config` holds anything
         settings = merged({"map_config": _blocks(DEFAULT_BLOCKS)}, settings)
     if beams is not None:
-        counts = {sensor: {"num_lasers": count} for sensor, count in zip(SENSORS, _beam_counts(beams), strict=True)}
+        counts = {sensor: {"num_lasers": count} for sensor, count in zip(SENSORS, beam_counts(beams), strict=True)}
         settings = _with(settings, {"vehicle_config": counts}, "beams")
     for name in ("horizon", "num_scenarios", "decision_repeat"):
         if name in settings and (name, settings[name]) != ("horizon", None):
@@ -74,14 +73,3 @@ def _blocks(map: object) -> dict[str, Any]:
         f"map must be one of {', '.join(MAPS)}, a number of random blocks, or blocks spelled from {BLOCKS}, "
         f"not {map!r}{suggestion(str(map), MAPS)}"
     )
-
-
-def _beam_counts(beams: Beams) -> list[int]:
-    counts = BEAM_PRESETS.get(int(beams), ()) if isinstance(beams, Integral) else beams
-    if not (
-        isinstance(counts, tuple | list)
-        and len(counts) == len(SENSORS)
-        and all(isinstance(count, Integral) and count >= 0 for count in counts)
-    ):
-        raise ValueError(f"beams must be 52, 100, or three counts (lidar, side, lane-line), not {beams!r}")
-    return [int(count) for count in counts]

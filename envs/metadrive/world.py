@@ -1,9 +1,10 @@
-"""What the env asks of stock MetaDrive and of the fast path alike."""
+"""What the env asks of stock MetaDrive, of the fast path and of a logged scene alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import Space
 
 from parenv.envs.driving.records import OUTCOME
 
@@ -30,3 +31,20 @@ class World(Protocol):
 
     def step(self, actions: Mapping[str, Any], stacked: np.ndarray | None) -> Tick:
         """The actions have been checked, and `stacked` in the order of the living cars."""
+
+
+class Stage(NamedTuple):
+    """A world that holds the process's engine, and the facts about it."""
+
+    world: World
+    fast: bool
+    observation_space: Space
+    action_space: Space
+    scenarios: range
+    newborn_info: dict[str, Any]
+    total_agents: int | None
+    """How many names an episode can use, if that is known."""
+    metadata: dict[str, Any]
+    draw: Mapping[str, Callable[[], np.ndarray | None]]
+    """By render mode."""
+    close: Callable[[], None]

@@ -11,6 +11,7 @@ from parenv.limits import format_bytes, free_memory, usable_cores
 EXTRAS = {
     "train": ["torch", "safetensors", "tyro", "pillow", "matplotlib"],
     "metadrive": ["metadrive-simulator"],
+    "minari": ["minari", "h5py"],
     "sb3": ["stable-baselines3"],
 }
 

@@ -1,9 +1,10 @@
 """An env as the command line names it."""
 
+import ast
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from parenv.options import suggestion
@@ -28,3 +29,18 @@ def resolve(name: str) -> str | Callable[[], Any]:
     if not callable(factory):
         raise ValueError(f"{module_name} has no function or class {attribute!r}{suggestion(attribute, dir(module))}")
     return factory
+
+
+def keywords(pairs: Iterable[str]) -> dict[str, Any]:
+    """From KEY=VALUE. A value is a Python literal, or true or false, or else text."""
+    found = {}
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not (key and equals):
+            raise ValueError(f"an env's argument is KEY=VALUE, such as max_episode_steps=200, not {pair!r}")
+        try:
+            value = ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
+        except (ValueError, SyntaxError):
+            value = text
+        found[key.replace("-", "_")] = value
+    return found

@@ -1,31 +1,23 @@
-"""MetaDrive's one engine for each process: checking settings for it, starting it, drawing it and giving it back."""
+"""One of MetaDrive's maps: checking settings for it, starting it and drawing it."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from typing import Any, ClassVar, NamedTuple
-from unittest import mock
+from typing import Any, NamedTuple
 
-import direct.task.Task
 import metadrive
 import numpy as np
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
-from metadrive.component.pgblock.intersection import InterSection
-from metadrive.component.pgblock.roundabout import Roundabout
-from metadrive.component.pgblock.t_intersection import TInterSection
 from metadrive.engine.asset_loader import AssetLoader
-from metadrive.engine.base_engine import BaseEngine
 from metadrive.engine.engine_utils import engine_initialized
 from metadrive.manager.spawn_manager import SpawnManager
 
 from parenv.envs.metadrive.coverage import uncovered
-from parenv.envs.metadrive.internals.bare import Unobserved, leave_out_wheel_nodes
+from parenv.envs.metadrive.internals.bare import Unobserved
+from parenv.envs.metadrive.internals.claim import Claim
 from parenv.envs.metadrive.internals.repeatable import Repeatable
 from parenv.envs.metadrive.settings import PROCEDURAL
-from parenv.errors import OnePerProcessError
 from parenv.options import suggestion
 
 CLASSES = {
@@ -53,7 +45,7 @@ class Plan(NamedTuple):
 
 def inspect(kind: str, settings: dict[str, Any]) -> Plan:
     """Try the settings on an env with one car, which starts no engine."""
-    Engine.check_free()
+    Claim.check_free()
     defaults = CLASSES[kind].default_config().get_dict()
     _check_names(settings, defaults)
     try:
@@ -75,38 +67,15 @@ def inspect(kind: str, settings: dict[str, Any]) -> Plan:
     return Plan(kind, settings, *spaces, uncovered(kind, settings, defaults, config))
 
 
-class Engine:
-    """One of MetaDrive's envs, which holds the process's engine from now until `close`."""
-
-    _taken: ClassVar[bool] = False
+class Engine(Claim):
+    """One of MetaDrive's envs."""
 
     def __init__(self, plan: Plan, bare: bool) -> None:
         """A `bare` env leaves observing to the fast path."""
-        self.plan, self._started, self._pid = plan, False, os.getpid()
+        self.plan, self._started = plan, False
         bases = (Unobserved, Repeatable) if bare else (Repeatable,)
-        self.env = type(CLASSES[plan.kind].__name__, (*bases, CLASSES[plan.kind]), {})(plan.settings)
+        super().__init__(type(CLASSES[plan.kind].__name__, (*bases, CLASSES[plan.kind]), {})(plan.settings), bare)
         self.config = self.env.config
-        self._undo = undo = ExitStack()
-        undo.enter_context(mock.patch.object(Engine, "_taken", True))
-        # It would download 3-D assets that a headless run never opens, and with several workers hang if that failed.
-        undo.enter_context(mock.patch.object(BaseEngine, "try_pull_asset", staticmethod(lambda: None)))
-        # Panda would swallow Ctrl-C during each step, and run only on the main thread.
-        undo.enter_context(mock.patch.object(direct.task.Task, "signal", None))
-        for block in (Roundabout, InterSection, TInterSection):  # a fixed map changes these for all later maps
-            undo.enter_context(mock.patch.object(block, "EXIT_PART_LENGTH", block.EXIT_PART_LENGTH))
-        if bare:
-            undo.enter_context(leave_out_wheel_nodes())
-        undo.callback(self.env.close)
-
-    @classmethod
-    def check_free(cls) -> None:
-        if cls._taken:
-            gc.collect()  # the holder may have been dropped
-        if cls._taken or engine_initialized():
-            raise OnePerProcessError(
-                "MetaDrive has one engine for each process, and another env holds this one's; close that env first, "
-                "or run several with make_vec or SubprocVecEnv, which give each a process of its own"
-            )
 
     def start(self) -> None:
         if not engine_initialized():
@@ -143,10 +112,6 @@ class Engine:
     def draw_in_3d(self) -> None:
         self._check_started()
         self.env.render()
-
-    def close(self) -> None:
-        if os.getpid() == self._pid:
-            self._undo.close()
 
     def _check_started(self) -> None:
         if not self._started:

@@ -124,7 +124,7 @@ def test_sensor_every_holds_the_beams_and_nothing_else(make, fast):
 def test_reward_sharing_mixes_in_the_neighbours_mean(make, fast):
     env = make("intersection", 10, fast, reward_sharing=0.25, sharing_radius=9, **SHORT)
     *_, before, (_, rewards, _, _, infos) = play(env, 0, 6)
-    places = {agent: np.array(car.position) for agent, car in env._engine.env.agents.items()}
+    places = {agent: np.array(car.position) for agent, car in env._world._engine.env.agents.items()}
     own = {agent: info["episode_reward"] - before[4][agent]["episode_reward"] for agent, info in infos.items()}
     crowds = set()
     for agent, place in places.items():

@@ -1,0 +1,110 @@
+"""MetaDrive's own beams in a logged scene, and a search of every lane for lights: the fast sensors' reference."""
+
+import math
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from metadrive.base_class.base_object import BaseObject
+from metadrive.component.map.scenario_map import ScenarioMap
+from metadrive.component.sensors.distance_detector import LaneLineDetector, SideDetector
+from metadrive.component.sensors.lidar import Lidar
+from metadrive.constants import CollisionGroup, TerrainProperty
+from metadrive.engine.physics_node import BaseRigidBodyNode
+from metadrive.type import MetaDriveType
+from panda3d.bullet import BulletBoxShape
+from panda3d.core import Vec3
+
+from parenv.envs.driving.rays import LIDAR_HEIGHT
+from parenv.envs.driving.records import Record
+from parenv.envs.metadrive.internals.fleet import Fleet
+from parenv.envs.scenes import sensing
+from parenv.envs.scenes.roads import LANE_REACH
+from parenv.envs.scenes.scene import WIDEST, Scene
+
+
+class StockSensors:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._scene: Scene | None = None
+        self._map: Any = None
+        self._boxes: dict[tuple[float, float], list[Any]] = {}
+        """By size."""
+        fleet.before_closing(self._clear)
+
+    def sense(
+        self, scene: Scene, frame: int, sensors: np.ndarray, bodies: np.ndarray, watchers: np.ndarray, out: np.ndarray
+    ) -> None:
+        """As `sensing.sense`."""
+        if scene is not self._scene:
+            self._load(scene)
+        worlds, boxes = self._fleet.env.engine.physics_world, self._place(bodies)
+        places = worlds.dynamic_world, worlds.static_world, worlds.static_world
+        ranges = sensing.LIDAR_RANGE, sensing.SIDE_RANGE, sensing.LINE_RANGE
+        for watcher, seen in zip(watchers, out, strict=True):
+            readings = []
+            for sensor, world, beams, reach in zip(self._sensors, places, sensors[0].item()[:3], ranges, strict=True):
+                readings += sensor.perceive(boxes[watcher], world, beams, reach)[0] if beams else []
+            seen[sensing.LIGHT : sensing.BEAMS + len(readings)] = [0, 0, 0, 0, *readings]
+            if (lane := _lane_under(scene.lanes.pieces, bodies[watcher])) is not None:
+                sensing.write_light(bodies[watcher], lane, scene.lights[frame], seen)
+        for box in boxes:
+            box.detach_from_world(worlds)
+
+    def _load(self, scene: Scene) -> None:
+        self._clear()
+        engine = self._fleet.env.engine
+        if self._map is None:
+            self._sensors = Lidar(engine), SideDetector(engine), LaneLineDetector(engine)
+        lines = {name: line for name, line in scene.features.items() if not MetaDriveType.is_lane(line["type"])}
+        with mock.patch.object(TerrainProperty, "map_region_size", WIDEST):  # it leaves out the lines beyond this
+            self._scene, self._map = scene, ScenarioMap(0, lines)
+        self._map.attach_to_world()
+
+    def _place(self, bodies: np.ndarray) -> list[Any]:
+        engine, free, placed = self._fleet.env.engine, {size: list(own) for size, own in self._boxes.items()}, []
+        for size, x, y, heading in zip(*(bodies[key].tolist() for key in _FIELDS), strict=True):
+            if free.get(size):
+                box = free[size].pop()
+            else:
+                box = engine.spawn_object(_Box, half_length=size[0], half_width=size[1], force_spawn=True)
+                box.detach_from_world(engine.physics_world)
+                self._boxes.setdefault(size, []).append(box)
+            box.origin.setPosHpr(x, y, LIDAR_HEIGHT, math.degrees(heading), 0, 0)
+            box.attach_to_world(engine.worldNP, engine.physics_world)  # only now, so that Bullet indexes it there
+            placed.append(box)
+        return placed
+
+    def _clear(self) -> None:
+        if self._scene is not None:
+            names = [box.name for boxes in self._boxes.values() for box in boxes]
+            self._fleet.env.engine.clear_objects(names, force_destroy=True)
+            self._map.detach_from_world()
+            self._map.destroy()
+            self._scene, self._boxes = None, {}
+
+
+_FIELDS = (["half_length", "half_width"], "x", "y", "heading")
+
+
+class _Box(BaseObject):
+    """What lidar sees of a road user."""
+
+    COLLISION_MASK = CollisionGroup.Vehicle
+
+    def __init__(self, half_length: float, half_width: float, **seed: Any) -> None:
+        super().__init__(**seed)
+        self._half_length, self._half_width = half_length, half_width
+        body = BaseRigidBodyNode(self.name, MetaDriveType.VEHICLE)
+        body.addShape(BulletBoxShape(Vec3(half_length, half_width, 0.5)))
+        self.add_body(body)
+
+    LENGTH = property(lambda self: 2 * self._half_length)
+    WIDTH = property(lambda self: 2 * self._half_width)
+
+
+def _lane_under(lanes: np.ndarray, car: Record) -> Record:
+    dx, dy, ux, uy = car["x"] - lanes["x"], car["y"] - lanes["y"], lanes["ux"], lanes["uy"]
+    distances = np.hypot(np.maximum(np.abs(dx * ux + dy * uy) - lanes["half_length"], 0), dy * ux - dx * uy)
+    distances[ux * car["ux"] + uy * car["uy"] <= sensing.ALIGNED] = math.inf
+    return lanes[distances.argmin()] if len(lanes) and distances.min() < LANE_REACH else None

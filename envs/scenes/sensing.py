@@ -1,0 +1,143 @@
+"""What a car sees in a logged scene, in its own frame. The env and the demonstrations share it."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+
+from parenv.envs.compiled import kernel, rule
+from parenv.envs.driving.grid import cell_at, entries
+from parenv.envs.driving.layout import Indexed
+from parenv.envs.driving.rays import LIDAR_HEIGHT, scan_boxes, scan_lines
+from parenv.envs.driving.records import BOX, BROKEN, SOLID, Record
+from parenv.envs.scenes.records import NO_LIGHT
+from parenv.envs.scenes.roads import LANE_REACH, LIGHT_RANGE
+from parenv.envs.scenes.scene import Scene
+
+LIDAR_RANGE, SIDE_RANGE, LINE_RANGE, NEIGHBOUR_RANGE = 30.0, 8.0, 3.0, 50.0
+SPEED_SCALE, GOAL_SCALE, SIZE_SCALE = 40.0, 50.0, 20.0
+ALIGNED = 0.7
+"""The least cosine between a car and its lane."""
+
+GOAL, LIGHT, BEAMS = 4, 8, 12
+"""Where each starts. Motion and size come first, and the neighbours last."""
+NEIGHBOUR = 7
+"""The values for each."""
+
+
+def observation_space(sensors: np.ndarray) -> spaces.Box:
+    lidar, side, line, nearest = sensors[0].item()
+    return spaces.Box(-1.0, 1.0, (BEAMS + lidar + side + line + NEIGHBOUR * nearest,), np.float32)
+
+
+def sense(
+    scene: Scene, frame: int, sensors: np.ndarray, bodies: np.ndarray, watchers: np.ndarray, out: np.ndarray
+) -> None:
+    """Write the light and the beams of `watchers`, which are indices into `bodies`, to `out` [watchers, values]."""
+    _sense(scene.lines, scene.lanes, scene.lights[frame], sensors, bodies, watchers, out)
+
+
+@kernel
+def describe(sensors: np.ndarray, bodies: np.ndarray, watchers: np.ndarray, goals: np.ndarray, out: np.ndarray) -> None:
+    """Write all that `sense` does not. `goals` is [watchers, 2]."""
+    for row in range(len(watchers)):
+        car, seen = bodies[watchers[row]], out[row]
+        ahead, left = _in_frame(car, goals[row, 0] - car.x, goals[row, 1] - car.y)
+        distance = max(math.hypot(ahead, left), 1e-9)
+        seen[0], seen[1] = _unit(car.speed / SPEED_SCALE), _unit(car.turn_rate)
+        seen[2], seen[3] = _unit(2 * car.half_length / SIZE_SCALE), _unit(2 * car.half_width / SIZE_SCALE)
+        seen[GOAL], seen[GOAL + 1] = ahead / distance, left / distance
+        seen[GOAL + 2], seen[GOAL + 3] = distance / (distance + GOAL_SCALE), _unit(left / SIZE_SCALE)
+        if sensors[0].nearest:
+            _write_neighbours(bodies, watchers[row], seen[len(seen) - NEIGHBOUR * sensors[0].nearest :])
+
+
+@rule
+def write_light(car: Record, lane: Record, colours: np.ndarray, out: np.ndarray) -> None:
+    """A flag for the colour, and how near the stop line is. A car that has passed it sees none."""
+    distance = lane.to_light - (car.x - lane.x) * lane.ux - (car.y - lane.y) * lane.uy
+    if lane.light >= 0 and colours[lane.light] != NO_LIGHT and 0 <= distance < LIGHT_RANGE:
+        out[LIGHT + colours[lane.light] - 1], out[LIGHT + 3] = 1.0, 1 - distance / LIGHT_RANGE
+
+
+@kernel
+def _sense(
+    lines: Indexed,
+    lanes: Indexed,
+    colours: np.ndarray,
+    sensors: np.ndarray,
+    bodies: np.ndarray,
+    watchers: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    boxes = np.zeros(len(bodies), BOX)
+    for index in range(len(bodies)):
+        _stand(bodies[index], boxes[index])
+    sides = BEAMS + sensors[0].lidar
+    paint = sides + sensors[0].side
+    for row in range(len(watchers)):
+        car, seen = bodies[watchers[row]], out[row]
+        seen[LIGHT:BEAMS] = 0.0
+        lane = _lane_under(lanes, car)
+        if lane >= 0:
+            write_light(car, lanes.pieces[lane], colours, seen)
+        if sensors[0].lidar:
+            scan_boxes(car, boxes, watchers[row], LIDAR_RANGE, seen[BEAMS:sides])
+        scan_lines(car, lines, SOLID, SIDE_RANGE, seen[sides:paint])
+        scan_lines(car, lines, SOLID | BROKEN, LINE_RANGE, seen[paint : paint + sensors[0].line])
+
+
+@rule
+def _lane_under(lanes: Indexed, car: Record) -> int:
+    """The nearest stretch that runs the car's way, or -1."""
+    column, row = cell_at(lanes.grid, car.x, car.y)
+    found, least = -1, LANE_REACH
+    for entry in entries(lanes.grid, column, row):
+        lane = lanes.pieces[lanes.grid.items[entry]]
+        ahead, left = _in_frame(lane, car.x - lane.x, car.y - lane.y)
+        distance = math.hypot(max(abs(ahead) - lane.half_length, 0.0), left)
+        if distance < least and lane.ux * car.ux + lane.uy * car.uy > ALIGNED:
+            found, least = lanes.grid.items[entry], distance
+    return found
+
+
+@rule
+def _write_neighbours(bodies: np.ndarray, own: int, out: np.ndarray) -> None:
+    """Nearest first: 1, its place, its velocity less the car's, and its heading. Spare places are zero."""
+    car, passed, previous = bodies[own], -1.0, -1
+    for start in range(0, len(out), NEIGHBOUR):
+        found, least = -1, NEIGHBOUR_RANGE**2
+        for index in range(len(bodies)):
+            square = (bodies[index].x - car.x) ** 2 + (bodies[index].y - car.y) ** 2
+            unlisted = square > passed or (square == passed and index > previous)
+            if index != own and bodies[index].vehicle and unlisted and square < least:
+                found, least = index, square
+        if found < 0:
+            for place in range(start, len(out)):
+                out[place] = 0.0
+            return
+        other, passed, previous = bodies[found], least, found
+        ahead, left = _in_frame(car, other.x - car.x, other.y - car.y)
+        cos, sin = _in_frame(car, other.ux, other.uy)
+        out[start], out[start + 1], out[start + 2] = 1.0, ahead / NEIGHBOUR_RANGE, left / NEIGHBOUR_RANGE
+        out[start + 3] = _unit((other.speed * cos - car.speed) / SPEED_SCALE)
+        out[start + 4], out[start + 5], out[start + 6] = _unit(other.speed * sin / SPEED_SCALE), cos, sin
+
+
+@rule
+def _stand(body: Record, box: Record) -> None:
+    """Lidar sees everyone, whatever their height."""
+    box.centre[0], box.centre[1], box.centre[2] = body.x, body.y, LIDAR_HEIGHT
+    box.half[0], box.half[1], box.half[2] = body.half_width, body.half_length, 0.1
+    box.axes[0, 0], box.axes[0, 1], box.axes[1, 0], box.axes[1, 1] = body.uy, -body.ux, body.ux, body.uy
+    box.axes[2, 2] = 1.0
+
+
+@rule
+def _in_frame(shape: Record, x: float, y: float) -> tuple[float, float]:
+    return x * shape.ux + y * shape.uy, y * shape.ux - x * shape.uy
+
+
+@rule
+def _unit(value: float) -> float:
+    return max(-1.0, min(1.0, value))

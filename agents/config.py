@@ -97,6 +97,8 @@ class PPOConfig(Config):
     value_weight: float = 0.5
     normalize_rewards: bool = True
     """Divide them by the running standard deviation of the discounted return."""
+    max_reward: float | None = None
+    """A larger reward counts as this much. Penalties stay whole."""
     share_trunk: bool = False
     """One network under both the actor and the critic."""
     central_critic: bool = False
@@ -109,6 +111,8 @@ class PPOConfig(Config):
         self._check_counts("rollout_steps", "epochs", "minibatch_size")
         self._check_numbers("clip", "entropy_weight", "value_weight")
         self._check_numbers("gae_lambda", most=1)
+        if self.max_reward is not None:
+            self._check_numbers("max_reward")
         if self.central_critic and self.share_trunk:
             raise ValueError(
                 "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"

@@ -54,6 +54,8 @@ class PPOLearner:
 
     def _scaled(self, reward: Tensor) -> Tensor:
         rollout, config = self.rollout, self._config
+        if config.max_reward is not None:
+            reward = reward.clamp(max=config.max_reward)
         if not config.normalize_rewards:
             return reward
         over = (rollout.terminated | rollout.truncated)[1:]

@@ -53,11 +53,18 @@ def test_2048_trains_with_c51(tmp_path):
     assert load(tmp_path / "run").return_distributions(np.zeros((1, 4, 4)))[1].shape == (1, 4, 51)
 
 
+def test_2048_imitates_a_teacher_of_its_own(tmp_path):
+    flags = "--agent gail --clone-updates 10 --num-envs 32 --steps 1e3 --eval-games 20"
+    done = run_example("train_2048.py", *flags.split(), cwd=tmp_path)
+    assert re.search(r"(?s)Imitating .*expert_accuracy.*Mean greedy score of 20 games", done.stdout), done
+
+
 @pytest.mark.parametrize(
     ("flags", "pictures"),
     [
         ("--obs-type pixels --preset classic --steps 2020", ["distributions.png", "flappy.gif"]),
         ("--agent ppo --frame-skip 2 --steps 1000", ["flappy.gif"]),
+        ("--agent gail --clone-updates 10 --num-envs 16 --steps 2100", ["flappy.gif"]),
     ],
 )
 def test_flappy_trains_is_scored_and_is_drawn(flags, pictures, tmp_path):
@@ -80,12 +87,21 @@ def test_metadrive_trains_reports_its_endings_and_is_filmed(agent, tmp_path):
         assert film.n_frames > 1
 
 
+@needs_metadrive
+def test_metadrive_makes_up_scenes_for_gail_and_compares_it_with_both_baselines(tmp_path):
+    flags = "--agent gail --num-worlds 1 --clone-updates 10 --demo-scenes 2 --test-scenes 1 --steps 100 --out run"
+    done = run_example("train_metadrive.py", *flags.split(), cwd=tmp_path)
+    drivers = re.findall(r"(\w[\w ]*): \d+ cars, success .* m from the log", done.stdout)
+    assert drivers == ["constant velocity", "behaviour cloning", "GAIL"], done
+    assert (tmp_path / "run/cars.gif").exists()
+
+
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path):
-    if page.name == "metadrive.md" and not HAS_METADRIVE:
+    if page.name in ("metadrive.md", "scenes.md") and not HAS_METADRIVE:
         pytest.skip("MetaDrive has no release for this Python")
     blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
     assert run_script(tmp_path, "\n".join([*blocks, "print('finished')"])).endswith("finished\n")

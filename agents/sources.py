@@ -72,7 +72,7 @@ def record(policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RE
                 elif diary.actions:  # a game can end before a player's first turn
                     lives[name].append(diary.close(group.observation_space, now.terminated[row]))
         for row in np.flatnonzero(now.over):
-            diaries.pop(row, None)
+            diaries.pop(int(row), None)
     joined = {
         name: Lifetimes.join(group.observation_space, group.action_space, lives[name])
         for name, group in groups.items()

@@ -32,7 +32,8 @@ def write_crossroads(folder: str | os.PathLike[str], count: int, seed: int = 0) 
 
 
 def _scene(name: str, random: np.random.Generator) -> dict[str, Any]:
-    features, lights, tracks, start = {}, {}, [], random.integers(2 * PHASE)
+    features: dict[str, Any] = {}
+    lights, tracks, start = {}, [], random.integers(2 * PHASE)
     for arm, turn in enumerate(TURNS):
         clock = (np.arange(FRAMES) + start + arm % 2 * PHASE) % (2 * PHASE)
         states = np.select([clock < GREEN_FOR, clock < GREEN_FOR + YELLOW_FOR], ["GO", "CAUTION"], "STOP")

@@ -30,7 +30,7 @@ def read_tracks(tracks: dict[Any, Any], frames: int) -> tuple[Tracks, np.ndarray
     """Also returns the point that they are measured from."""
     logs = [(name, track["type"] == "VEHICLE", _valid_part(track["state"], frames)) for name, track in tracks.items()]
     logs = [(name, vehicle, log) for name, vehicle, log in logs if len(log["frames"])]
-    origin = np.median([log["position"][0, :2] for *_, log in logs] or [[0.0, 0.0]], axis=0)
+    origin = np.median([log["position"][0, :2] for *_, log in logs] or [np.zeros(2)], axis=0)
     bodies, present = np.zeros((frames, len(logs)), BODY), np.zeros((frames, len(logs)), bool)
     moves = np.zeros(len(logs), bool)
     for index, (name, vehicle, log) in enumerate(logs):

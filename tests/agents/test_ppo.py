@@ -210,3 +210,22 @@ def test_nearness_tells_apart_small_distances_that_standardising_alone_does_not(
         agent.policy.save(tmp_path, overwrite=True)
         choices[nearness] = load(tmp_path).act(shown).tolist()
     assert choices[0.003] == [5, 6] != choices[0.0]
+
+
+@pytest.mark.parametrize(("max_reward", "choice"), [(None, 1), (1.0, 0)])
+def test_a_capped_reward_makes_a_gamble_not_worth_its_penalty(max_reward, choice):
+    class Gamble(gymnasium.Env):
+        """A sure 0.5, or a coin's toss between 10 and -4, whose mean is 3, and -1.5 when capped."""
+
+        observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            return np.zeros(1, np.float32), self.np_random.choice([10.0, -4.0]) if action else 0.5, True, False, {}
+
+    agent = PPO(parenv.SerialVecEnv([Gamble] * 32), PPOConfig(**QUICK, max_reward=max_reward), seed=0, device="cpu")
+    agent.learn(steps=2000)
+    assert agent.act(np.zeros((1, 1), np.float32)).tolist() == [choice]

@@ -42,7 +42,7 @@ class StockSensors:
         places = worlds.dynamic_world, worlds.static_world, worlds.static_world
         ranges = sensing.LIDAR_RANGE, sensing.SIDE_RANGE, sensing.LINE_RANGE
         for watcher, seen in zip(watchers, out, strict=True):
-            readings = []
+            readings: list[float] = []
             for sensor, world, beams, reach in zip(self._sensors, places, sensors[0].item()[:3], ranges, strict=True):
                 readings += sensor.perceive(boxes[watcher], world, beams, reach)[0] if beams else []
             seen[sensing.LIGHT : sensing.BEAMS + len(readings)] = [0, 0, 0, 0, *readings]

@@ -59,7 +59,8 @@ class C51(Agent):
         if eval_envs is not None and (_spaces(RowView(eval_envs)) != groups or eval_envs.unwrapped is envs.unwrapped):
             raise ValueError("eval_envs must be a second vector env with the same spaces; make it as you made envs")
         super().__init__(groups, config, seed, device, network)
-        stacked = envs.metadata.get("stacked_frames", False) if config.stacked_frames is None else config.stacked_frames
+        if (stacked := config.stacked_frames) is None:  # the metadata outlives a wrapper that flattens the frames
+            stacked = envs.metadata.get("stacked_frames", False) and len(envs.single_observation_space.shape or ()) > 1
         self._check_memory(stacked)
         self._random, self._tally = np.random.default_rng(self._sampling_seed), Tally(envs.num_envs)
         self._learners = {}
@@ -68,6 +69,7 @@ class C51(Agent):
             replay = Replay(*shape, config.replay_size, stacked, self.device)
             self._learners[name] = QLearner(model, replay, config, self._random)
         self._all_rows, self._next_evaluation = np.arange(envs.num_envs), config.eval_every
+        self._losses: dict[str, dict[str, float]] = {name: {} for name in groups}
         self.epsilon = config.epsilon_start
         """The chance, at present, that an action in training is a random legal one."""
 
@@ -77,12 +79,15 @@ class C51(Agent):
             {
                 "policy": self.policy.state_dict(),
                 "learners": {name: learner.state_dict() for name, learner in self._learners.items()},
+                "support": (self.config.v_min, self.config.v_max),
                 "steps": self._tally.steps,
                 "random": self._random.bit_generator.state,
             }
         )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if (theirs := tuple(state["support"])) != (ours := (self.config.v_min, self.config.v_max)):
+            raise ValueError(f"the state's support is {theirs}, and this agent's {ours}; give it that v_min and v_max")
         self.policy.load_state_dict(state["policy"])
         for name, learner in self._learners.items():
             learner.load_state_dict(state["learners"][name])
@@ -98,17 +103,21 @@ class C51(Agent):
         self._actions = self._act(observations, np.zeros(len(nobody)), nobody, nobody, info)
 
     def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
+        config = self.config
         self._explore(done)
         with leave_cores_to(self._envs):
             for _ in range(WARM_UP_TICKS):
                 self._actions = self._act(*self._envs.step(self._actions))
                 if any(learner.updates_due for learner in self._learners.values()):
                     break
-        losses = {name: learner.learn(learning_rate, done) for name, learner in self._learners.items()}
+        for name, learner in self._learners.items():
+            self._losses[name] |= learner.learn(learning_rate, done)
         if self._eval_envs is not None and self._tally.steps >= self._next_evaluation:
-            self._next_evaluation = self._tally.steps + self.config.eval_every
-            self._evaluation = evaluate(self.policy, self._eval_envs, self.config.eval_episodes, seed=PROGRESS_SEED)
-        return losses
+            self._next_evaluation = self._tally.steps + config.eval_every
+            self._evaluation = evaluate(
+                self.policy, self._eval_envs, config.eval_episodes, seed=PROGRESS_SEED, max_steps=config.eval_max_steps
+            )
+        return self._losses
 
     def _explore(self, done: float) -> None:
         config = self.config

@@ -44,7 +44,7 @@ class Config:
             if name not in names:
                 raise TypeError(f"{cls.AGENT} has no setting {name!r}{suggestion(name, names)}")
         if isinstance(envs := env_id, VectorEnv):
-            env_id = envs.spec.id if envs.spec else envs.metadata.get("name")
+            env_id = envs.spec.id if envs.spec else envs.metadata.get("name", getattr(envs.unwrapped, "_env_id", None))
             if is_image(envs.single_observation_space) and f"{env_id} from pixels" in cls.TUNED:
                 env_id = f"{env_id} from pixels"
         return cls(**(cls.TUNED.get(str(env_id), {}) | changes))
@@ -55,6 +55,8 @@ class Config:
             raise TypeError(f"{cls.AGENT} takes its settings as a {cls.__name__}, not {config!r:.80}")
 
     def __post_init__(self) -> None:
+        for name in (field.name for field in fields(self) if field.type is bool):
+            check_choice(name, getattr(self, name), [False, True])
         self._check_widths("hidden")
         self._check_numbers("learning_rate", "max_grad_norm", "nearness")
         if self.nearness and not self.normalize_observations:
@@ -148,8 +150,6 @@ class GAILConfig(PPOConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("reward_form", self.reward_form, get_args(RewardForm))
-        for name in ("absorbing", "use_actions", "spectral_norm"):
-            check_choice(name, getattr(self, name), [False, True])
         self._check_numbers("env_reward_weight", "gradient_penalty", "discriminator_learning_rate")
         self._check_counts("discriminator_updates", "discriminator_batch_size")
         self._check_widths("discriminator_hidden")
@@ -199,18 +199,18 @@ class C51Config(Config):
     eval_every: int = 50_000
     """Steps between greedy evaluations, where the agent has `eval_envs`."""
     eval_episodes: int = 10
+    eval_max_steps: int = 10_000
+    """An evaluation stops after so many steps of `eval_envs`, since a greedy episode may never end."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_counts(
-            "atoms", "batch_size", "target_every", "replay_size", "n_step", "eval_every", "eval_episodes"
-        )
-        self._check_numbers("learning_starts", "train_every")
+        self._check_counts("atoms", "batch_size", "target_every", "replay_size", "n_step")
+        self._check_counts("eval_every", "eval_episodes", "eval_max_steps")
+        self._check_numbers("learning_starts", most=2**63)
+        self._check_numbers("train_every")
         self._check_numbers("epsilon_start", "epsilon_end", "priority_exponent", "importance_exponent", most=1)
         if self.epsilon_steps is not None:
             self._check_counts("epsilon_steps")
-        for name in ("double", "dueling", "prioritized"):
-            check_choice(name, getattr(self, name), [False, True])
         check_choice("stacked_frames", self.stacked_frames, [None, False, True])
         if not 0 < self.train_every < math.inf:
             raise ValueError(f"train_every must be a positive number of steps, not {self.train_every!r}")

@@ -1,5 +1,6 @@
 """Scores a policy on whole episodes."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -59,33 +60,42 @@ class Moment(NamedTuple):
     """What the policy does next."""
 
 
-def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int) -> Iterator[Moment]:
+def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: int | None = None) -> Iterator[Moment]:
     """Reset `envs` and play `episodes` episodes, each world an equal share.
 
     These are the first episodes to start. The first to finish would be the short ones.
     """
     check_count("episodes", episodes)
+    if max_steps is not None:
+        check_count("max_steps", max_steps)
     view, nobody = RowView(envs), np.zeros(envs.num_envs, dtype=bool)
     num_worlds = envs.num_envs // view.seats
     to_play = (episodes + np.arange(num_worlds)[::-1]) // num_worlds
     observations, info = envs.reset(seed=seed)
     rewards, terminated, truncated = np.zeros(envs.num_envs), nobody, nobody
-    while True:
+    for step in itertools.count():
         active, cut_short = view.active(terminated, truncated, info), info.get(RESTARTED, nobody)
+        if step == max_steps:
+            active, truncated = nobody, truncated | active
         wanted = (to_play > 0).repeat(view.seats) & ~cut_short
         actions = policy.act(observations, info.get("action_mask"))
         yield Moment(observations, rewards, terminated, info, active, terminated | truncated, wanted, actions)
         to_play -= (to_play > 0) & ~(active | cut_short).reshape(num_worlds, -1).any(axis=1)
-        if not to_play.any():
+        if step == max_steps or not to_play.any():
             return
         observations, rewards, terminated, truncated, info = envs.step(actions)
 
 
-def evaluate(policy: Actor, envs: VectorEnv, episodes: int = 100, *, seed: int = UNSEEN_SEED) -> Evaluation:
-    """Reset `envs` and score the first `episodes` episodes to start, of which each world plays an equal share."""
+def evaluate(
+    policy: Actor, envs: VectorEnv, episodes: int = 100, *, seed: int = UNSEEN_SEED, max_steps: int | None = None
+) -> Evaluation:
+    """Reset `envs` and score the first `episodes` episodes to start, of which each world plays an equal share.
+
+    It waits for them to end, or for `max_steps` steps of `envs`, after which the lives count as they stand.
+    """
     rows, lives = RowView(envs).rows, Lives(envs.num_envs)
     records: list[tuple[float, int, int, dict[str, float]]] = []
-    for now in play(policy, envs, episodes, seed):
+    for now in play(policy, envs, episodes, seed, max_steps):
         for row, total, length in zip(rows[now.over], *lives.add(rows, now.rewards, now.active, now.over), strict=True):
             if now.wanted[row]:
                 records.append((total, length, row, _numbers(now.info, row)))

@@ -139,6 +139,7 @@ class Gaussian(Head):
         return (actions if space.low.dtype.kind == "f" else actions.round()).astype(space.dtype)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
+        actions = actions.clip(self._space.low, self._space.high)  # logs often hold them as they were before clipping
         return super().from_env((actions - self._centre) / np.where(self._radius > 0, self._radius, 1.0))
 
     def _log_prob(self, noise: Tensor) -> Tensor:

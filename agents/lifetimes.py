@@ -40,6 +40,14 @@ class Lifetimes:
 
     @classmethod
     def join(cls, observation_space: Space, action_space: Space, lives: Sequence[Life]) -> Self:
+        for index, life in enumerate(lives):
+            moves, views = len(life.actions), {len(part) for _, part in leaves(observation_space, life.observations)}
+            if views != {moves + 1} or len(life.rewards) != moves:
+                raise ValueError(
+                    f"episode {index} has {moves} actions, {len(life.rewards)} rewards and {min(views)} observations; "
+                    f"it needs {moves} rewards and {moves + 1} observations"
+                )
+
         def seen(ticks: slice) -> Any:
             columns = zip(*(leaves(observation_space, life.observations) for life in lives), strict=True)
             joined = (_joined([part[ticks] for _, part in column], column[0][0]) for column in columns)
@@ -115,4 +123,9 @@ class Lifetimes:
 def _joined(parts: Sequence[Any], space: Space) -> np.ndarray:
     if space.dtype is None:
         raise ValueError(f"actions must be arrays, not members of {space}; use an ActionWrapper")
-    return np.concatenate(parts).astype(space.dtype, copy=False)
+    given = np.concatenate(parts)
+    with np.errstate(invalid="ignore"):
+        stored = given.astype(space.dtype, copy=False)
+    if stored.dtype.kind != "f" and stored is not given and (stored != given).any():
+        raise ValueError(f"{given[stored != given][0]} is not a value of {space}")
+    return stored

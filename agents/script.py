@@ -2,11 +2,12 @@
 
 import contextlib
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from parenv.agents.agent import Agent
+from parenv.agents.agent import Agent, Progress
 from parenv.agents.config import GAILConfig
 from parenv.agents.demonstrations import Demonstrations
 from parenv.agents.gail import GAIL
@@ -37,7 +38,12 @@ class ImitationFlags(RunFlags):
     clone_updates: int = 2000
     """For GAIL: behaviour cloning before it starts, which the budget does not cover. 0 is none."""
 
-    def check_demos(self, agent: str) -> None:
+    def check(self, agent: str) -> None:
+        """Now, and not after a teacher has trained."""
+        if self.out is not None:
+            _check_unused(self.out)
+        if self.clone_updates < 0:
+            raise ValueError(f"--clone-updates must be 0 or more, not {self.clone_updates}")
         if self.demos is not None and agent != "gail":
             raise ValueError("only GAIL learns from --demos; add --agent gail")
 
@@ -45,7 +51,7 @@ class ImitationFlags(RunFlags):
 def teach(teacher: Agent, envs: VecEnv, flags: RunFlags, episodes: int) -> Demonstrations:
     """Train `teacher` on a budget like the run's own, and record it in `envs`."""
     print(f"There are no --demos, so {teacher.policy.config.AGENT} will first learn enough to give some.", flush=True)
-    teacher.learn(**_budget(flags))
+    _report(teacher.train(**_budget(flags)))
     return record(teacher, envs, episodes)
 
 
@@ -63,19 +69,27 @@ def train_and_save(agent: Agent, flags: RunFlags, name: str) -> Path:
     """Train, printing progress, until the budget is spent or Ctrl-C is pressed. Returns the policy's folder."""
     updates = agent.train(**_budget(flags))
     out = flags.out or Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    if (out / FILE_NAME).exists():
-        raise FileExistsError(f"{out} already holds a policy; choose another --out")
+    _check_unused(out)
     out.mkdir(parents=True, exist_ok=True)  # now, so that a bad folder does not cost the run
     print(f"Training on {agent.device}. Ctrl-C stops early and keeps the policy.")
-    next_report = 0.0
     with contextlib.suppress(KeyboardInterrupt):
-        for progress in updates:
-            if progress.seconds >= next_report or progress.done == 1:
-                print(progress, flush=True)
-                next_report = progress.seconds + REPORT_SECONDS
+        _report(updates)
     agent.policy.save(out)
     print(f"Saved the policy. Open it with parenv.agents.load({str(out)!r}).")
     return out
+
+
+def _report(updates: Iterable[Progress]) -> None:
+    next_report = 0.0
+    for progress in updates:
+        if progress.seconds >= next_report or progress.done == 1:
+            print(progress, flush=True)
+            next_report = progress.seconds + REPORT_SECONDS
+
+
+def _check_unused(out: Path) -> None:
+    if (out / FILE_NAME).exists():
+        raise FileExistsError(f"{out} already holds a policy; choose another --out")
 
 
 def _budget(flags: RunFlags) -> dict[str, Any]:

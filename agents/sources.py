@@ -83,6 +83,11 @@ def record(policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RE
 
 def from_dataset(dataset: Dataset) -> Demonstrations:
     """Every episode of a Minari data set that is open, of `recorded_drives`, or of anything shaped like them."""
+    if not hasattr(dataset, "iterate_episodes"):
+        raise TypeError(
+            f"from_dataset takes a data set that is open, not {dataset!r:.80}; "
+            "for a folder, use from_minari or recorded_drives"
+        )
     return _gather(dataset, "the data set")
 
 
@@ -100,11 +105,13 @@ def from_minari(name: str | os.PathLike[str]) -> Demonstrations:
         )
     try:
         # Minari would otherwise find the spaces by importing and calling whatever the file names.
-        if not {"observation_space", "action_space"} <= json.loads(index.read_bytes()).keys():
+        if not all(map(json.loads(index.read_bytes()).get, ("observation_space", "action_space"))):
             raise ValueError("it does not list its spaces")
         return _gather(MinariDataset(folder), str(folder))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
-        raise ValueError(f"cannot read the Minari data set in {folder} ({error}); fetch or make it again") from None
+        raise ValueError(
+            f"cannot read the Minari data set in {folder} ({error}); fetch or make it again, or upgrade minari"
+        ) from None
 
 
 def _gather(dataset: Dataset, source: str) -> Demonstrations:

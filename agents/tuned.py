@@ -65,6 +65,7 @@ _FLAPPY = {
     "eval_every": 500_000,
 }
 _FLAPPY_PIXELS = {"net": "mlp", "hidden": (64, 128), "learning_rate": 1e-3, "batch_size": 128}
+_DRIVING = {"v_min": -15.0, "v_max": 135.0, "n_step": 5, "nearness": 0.1}
 
 C51_TUNED: Table = {
     "CartPole-v1": {"v_min": 0.0, "v_max": 100.0, "train_every": 64},
@@ -79,7 +80,8 @@ C51_TUNED: Table = {
     },
     "parenv/FlappyBird-v0": _FLAPPY,
     "parenv/FlappyBird-v0 from pixels": _FLAPPY | _FLAPPY_PIXELS,
-    "metadrive_v0": {"v_min": -15.0, "v_max": 135.0, "n_step": 5, "nearness": 0.1, "train_every": 128},
+    "metadrive_v0": _DRIVING | {"train_every": 128},
+    "parenv/MetaDrive-v0": _DRIVING,
 }
 
 GAIL_TUNED: Table = {

@@ -31,7 +31,7 @@ class Flags(ImitationFlags):
 
 
 def main(flags: Flags) -> None:
-    flags.check_demos(flags.agent)
+    flags.check(flags.agent)
     options = {"score_features": flags.score_features}
     with (
         parenv.make_vec(ENV, flags.num_envs, shaped_reward=flags.shaped_reward, **options) as envs,

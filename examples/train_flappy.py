@@ -1,6 +1,6 @@
 """Train a Flappy Bird player from state or pixels, count its pipes in 100 new games, film it, and draw its beliefs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -55,7 +55,7 @@ class Flags(ImitationFlags):
 
 
 def main(flags: Flags) -> None:
-    flags.check_demos(flags.agent)
+    flags.check(flags.agent)
     classic = flags.preset == "classic"
     if classic and flags.agent != "c51":
         raise ValueError("the classic preset is C51's; drop --preset, or use --agent c51")
@@ -72,6 +72,7 @@ def main(flags: Flags) -> None:
             agent = PPO(envs, seed=flags.seed, device=flags.device)
         else:
             config = C51Config.tuned(envs, **(CLASSIC if classic else {}))
+            config = replace(config, gamma=config.gamma**flags.frame_skip)  # so that returns stay within the support
             agent = C51(envs, config, seed=flags.seed, device=flags.device, eval_envs=quick_envs)
         if flags.agent == "gail":
             agent = imitator(envs, flags.demos or teach(agent, quick_envs, flags, episodes=50), flags)
@@ -92,7 +93,7 @@ def approach(policy: Policy, env: gymnasium.Env, frame_skip: int) -> list[Scene]
     """Four moments on the way into the first pipe, or on the way to an earlier death."""
     obs, scenes, over = env.reset(seed=UNSEEN_SEED)[0], [], False
     while not over and (room := pipe_x(0, len(scenes) * frame_skip) - BIRD_X - BIRD_WIDTH) > -40:
-        title = f"{room} pixels to the pipe" if room > 0 else "in the gap"
+        title = f"{room} px to the pipe" if room > 0 else "in the gap"
         scenes.append(Scene(title, env.render(), obs))
         obs, _, over, _, _ = env.step(policy.act(obs[None])[0])
     return scenes[:: -max(7 // frame_skip, 1)][:4][::-1]

@@ -11,7 +11,7 @@ import numpy as np
 import tyro
 
 import parenv
-from parenv.agents import C51, PPO, Demonstrations, Evaluation, PPOConfig, evaluate, from_dataset, load
+from parenv.agents import C51, PPO, C51Config, Demonstrations, Evaluation, PPOConfig, evaluate, from_dataset, load
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
 from parenv.agents.film import save_gif
 from parenv.agents.script import ImitationFlags, imitator, train_and_save
@@ -66,8 +66,10 @@ class Flags(ImitationFlags):
 
 
 def main(flags: Flags) -> None:
-    flags.check_demos(flags.agent)
+    flags.check(flags.agent)
     if flags.scenes is not None:
+        if flags.agent == "c51":
+            raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")
         in_scenes(flags.scenes, flags)
     elif flags.agent == "gail" and flags.demos is None:
         print("There are no --scenes or --demos, so these are made-up cars at a crossroads.")
@@ -120,7 +122,7 @@ def new_agent(envs: parenv.VecEnv, flags: Flags, demos: Demonstrations | Path | 
     if demos is not None:
         return imitator(envs, demos, flags, first_ready=flags.first_ready)
     if flags.agent == "c51":
-        return C51(envs, seed=flags.seed, device=flags.device)
+        return C51(envs, C51Config.tuned(envs, v_min=-flags.penalty - 5), seed=flags.seed, device=flags.device)
     return PPO(envs, PPOConfig.tuned(envs, first_ready=flags.first_ready), seed=flags.seed, device=flags.device)
 
 

@@ -62,6 +62,7 @@ class VecEnv(VectorEnv):
         self.num_envs, self.num_worlds, self.num_workers = self._map.num_rows, source.total, num_workers
         self.multi_agent, self.groups, self.state_space = crew.spec.multi_agent, self._map.groups, crew.spec.state_space
         self.metadata = {**crew.spec.metadata, "autoreset_mode": crew.mode}
+        self._env_id = crew.spec.env_id  # by which the agents find their tuned settings
         self.render_mode = crew.spec.render_mode
         self.single_observation_space = self._space(lambda group: group.observation_space)
         self.single_action_space = self._space(lambda group: group.action_space)

@@ -22,8 +22,8 @@ def lines_touched(lines: Indexed, shape: Record) -> int:
     grid, kinds = lines.grid, 0
     first_column, first_row = cell_at(grid, shape.x - reach_x, shape.y - reach_y)
     last_column, last_row = cell_at(grid, shape.x + reach_x, shape.y + reach_y)
-    for column in range(first_column, last_column + 1):
-        for row in range(first_row, last_row + 1):
+    for column in range(max(first_column, 0), min(last_column + 1, grid.columns)):
+        for row in range(max(first_row, 0), min(last_row + 1, grid.rows)):
             for entry in entries(grid, column, row):
                 line = lines.pieces[grid.items[entry]]
                 if overlap(shape, line):

@@ -23,6 +23,7 @@ from parenv.vector import VecEnv
 FRAMES_PER_SECOND = 30
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": FRAMES_PER_SECOND}
 HARDEST_FLAP = -20
+DEEPEST_STACK = 64
 STATE_SPACE = spaces.Box(-2, 2, (kernels.FEATURES,), np.float32)
 
 
@@ -60,6 +61,8 @@ class FlappyBird:
         counts = {name: NO_LIMIT if limit is None else limit for name, limit in limits.items()}
         for name, count in {"frame_stack": frame_stack, "frame_skip": frame_skip, **counts}.items():
             check_count(name, count)
+        if frame_stack > DEEPEST_STACK:
+            raise ValueError(f"frame_stack must be at most {DEEPEST_STACK}, not {frame_stack:,}")
         _check_pixels("gap", gap, rules.BIRD_HEIGHT, rules.GROUND - rules.LOWEST_GAP)
         _check_pixels("flap_speed", flap_speed, HARDEST_FLAP, -1)
         self._settings = tuple(int(min(each, NO_LIMIT)) for each in (gap, flap_speed, frame_skip, *counts.values()))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from parenv.envs.driving.beams import Beams, beam_counts
@@ -10,10 +10,12 @@ from parenv.options import check_count, suggestion
 
 PROCEDURAL = "procedural"
 MAPS = ("roundabout", "intersection", "tollgate", "bottleneck", "parking_lot", PROCEDURAL)
-BLOCKS = "SCrRXTOUByY$P"
+BLOCKS = "SCrRXTOUByY$"
 """The letters that spell a procedural map."""
 DEFAULT_BLOCKS = 3
 SENSORS = ("lidar", "side_detector", "lane_line_detector")
+LEAST = {"start_seed": 0, "discrete_steering_dim": 2, "discrete_throttle_dim": 2, "physics_world_step_size": 1e-6}
+"""MetaDrive takes less, and fails later."""
 
 Path = tuple[str, ...]
 
@@ -39,6 +41,9 @@ def resolve(map: str | int, beams: Beams | None, given: Mapping[str, Any]) -> tu
         if name in settings and (name, settings[name]) != ("horizon", None):
             check_count(name, settings[name])
             settings[name] = int(settings[name])
+    for name, least in LEAST.items():
+        if name in settings and not (isinstance(settings[name], Real) and settings[name] >= least):
+            raise ValueError(f"{name} must be a number of at least {least}, not {settings[name]!r}")
     return kind, settings
 
 

@@ -47,7 +47,7 @@ def on_map(kind: str, settings: dict[str, Any], fast: bool, sensor_every: int) -
         total_agents=cars if not respawns else cars + horizon - 1 if horizon else None,
         metadata={
             "name": "metadrive_v0",
-            "render_fps": round(1 / (config["decision_repeat"] * config["physics_world_step_size"])),
+            "render_fps": 1 / (config["decision_repeat"] * config["physics_world_step_size"]),
             "max_agents": cars + respawns,  # a car can appear on the tick on which another arrives
         },
         draw={"rgb_array": engine.draw_from_above, "human": engine.draw_in_3d},

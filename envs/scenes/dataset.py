@@ -23,7 +23,9 @@ class SceneSet:
             raise FileNotFoundError(f"there is no {folder / SUMMARY}; {_where_to_look(folder)}")
         summary = read_pickle(folder / SUMMARY)
         places = read_pickle(folder / MAPPING) if (folder / MAPPING).exists() else {}
-        if not summary or not all(isinstance(text, str) for text in (*summary, *places.values())):
+        if not all(isinstance(place, str) for place in places.values()):
+            raise ValueError(f"{folder / MAPPING} does not give each scene a folder; copy it again")
+        if not summary or not all(isinstance(name, str) for name in summary):
             raise ValueError(f"{folder / SUMMARY} lists no scene files; give a ScenarioNet data set that has some")
         names = sorted(summary)[_slice(scene_range, len(summary))]
         self._files = [os.path.join(places.get(name, ""), name) for name in names]
@@ -56,6 +58,7 @@ def _slice(scene_range: Any, count: int) -> slice:
 def _moving_vehicles(summary: Any) -> int | None:
     try:
         things = summary["object_summary"].values()
-        return sum(thing["type"] == "VEHICLE" and thing.get("moving_distance", 2) > 1 for thing in things)
+        count = sum(thing["type"] == "VEHICLE" and thing.get("moving_distance", 2) > 1 for thing in things)
     except (LookupError, TypeError, AttributeError):
         return None
+    return count if things else None

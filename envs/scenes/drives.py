@@ -14,6 +14,9 @@ from parenv.envs.scenes.options import SceneOptions
 from parenv.envs.scenes.records import GOAL_RADIUS
 from parenv.envs.scenes.scene import Scene
 
+ONLY_FOR_DRIVING = ("num_agents", "fast", "reward_sharing", "sharing_radius", "render_mode")
+"""The env's options that have no bearing on what a logged vehicle saw and did."""
+
 
 class Drive(NamedTuple):
     """One vehicle's, from where it appears until it reaches its goal, under Minari's names."""
@@ -26,7 +29,8 @@ class Drive(NamedTuple):
 
 def recorded_drives(scenes: str | os.PathLike[str], **options: Any) -> "RecordedDrives":
     """Every moving vehicle's drive, for `parenv.agents.from_dataset`. Give it the options that you give the env."""
-    return RecordedDrives(scenes, SceneOptions.parse(options))
+    own = {name: value for name, value in options.items() if name not in ONLY_FOR_DRIVING}
+    return RecordedDrives(scenes, SceneOptions.parse(own))
 
 
 class RecordedDrives:

@@ -4,6 +4,8 @@ from parenv.envs.driving.records import record_type
 
 STEP = 0.1
 GOAL_RADIUS = 2.0
+FARTHEST = 5000.0
+"""From a scene's middle. This bounds the grids' memory."""
 LEAST_JOURNEY = 3.0
 """A vehicle that ends nearer than this to where it began is parked."""
 NO_LIGHT, RED, YELLOW, GREEN = range(4)

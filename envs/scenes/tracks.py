@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from parenv.envs.scenes.records import BODY, LEAST_JOURNEY, STEP
+from parenv.envs.scenes.records import BODY, FARTHEST, LEAST_JOURNEY, STEP
 
 SMOOTHING = 4.0
 """Frames: the standard deviation of the window that speeds and turn rates are fitted over."""
@@ -28,7 +28,7 @@ class Tracks(NamedTuple):
 
 def read_tracks(tracks: dict[Any, Any], frames: int) -> tuple[Tracks, np.ndarray]:
     """Also returns the point that they are measured from."""
-    logs = [(name, track["type"] == "VEHICLE", _valid_part(track["state"], frames)) for name, track in tracks.items()]
+    logs = [(name, track["type"] == "VEHICLE", _valid_part(track, frames)) for name, track in tracks.items()]
     logs = [(name, vehicle, log) for name, vehicle, log in logs if len(log["frames"])]
     origin = np.median([log["position"][0, :2] for *_, log in logs] or [np.zeros(2)], axis=0)
     bodies, present = np.zeros((frames, len(logs)), BODY), np.zeros((frames, len(logs)), bool)
@@ -37,6 +37,8 @@ def read_tracks(tracks: dict[Any, Any], frames: int) -> tuple[Tracks, np.ndarray
         if not all(np.isfinite(values).all() for values in log.values()):
             raise ValueError(f"its track {name} has a NaN or an infinity")
         valid, points, own = log["frames"], log["position"][:, :2] - origin, bodies[:, index]
+        if np.abs(points).max() >= FARTHEST:
+            raise ValueError(f"its track {name} goes over {FARTHEST:,.0f} m from the traffic")
         moves[index] = vehicle and np.hypot(*points[-1] - points[0]) >= LEAST_JOURNEY
         span = np.arange(valid[0], valid[-1] + 1)
         present[span if moves[index] else valid, index] = True
@@ -70,11 +72,12 @@ def rates(series: np.ndarray) -> np.ndarray:
     return (windows * slope_weights).sum(axis=2) / STEP
 
 
-def _valid_part(state: dict[str, Any], frames: int) -> dict[str, np.ndarray]:
-    """Each quantity as [valid frames, values]. A cone may have no size or velocity."""
+def _valid_part(track: dict[str, Any], frames: int) -> dict[str, np.ndarray]:
+    """Each quantity as [valid frames, values]. What is not a vehicle, such as a cone, may have no size or velocity."""
+    state, vehicle = track["state"], track["type"] == "VEHICLE"
 
     def column(key: str, default: Any = None) -> np.ndarray:
-        values = state[key] if key in state or default is None else np.tile(default, (frames, 1))
+        values = state[key] if key in state or vehicle or default is None else np.tile(default, (frames, 1))
         return np.asarray(values, float).reshape(frames, -1)
 
     valid = np.flatnonzero(column("valid")[:, 0])

@@ -91,7 +91,8 @@ class Factories:
                 raise ContractError(f"has no {name}; set it to a gymnasium.Space in __init__.")
         if self.max_agents not in (None, 1):
             raise ContractError("is a Gymnasium env, which has one agent; leave max_agents out.")
-        return WorldSpec.single(env.observation_space, env.action_space, env.metadata, env.render_mode)
+        spec = WorldSpec.single(env.observation_space, env.action_space, env.metadata, env.render_mode)
+        return replace(spec, env_id=getattr(getattr(env.unwrapped, "spec", None), "id", None))
 
 
 @dataclass(frozen=True)

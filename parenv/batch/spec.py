@@ -33,6 +33,8 @@ class WorldSpec:
     state_space: Space | None = None
     metadata: dict[str, Any] = field(default_factory=dict, compare=False)
     render_mode: str | None = field(default=None, compare=False)
+    env_id: str | None = field(default=None, compare=False)
+    """The Gymnasium id that it was made from, if it was."""
     strict_actions: bool = False
     """An action outside a `Discrete` space is refused before it is sent. A Python env is left to judge its own."""
 

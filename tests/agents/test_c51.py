@@ -243,6 +243,8 @@ def test_it_warns_once_when_the_support_is_too_small(reward, cure, recwarn):
         ("CartPole-v1", {"replay_size": 3}, ValueError, "make it at least 8"),
         ("FrozenLake-v1", {"stacked_frames": True}, ValueError, "stacked_frames needs one Box"),
         ("CartPole-v1", {"v_min": 200}, ValueError, "up to a larger v_max"),
+        ("CartPole-v1", {"anneal": "no"}, ValueError, "anneal must be"),
+        ("CartPole-v1", {"learning_starts": np.inf}, ValueError, "learning_starts must be"),
         ("CartPole-v1", {"atoms": 1}, ValueError, "at least 2"),
         ("CartPole-v1", {"train_every": 0}, ValueError, "train_every must be a positive"),
         ("CartPole-v1", {"nstep": 2}, TypeError, "C51 has no setting 'nstep'; did you mean 'n_step'"),
@@ -263,3 +265,30 @@ def test_other_mistakes_name_their_cure():
         PPO(envs).policy.return_distributions(np.zeros((1, 4)))
     with pytest.raises(FloatingPointError, match="a reward that is NaN"):
         C51(parenv.SerialVecEnv([partial(Counter, returning(1, np.nan))])).learn(steps=10)
+
+
+def test_an_evaluation_ends_though_the_greedy_episodes_never_would():
+    envs, eval_envs = (parenv.make_vec("CliffWalking-v1", 2, "serial") for _ in "12")
+    config = C51Config(eval_every=50, eval_episodes=2, eval_max_steps=9)  # the goal is 13 steps away
+    assert C51(envs, config, seed=0, eval_envs=eval_envs).learn(steps=60).evaluation.lengths.tolist() == [9, 9]
+
+
+def test_every_report_after_the_first_update_has_losses():
+    reports = C51(parenv.make_vec("CartPole-v1", 1, "serial"), quick(train_every=100), seed=0).train(steps=400)
+    assert {"clipped" in progress.losses for progress in reports if progress.steps > 250} == {True}
+
+
+def test_envs_from_factories_get_their_tuned_settings():
+    assert C51(parenv.SerialVecEnv([lambda: gymnasium.make("Acrobot-v1")])).config.v_min == -100
+
+
+def test_flattened_frames_are_not_taken_for_a_stack():
+    envs = gymnasium.wrappers.vector.FlattenObservation(parenv.make_vec("parenv/FlappyBird-v0", 2, obs_type="pixels"))
+    (learner,) = C51(envs, quick(replay_size=100))._learners.values()
+    assert learner.replay._depth == 1
+
+
+def test_a_state_with_another_support_is_refused():
+    envs = parenv.make_vec("CartPole-v1", 1, "serial")
+    with pytest.raises(ValueError, match=r"support is \(0.0, 100.0\).*give it that v_min"):
+        C51(envs, C51Config()).load_state_dict(C51(envs).state_dict())

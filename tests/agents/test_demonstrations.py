@@ -5,6 +5,7 @@ import pickle
 import warnings
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import minari
@@ -16,7 +17,7 @@ from minari.data_collector import EpisodeBuffer
 from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
-from parenv.agents import GAIL, Demonstrations, from_minari, load, record
+from parenv.agents import GAIL, Demonstrations, from_dataset, from_minari, load, record
 from parenv.agents.demonstrations import FORMAT_VERSION
 from parenv.cli import main
 from parenv.tools.play import RandomPlayer
@@ -183,3 +184,18 @@ def test_a_minari_data_set_is_taken_whole_and_never_asked_to_make_an_env(tmp_pat
         from_minari(name)
     with pytest.raises(FileNotFoundError, match="minari download cartpole/other-v0"):
         from_minari("cartpole/other-v0")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"observations": np.zeros(2, int)}, "episode 0 has 2 actions, 2 rewards and 2 observations; it needs"),
+        ({"actions": np.array([1, 0.9])}, r"0.9 is not a value of Discrete\(2\)"),
+    ],
+)
+def test_logs_that_do_not_fit_their_spaces_are_refused(changes, message):
+    good = {"observations": np.zeros(3, int), "actions": np.ones(2), "rewards": [0, 0], "terminations": [False, True]}
+    both = spaces.Discrete(2)
+    episodes = [SimpleNamespace(**good | changes)]
+    with pytest.raises(ValueError, match=message):
+        from_dataset(SimpleNamespace(observation_space=both, action_space=both, iterate_episodes=lambda: episodes))

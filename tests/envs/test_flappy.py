@@ -161,6 +161,7 @@ def test_a_blind_player_gets_nowhere_and_a_seeing_one_far():
         ({"obs_type": "rgb"}, "obs_type must be one of 'state', 'pixels'"),
         ({"flap_speed": 9}, "from -20 to -1"),
         ({"gap": 10}, "gap must be a whole number of pixels from 24"),
+        ({"frame_stack": 10**7}, "frame_stack must be at most 64"),
         ({"frame_skip": 0}, "frame_skip must be"),
         ({"max_pipes": 0}, "max_pipes must be"),
     ],

@@ -170,12 +170,21 @@ def test_a_file_that_is_cut_off_anywhere_is_named(tmp_path, share):
         (lambda good: good["tracks"]["0"]["state"]["heading"].fill(np.nan), "track 0 has a NaN"),
         (lambda good: good["tracks"]["0"]["state"].update(valid=np.ones(7)), "reshape"),
         (lambda good: good["map_features"].update(far=line("ROAD_EDGE_MEDIAN", (0, 0), (1e9, 1e9))), "feature far"),
+        (lambda good: good["tracks"]["0"]["state"]["position"][9].fill(1e7), "track 0 goes over 5,000 m"),
+        (lambda good: good["tracks"]["0"]["state"].pop("length"), "it has no 'length'"),
+        (lambda good: good.update(length=1), "fewer than two frames"),
+        (lambda good: good.update(length=np.inf), "infinity"),
     ],
 )
 def test_an_unusable_scene_is_named_with_the_cause(spoil, cause, tmp_path):
     spoil(spoilt := scene(track(0, 0, 5)))
     with pytest.raises(ValueError, match=rf"sd_0\.pkl is not a usable scene: .*{cause}"):
         drives(tmp_path, spoilt)
+
+
+def test_the_envs_own_options_leave_the_drives_as_they_are(tmp_path):
+    (plain,), (given,) = (drives(tmp_path, scene(track(0, 0, 5)), **each) for each in ({}, {"fast": False}))
+    np.testing.assert_array_equal(given.observations, plain.observations)
 
 
 def test_a_wrong_folder_or_option_is_named(tmp_path):

@@ -44,7 +44,7 @@ class Claim:
         if Claim._taken or engine_initialized():
             raise OnePerProcessError(
                 "MetaDrive has one engine for each process, and another env holds this one's; close that env first, "
-                "or run several with make_vec or SubprocVecEnv, which give each a process of its own"
+                "or give each a process of its own with SubprocVecEnv or make_vec's default backend"
             )
 
     def before_closing(self, tidy: Callable[[], None]) -> None:

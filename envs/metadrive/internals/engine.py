@@ -9,6 +9,7 @@ import metadrive
 import numpy as np
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
+from metadrive.component.vehicle.vehicle_type import vehicle_type
 from metadrive.engine.asset_loader import AssetLoader
 from metadrive.engine.engine_utils import engine_initialized
 from metadrive.manager.spawn_manager import SpawnManager
@@ -18,7 +19,7 @@ from parenv.envs.metadrive.internals.bare import Unobserved
 from parenv.envs.metadrive.internals.claim import Claim
 from parenv.envs.metadrive.internals.repeatable import Repeatable
 from parenv.envs.metadrive.settings import PROCEDURAL
-from parenv.options import suggestion
+from parenv.options import check_choice, suggestion
 
 CLASSES = {
     "roundabout": metadrive.MultiAgentRoundaboutEnv,
@@ -52,13 +53,14 @@ def inspect(kind: str, settings: dict[str, Any]) -> Plan:
         probe = CLASSES[kind](settings | {"num_agents": 1})
         config, road = probe.config, probe.config["map_config"]
         most = SpawnManager.max_capacity(config["spawn_roads"], road["exit_length"], road["lane_num"])
-    except (AssertionError, TypeError) as error:
+    except (AssertionError, TypeError, KeyError) as error:
         raise ValueError(f"MetaDrive refused a setting ({error}); correct it, or leave it out") from None
     if (cars := settings.get("num_agents", defaults["num_agents"])) > most:
-        larger = (
-            "parking_space_num" if kind == "parking_lot" else f"map_config={{'exit_length': {road['exit_length']}}}"
+        raise ValueError(
+            f"this {kind} map holds {most} cars, not {cars}; lower num_agents{_room_for(cars, kind, config)}"
         )
-        raise ValueError(f"this {kind} map holds {most} cars, not {cars}; lower num_agents, or raise {larger}")
+    models = [name for name in vehicle_type if name != "varying_dynamics" or not config["allow_respawn"]]
+    check_choice("vehicle_config.vehicle_model", config["vehicle_config"]["vehicle_model"], models)
     if kind == "tollgate" and not config["vehicle_config"]["lidar"]["num_lasers"]:
         raise ValueError("MetaDrive's tollgate does not work without lidar; give it at least one beam")
     if config["_render_mode"] != "none":
@@ -116,6 +118,15 @@ class Engine(Claim):
     def _check_started(self) -> None:
         if not self._started:
             raise ResetNeeded("call reset() before render()")
+
+
+def _room_for(cars: int, kind: str, config: Any) -> str:
+    if kind == "parking_lot":
+        return ", or raise parking_space_num"
+    for length in range(20, 1000, 10):
+        if SpawnManager.max_capacity(config["spawn_roads"], length, config["map_config"]["lane_num"]) >= cars:
+            return f", or set map_config={{'exit_length': {length}}}"
+    return ""
 
 
 def _once(build: Callable[..., Any], store: dict[int, Any], key: int) -> Callable[..., Any]:

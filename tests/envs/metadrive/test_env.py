@@ -216,7 +216,12 @@ def test_each_life_counts_under_one_ending():
     [
         ({"map": "roundbout"}, ValueError, "did you mean 'roundabout'"),
         ({"map": 0}, ValueError, "map must be one of roundabout"),
-        ({"num_agents": 49}, ValueError, "holds 48 cars, not 49; lower num_agents, or raise .*exit_length"),
+        ({"num_agents": 49}, ValueError, "holds 48 cars, not 49; lower num_agents, or set .*'exit_length': 70"),
+        ({"physics_world_step_size": 0}, ValueError, "physics_world_step_size must be a number of at least"),
+        ({"start_seed": -5}, ValueError, "start_seed must be a number of at least 0"),
+        ({"discrete_steering_dim": 1}, ValueError, "discrete_steering_dim must be a number of at least 2"),
+        ({"vehicle_config": {"vehicle_model": "foo"}}, ValueError, "vehicle_model must be one of"),
+        ({"image_observation": True}, ValueError, "MetaDrive refused a setting.*rgb_camera"),
         ({"map": "parking_lot", "num_agents": 10**9}, ValueError, "holds 11 cars.*parking_space_num"),
         ({"num_agents": -1}, ValueError, "num_agents must be a whole number"),
         ({"horizen": 5}, TypeError, "no setting 'horizen'; did you mean 'horizon'"),

@@ -64,6 +64,7 @@ _ALLOWED: dict[str, Any] = {
     "metadrive.scenario.scenario_description.ScenarioDescription": dict,
     "_codecs.encode": _latin1,
     "builtins.bytes": lambda: b"",
+    "builtins.long": int,  # protocol 2 writes Python 2's name
     "numpy.dtype": _Dtype,
     "numpy.ndarray": None,
     "numpy.core.multiarray._reconstruct": _Array,

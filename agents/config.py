@@ -101,6 +101,8 @@ class PPOConfig(Config):
     """Divide them by the running standard deviation of the discounted return."""
     max_reward: float | None = None
     """A larger reward counts as this much. Penalties stay whole."""
+    final_noise: float | None = None
+    """Continuous actions' standard deviation is held under a ceiling that falls from 0.5 to this over the budget."""
     share_trunk: bool = False
     """One network under both the actor and the critic."""
     central_critic: bool = False
@@ -115,6 +117,8 @@ class PPOConfig(Config):
         self._check_numbers("gae_lambda", most=1)
         if self.max_reward is not None:
             self._check_numbers("max_reward")
+        if self.final_noise is not None and not (isinstance(self.final_noise, Real) and self.final_noise > 0):
+            raise ValueError(f"final_noise must be a positive number or None, not {self.final_noise!r}")
         if self.central_critic and self.share_trunk:
             raise ValueError(
                 "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"

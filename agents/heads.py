@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 _ILLEGAL = -1e9
 """A masked logit. It is finite, so that an illegal action adds 0 and not NaN to the entropy."""
+FIRST_NOISE = 0.5
+"""A new Gaussian's standard deviation, after Andrychowicz et al. (2021)."""
 
 
 class Head(nn.Module):
@@ -37,6 +39,9 @@ class Head(nn.Module):
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(len(actions), -1)
+
+    def quieten(self, final_noise: float, done: float) -> None:
+        """Hold continuous actions' noise under a ceiling, which is `final_noise` when the share `done` is 1."""
 
 
 class Categorical(Head):
@@ -114,7 +119,7 @@ class Gaussian(Head):
         super().__init__()
         self._space = space
         self.width = self.choice_size = math.prod(space.shape)
-        self.log_std = nn.Parameter(torch.full((self.width,), math.log(0.5)))  # after Andrychowicz et al. (2021)
+        self.log_std = nn.Parameter(torch.full((self.width,), math.log(FIRST_NOISE)))
         # Many envs write "unbounded" as the dtype's largest value.
         bounded = (np.abs(space.low.astype(float)) < 1e9) & (np.abs(space.high.astype(float)) < 1e9)
         low, high = np.where(bounded, space.low, -1.0).astype(float), np.where(bounded, space.high, 1.0).astype(float)
@@ -141,6 +146,9 @@ class Gaussian(Head):
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         actions = actions.clip(self._space.low, self._space.high)  # logs often hold them as they were before clipping
         return super().from_env((actions - self._centre) / np.where(self._radius > 0, self._radius, 1.0))
+
+    def quieten(self, final_noise: float, done: float) -> None:
+        self.log_std.data.clamp_(max=(1 - done) * math.log(FIRST_NOISE) + done * math.log(final_noise))
 
     def _log_prob(self, noise: Tensor) -> Tensor:
         return (-0.5 * noise**2 - self.log_std - 0.5 * math.log(2 * math.pi)).sum(dim=1)

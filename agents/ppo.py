@@ -78,6 +78,9 @@ class PPO(Agent):
         self._collector.reset(seed)
 
     def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
+        if self.config.final_noise is not None:
+            for learner in self._learners.values():
+                learner.rollout.model.head.quieten(self.config.final_noise, done)
         self._collector.collect()
         for learner in self._learners.values():
             learner.rollout.check_finite()

@@ -19,12 +19,13 @@ PPO_TUNED: Table = {
         "share_trunk": True,
     },
     "metadrive_v0": {
-        "rollout_steps": 96,
         "minibatch_size": 512,
         "learning_rate": 4e-4,
-        "gamma": 0.995,  # with 0.97 the cars race and crash, and with 0.997 they queue until time runs out
-        "gae_lambda": 0.9,
-        "entropy_weight": 0.003,  # noise in the throttle slows a car, so a policy that keeps it is too fast when greedy
+        "gamma": 0.975,  # with 0.99 and more, the cars queue until time runs out
+        "gae_lambda": 0.85,
+        "entropy_weight": 0.0,
+        "max_reward": 0.7,  # 25 km/h. MetaDrive pays by the metre, so without it a long run learns to race and crash
+        "final_noise": 0.08,  # brakes outdo the engine, so noise is a drag, and a car that keeps it speeds when greedy
         "nearness": 0.1,  # without it, cars creep into each other: 2 m and 3 m look alike on a 40 m beam
         "hidden": (128, 128),
     },
@@ -86,7 +87,7 @@ C51_TUNED: Table = {
 
 GAIL_TUNED: Table = {
     "parenv/2048-v0": PPO_TUNED["parenv/2048-v0"] | {"gamma": 0.9, "entropy_weight": 0.02},
-    "metadrive_v0": PPO_TUNED["metadrive_v0"] | {"gamma": 0.98},
+    "metadrive_v0": PPO_TUNED["metadrive_v0"] | {"max_reward": None},
     "metadrive_scenes_v0": {
         "rollout_steps": 400,  # most rows are empty
         "minibatch_size": 512,

@@ -49,10 +49,10 @@ class Flags(ImitationFlags):
     """By default, the map's own sensors."""
     sensor_every: int = 1
     """Cast the beams only on every Nth step."""
-    reward_sharing: float = 0.25
+    reward_sharing: float = 0.0
     """The share of a car's reward, from 0 to 1, that is the mean of its neighbours' within 10 m."""
-    penalty: float = 40.0
-    """In training, for a crash or for leaving the road. With MetaDrive's 10, a long run learns to race and crash."""
+    penalty: float = 15.0
+    """In training on a map, for a crash or for leaving the road. Training also pays less away from a lane's middle."""
     first_ready: bool = True
     """PPO does not wait for a world that is spawning a car or resetting. A run then does not repeat from its seed."""
     eval_cars: int = 200
@@ -83,8 +83,8 @@ def on_map(flags: Flags) -> None:
     check_count("--eval-cars", flags.eval_cars)
     options = {"beams": flags.beams, "sensor_every": flags.sensor_every, "discrete_action": flags.agent == "c51"}
     make = partial(parallel_env, int(flags.map) if flags.map.isdigit() else flags.map, flags.num_agents, **options)
-    penalties = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
-    with parenv.make_vec(make, flags.worlds, reward_sharing=flags.reward_sharing, **penalties) as envs:
+    rewards = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty, "use_lateral_reward": True}
+    with parenv.make_vec(make, flags.worlds, reward_sharing=flags.reward_sharing, **rewards) as envs:
         out = train_and_save(new_agent(envs, flags, flags.demos), flags, "metadrive")
     policy, results = load(out, device=flags.device), []
     with parenv.make_vec(make, flags.worlds, fast=not flags.eval_stock) as envs:

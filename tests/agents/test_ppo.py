@@ -229,3 +229,12 @@ def test_a_capped_reward_makes_a_gamble_not_worth_its_penalty(max_reward, choice
     agent = PPO(parenv.SerialVecEnv([Gamble] * 32), PPOConfig(**QUICK, max_reward=max_reward), seed=0, device="cpu")
     agent.learn(steps=2000)
     assert agent.act(np.zeros((1, 1), np.float32)).tolist() == [choice]
+
+
+def test_the_noise_falls_to_its_final_size_though_entropy_pushes_it_up():
+    envs, taken = parenv.make_vec("Pendulum-v1", 64, "serial"), []
+    spied = gymnasium.wrappers.vector.TransformAction(envs, lambda actions: taken.append(actions.copy()) or actions)
+    config = PPOConfig(rollout_steps=2, learning_rate=1e-6, entropy_weight=10.0, final_noise=0.05)
+    PPO(spied, config, seed=0, device="cpu").learn(steps=64 * 100)
+    torques = [np.std(taken[tick]) for tick in (0, 50, -1)]  # which run from -2 to 2
+    assert torques == pytest.approx([2 * 0.5, 2 * (0.5 * 0.05) ** 0.5, 2 * 0.05], rel=0.25)

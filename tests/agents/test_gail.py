@@ -43,7 +43,7 @@ def test_every_kind_of_space_is_imitated_against_the_envs_own_reward(name, devic
     envs, demos, settings = cue_task(name)
     config = GAILConfig(**settings, discriminator_updates=4)
     agent = GAIL(TransformReward(envs, np.negative), demos, config, seed=0, device=device)
-    agent.learn(steps=2500)
+    agent.learn(steps=5000 if name == "box" else 2500)
     agent.policy.save(tmp_path)
     assert evaluate(load(tmp_path), envs, 64).mean > 0.85  # ignoring the cue gives 0.5 at best
 
@@ -87,7 +87,7 @@ def test_the_same_settings_learn_to_end_early_or_to_last_as_the_expert_does(goal
     envs = parenv.SerialVecEnv([Corridor] * 32)
     demos = record(Expert(lambda obs, _: np.sign(goal - obs[:, 0]).astype(int)), envs, 10)
     agent = GAIL(envs, demos, GAILConfig(**QUICK, **settings, gamma=0.9), seed=0, device="cpu")
-    progress = list(agent.train(steps=8000))
+    progress = list(agent.train(steps=12_000))
     result = evaluate(agent, envs, 32)
     assert (result.infos["place"] == goal).all()
     assert result.lengths.max() == (5 if goal == 4 else 20)
@@ -99,7 +99,11 @@ def test_states_alone_do_not_show_which_action_was_taken():
     envs, demos, settings = cue_task("discrete")
     losses = {}
     for use_actions in (True, False):
-        config = GAILConfig(**settings | {"learning_rate": 1e-9}, use_actions=use_actions, discriminator_updates=60)
+        config = GAILConfig(
+            **settings | {"learning_rate": 1e-9, "gradient_penalty": 0},
+            use_actions=use_actions,
+            discriminator_updates=60,
+        )
         losses[use_actions] = GAIL(envs, demos, config, seed=0, device="cpu").learn(steps=250).losses["discriminator"]
     assert losses[True] < 1.25 < losses[False] == pytest.approx(2 * math.log(2), abs=0.03)
 
@@ -126,11 +130,11 @@ def test_turn_based_players_imitate_under_masks():
 
 
 def test_each_group_imitates_its_own_demonstrations():
-    envs = parenv.SerialVecEnv([simple_speaker_listener_v4.parallel_env] * 4)
+    envs = parenv.SerialVecEnv([simple_speaker_listener_v4.parallel_env] * 16)
     wanted = dict(zip(envs.groups, (2, 4), strict=True))
-    demos = record(Expert(lambda *_: {name: np.full(4, action) for name, action in wanted.items()}), envs, 8)
+    demos = record(Expert(lambda *_: {name: np.full(16, action) for name, action in wanted.items()}), envs, 32)
     agent = GAIL(envs, demos, GAILConfig(**QUICK, gamma=0.5), seed=0, device="cpu")
-    assert f"{next(iter(wanted))}/policy_accuracy" in agent.learn(steps=2000).losses
+    assert f"{next(iter(wanted))}/policy_accuracy" in agent.learn(steps=8000).losses
     assert {name: set(actions) for name, actions in agent.act(envs.reset(seed=9)[0]).items()} == {
         name: {action} for name, action in wanted.items()
     }

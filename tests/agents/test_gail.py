@@ -133,8 +133,9 @@ def test_each_group_imitates_its_own_demonstrations():
     envs = parenv.SerialVecEnv([simple_speaker_listener_v4.parallel_env] * 16)
     wanted = dict(zip(envs.groups, (2, 4), strict=True))
     demos = record(Expert(lambda *_: {name: np.full(16, action) for name, action in wanted.items()}), envs, 32)
-    agent = GAIL(envs, demos, GAILConfig(**QUICK, gamma=0.5), seed=0, device="cpu")
-    assert f"{next(iter(wanted))}/policy_accuracy" in agent.learn(steps=8000).losses
+    config = GAILConfig(**QUICK | {"learning_rate": 1e-3}, gamma=0.5, entropy_weight=0.1)
+    agent = GAIL(envs, demos, config, seed=0, device="cpu")
+    assert f"{next(iter(wanted))}/policy_accuracy" in agent.learn(steps=6000).losses
     assert {name: set(actions) for name, actions in agent.act(envs.reset(seed=9)[0]).items()} == {
         name: {action} for name, action in wanted.items()
     }

@@ -19,8 +19,9 @@ from parenv.envs.driving.rays import LIDAR_HEIGHT
 from parenv.envs.driving.records import Record
 from parenv.envs.metadrive.internals.fleet import Fleet
 from parenv.envs.scenes import sensing
+from parenv.envs.scenes.records import FARTHEST
 from parenv.envs.scenes.roads import LANE_REACH
-from parenv.envs.scenes.scene import WIDEST, Scene
+from parenv.envs.scenes.scene import Scene
 
 
 class StockSensors:
@@ -57,7 +58,7 @@ class StockSensors:
         if self._map is None:
             self._sensors = Lidar(engine), SideDetector(engine), LaneLineDetector(engine)
         lines = {name: line for name, line in scene.features.items() if not MetaDriveType.is_lane(line["type"])}
-        with mock.patch.object(TerrainProperty, "map_region_size", WIDEST):  # it leaves out the lines beyond this
+        with mock.patch.object(TerrainProperty, "map_region_size", 2 * FARTHEST):  # it leaves out the lines beyond this
             self._scene, self._map = scene, ScenarioMap(0, lines)
         self._map.attach_to_world()
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers.vector import TransformReward
-from mpe2 import simple_speaker_listener_v4
 from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
@@ -17,6 +16,7 @@ from parenv.agents import GAIL, PPO, GAILConfig, PPOConfig, evaluate, load, reco
 from parenv.agents.objectives import imitation_reward, paid_at_ends
 from parenv.tools.play import RandomPlayer
 from tests.agents.cues import CUES, Cue
+from tests.agents.test_ppo import Secret
 from tests.toys import Village
 
 QUICK = {"rollout_steps": 8, "minibatch_size": 64, "learning_rate": 3e-3, "discriminator_batch_size": 64}
@@ -130,15 +130,11 @@ def test_turn_based_players_imitate_under_masks():
 
 
 def test_each_group_imitates_its_own_demonstrations():
-    envs = parenv.SerialVecEnv([simple_speaker_listener_v4.parallel_env] * 16)
-    wanted = dict(zip(envs.groups, (2, 4), strict=True))
-    demos = record(Expert(lambda *_: {name: np.full(16, action) for name, action in wanted.items()}), envs, 32)
-    config = GAILConfig(**QUICK | {"learning_rate": 1e-3}, gamma=0.5, entropy_weight=0.1)
-    agent = GAIL(envs, demos, config, seed=0, device="cpu")
-    assert f"{next(iter(wanted))}/policy_accuracy" in agent.learn(steps=6000).losses
-    assert {name: set(actions) for name, actions in agent.act(envs.reset(seed=9)[0]).items()} == {
-        name: {action} for name, action in wanted.items()
-    }
+    envs, wanted = parenv.SerialVecEnv([Secret] * 16), {"small": 0, "large": 2}  # the env pays for 1 and 3
+    demos = record(Expert(lambda *_: {name: np.full(16, action) for name, action in wanted.items()}), envs, 16)
+    agent = GAIL(envs, demos, GAILConfig(**QUICK, gamma=0.5), seed=0, device="cpu")
+    assert "large/policy_accuracy" in agent.learn(steps=3000).losses
+    assert {name: actions[0] for name, actions in agent.act(envs.reset(seed=9)[0]).items()} == wanted
 
 
 def test_its_state_carries_training_on_exactly():

@@ -37,6 +37,8 @@ class ImitationFlags(RunFlags):
     """For GAIL: a file from `parenv record`. Without one, the script makes its own demonstrations."""
     clone_updates: int = 2000
     """For GAIL: behaviour cloning before it starts, which the budget does not cover. 0 is none."""
+    env_reward_weight: float = 0.0
+    """For GAIL: how much of the env's own reward is added to the discriminator's."""
 
     def check(self, agent: str) -> None:
         """Now, and not after a teacher has trained."""
@@ -58,7 +60,8 @@ def teach(teacher: Agent, envs: VecEnv, flags: RunFlags, episodes: int) -> Demon
 def imitator(envs: VecEnv, demos: Demonstrations | Path, flags: ImitationFlags, **settings: Any) -> GAIL:
     """GAIL, after its warm start."""
     demos = Demonstrations.load(demos) if isinstance(demos, Path) else demos
-    agent = GAIL(envs, demos, GAILConfig.tuned(envs, **settings), seed=flags.seed, device=flags.device)
+    config = GAILConfig.tuned(envs, env_reward_weight=flags.env_reward_weight, **settings)
+    agent = GAIL(envs, demos, config, seed=flags.seed, device=flags.device)
     print(f"Imitating {demos}", flush=True)
     if flags.clone_updates:
         agent.clone(flags.clone_updates)

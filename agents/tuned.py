@@ -89,9 +89,12 @@ GAIL_TUNED: Table = {
     "parenv/2048-v0": PPO_TUNED["parenv/2048-v0"] | {"gamma": 0.9, "entropy_weight": 0.02},
     "metadrive_v0": PPO_TUNED["metadrive_v0"] | {"max_reward": None},
     "metadrive_scenes_v0": {
-        "rollout_steps": 400,  # most rows are empty
+        "rollout_steps": 200,  # most rows are empty
         "minibatch_size": 512,
-        "learning_rate": 1e-4,
+        "learning_rate": 4e-4,
+        "gradient_penalty": 10.0,  # a few hundred drives are soon learned by heart
+        "final_noise": 0.05,
+        "nearness": 0.1,
         "gamma": 0.98,
         "gae_lambda": 0.9,
         "entropy_weight": 0.0,

@@ -1,6 +1,5 @@
 """Train one policy for every car on a MetaDrive map or in recorded traffic, count how journeys end, and film them."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import tyro
 
 import parenv
-from parenv.agents import C51, PPO, C51Config, Demonstrations, Evaluation, PPOConfig, evaluate, from_dataset, load
+from parenv.agents import C51, GAIL, PPO, C51Config, Demonstrations, Evaluation, PPOConfig, evaluate, from_dataset, load
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
 from parenv.agents.film import save_gif
 from parenv.agents.script import ImitationFlags, imitator, train_and_save
@@ -107,8 +106,9 @@ def in_scenes(folder: Path, flags: Flags) -> None:
     drivers: dict[str, Actor] = {"constant velocity": Coasting()}
     with parenv.make_vec(make, flags.worlds, scene_range=(0, split), reward_sharing=flags.reward_sharing) as envs:
         agent = new_agent(envs, flags, demos)
-        if flags.agent == "gail" and flags.clone_updates:
-            drivers["behaviour cloning"] = deepcopy(agent.policy)
+        if isinstance(agent, GAIL) and demos is not None:
+            drivers["behaviour cloning"] = clone = GAIL(envs, demos, seed=flags.seed, device=flags.device)
+            clone.clone(flags.clone_updates or ImitationFlags.clone_updates)
         out = train_and_save(agent, flags, "scenes")
     drivers[flags.agent.upper()] = policy = load(out, device=flags.device)
     print(f"In the last {flags.test_scenes} scenes, which training never saw:")

@@ -61,7 +61,7 @@ def estimates(monkeypatch):
         calls.append([each.numpy().copy() for each in (value, *result)])
         return result
 
-    monkeypatch.setattr("parenv.agents.ppo.advantages", spy)
+    monkeypatch.setattr("parenv.agents.ppo_learner.advantages", spy)
     return calls
 
 

@@ -8,7 +8,7 @@ demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
 
 test: lint
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

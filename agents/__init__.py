@@ -12,6 +12,9 @@ from parenv.agents.evaluation import Evaluation, evaluate  # noqa: E402
 from parenv.agents.gail import GAIL  # noqa: E402
 from parenv.agents.policy import Policy, load  # noqa: E402
 from parenv.agents.ppo import PPO  # noqa: E402
+from parenv.agents.runs.config import RunConfig  # noqa: E402
+from parenv.agents.runs.run import Run  # noqa: E402
+from parenv.agents.runs.statistics import Episode  # noqa: E402
 from parenv.agents.sources import from_dataset, from_minari, record  # noqa: E402
 
 __all__ = [
@@ -20,11 +23,14 @@ __all__ = [
     "PPO",
     "C51Config",
     "Demonstrations",
+    "Episode",
     "Evaluation",
     "GAILConfig",
     "PPOConfig",
     "Policy",
     "Progress",
+    "Run",
+    "RunConfig",
     "evaluate",
     "from_dataset",
     "from_minari",

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 
 from parenv.agents.config import Config
 from parenv.agents.device import pick_device
@@ -18,7 +19,7 @@ from parenv.agents.evaluation import Evaluation
 from parenv.agents.model import Spaces
 from parenv.agents.networks import Network
 from parenv.agents.policy import Policy
-from parenv.agents.rows import Tally
+from parenv.agents.tally import Tally
 from parenv.arguments import seeds_by_world
 
 
@@ -27,7 +28,7 @@ class Progress:
     """How training stands after an update."""
 
     steps: int
-    """Actions that agents have taken, in this call of `train`."""
+    """Actions that agents have taken, in this call of `train` or in the whole of a `Run`."""
     seconds: float
     done: float
     """The share of the budget that is spent."""
@@ -39,13 +40,41 @@ class Progress:
     """The latest greedy one, where the agent makes them."""
 
     def __str__(self) -> str:
-        speed = f"{self.steps:>12,} steps {self.steps / self.seconds:>9,.0f}/s"
+        speed = f"{self.steps:>12,} steps {self.steps / (self.seconds or math.inf):>9,.0f}/s"
         greedy = f"   greedy {self.evaluation.mean:,.2f}" if self.evaluation else ""
         rest = "".join(f"   {key} {value:.0%}" for key, value in self.losses.items() if key.endswith("_accuracy"))
         return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   mean return {self.mean_return:,.2f}{greedy}{rest}"
 
 
+NOT_BEGUN = Progress(steps=0, seconds=0.0, done=0.0, episodes=0, mean_return=math.nan, losses={})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Training ends when any of these is spent."""
+
+    steps: float | None = None
+    """Train for this many steps, such as 5e6. A step is one agent's action."""
+    episodes: float | None = None
+    """Train until this many episodes have ended. With several agents, each one's life counts."""
+    minutes: float | None = None
+    """Train for this long."""
+
+    def __post_init__(self) -> None:
+        if self.steps is None and self.episodes is None and self.minutes is None:
+            raise ValueError("give train a budget: steps=, episodes= or minutes=")
+        for name in ("steps", "episodes", "minutes"):
+            if (limit := getattr(self, name)) is not None and not (isinstance(limit, Real) and limit > 0):
+                raise ValueError(f"{name} must be a positive number, not {limit!r}")
+
+    def share(self, steps: int, episodes: int, seconds: float) -> float:
+        """How much of it they spend, up to 1."""
+        pairs = (steps, self.steps), (episodes, self.episodes), (seconds / 60, self.minutes)
+        return min(1.0, max(spent / limit for spent, limit in pairs if limit is not None))
+
+
 class Agent(ABC):
+    _envs: VectorEnv
     _tally: Tally
 
     def __init__(
@@ -62,23 +91,28 @@ class Agent(ABC):
         """Greedy actions, as `Policy.act` gives them."""
         return self.policy.act(obs, action_mask)
 
-    def train(self, *, steps: int | None = None, minutes: float | None = None) -> Iterator[Progress]:
-        """Reset the envs and train until either budget is spent, yielding after each update.
+    def train(
+        self, *, steps: int | None = None, episodes: int | None = None, minutes: float | None = None
+    ) -> Iterator[Progress]:
+        """Reset the envs and train until any budget is spent, yielding after each update.
 
         Nothing happens until you iterate. Stop early by leaving the loop; do not step the envs from inside it.
         """
-        if steps is None and minutes is None:
-            raise ValueError("give train a budget: steps=, minutes= or both")
-        for name, budget in (("steps", steps), ("minutes", minutes)):
-            if budget is not None and not (isinstance(budget, Real) and budget > 0):
-                raise ValueError(f"{name} must be a positive number, not {budget!r}")
-        return self._train(steps or math.inf, 60 * (minutes or math.inf))
+        return self._train(Budget(steps=steps, episodes=episodes, minutes=minutes))
 
-    def learn(self, *, steps: int | None = None, minutes: float | None = None) -> Progress:
+    def learn(self, *, steps: int | None = None, episodes: int | None = None, minutes: float | None = None) -> Progress:
         """`train`, run to its end."""
-        for progress in self.train(steps=steps, minutes=minutes):  # noqa: B007
+        for progress in self.train(steps=steps, episodes=episodes, minutes=minutes):  # noqa: B007
             pass
         return progress
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    # Internals, which `parenv.agents.runs` shares
 
     @abstractmethod
     def _begin(self, seed: int | None) -> None:
@@ -88,30 +122,49 @@ class Agent(ABC):
     def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
         """Gather experience and learn from it, with the share `done` of the budget spent. Gives each group's losses."""
 
-    def _train(self, max_steps: float, max_seconds: float) -> Iterator[Progress]:
-        tally, config = self._tally, self.policy.config
+    @abstractmethod
+    def _in_play(self) -> dict[str, Any]:
+        """What it knows of the episodes that are under way, between two updates. It is not a copy."""
+
+    @abstractmethod
+    def _rejoin(self, in_play: dict[str, Any]) -> None:
+        """In place of `_begin`, where the envs are back as they were at `_in_play`."""
+
+    def _replay_state(self) -> dict[str, Any] | None:
+        """The experience that it keeps, if it keeps any. It is not a copy."""
+        return None
+
+    def _load_replay(self, state: dict[str, Any]) -> None:
+        raise TypeError(f"{type(self).__name__} has no replay")
+
+    def _train(self, budget: Budget) -> Iterator[Progress]:
         self._begin(self._seed)
-        self._seed = None  # a later call goes on to new episodes
-        first_step, first_episode, seconds, done = tally.steps, tally.episodes, 0.0, 0.0
-        while done < 1:
-            start = time.perf_counter()
-            by_group = self._advance(done, config.learning_rate * (1 - done * config.anneal))
-            losses = {
-                f"{group}/{key}" if len(by_group) > 1 else key: loss
-                for group, own in by_group.items()
-                for key, loss in own.items()
-            }
-            if not all(map(math.isfinite, losses.values())):
-                raise FloatingPointError(f"training has diverged, with the losses {losses}; lower learning_rate")
-            seconds += time.perf_counter() - start  # time that the caller takes between updates is not charged
-            steps = tally.steps - first_step
-            done = min(1.0, max(steps / max_steps, seconds / max_seconds))
-            yield Progress(
-                steps=steps,
-                seconds=seconds,
-                done=done,
-                episodes=tally.episodes - first_episode,
-                mean_return=statistics.fmean(tally.recent_returns) if tally.recent_returns else math.nan,
-                losses=losses,
-                evaluation=self._evaluation,
-            )
+        self._seed, progress = None, NOT_BEGUN  # a later call goes on to new episodes
+        while progress.done < 1:
+            yield (progress := self._next(progress, budget))
+
+    def _next(self, last: Progress, budget: Budget) -> Progress:
+        """One update. The time that the caller takes between updates is not charged."""
+        tally, config = self._tally, self.policy.config
+        start, first_step, first_episode = time.perf_counter(), tally.steps, tally.episodes
+        tally.lap(None)
+        by_group = self._advance(last.done, config.learning_rate * (1 - last.done * config.anneal))
+        tally.lap("learning")
+        losses = {
+            f"{group}/{key}" if len(by_group) > 1 else key: loss
+            for group, own in by_group.items()
+            for key, loss in own.items()
+        }
+        if not all(map(math.isfinite, losses.values())):
+            raise FloatingPointError(f"training has diverged, with the losses {losses}; lower learning_rate")
+        steps, episodes = last.steps + tally.steps - first_step, last.episodes + tally.episodes - first_episode
+        seconds = last.seconds + time.perf_counter() - start
+        return Progress(
+            steps=steps,
+            seconds=seconds,
+            done=budget.share(steps, episodes, seconds),
+            episodes=episodes,
+            mean_return=statistics.fmean(tally.recent_returns) if tally.recent_returns else math.nan,
+            losses=losses,
+            evaluation=self._evaluation,
+        )

@@ -17,7 +17,8 @@ from parenv.agents.networks import Network
 from parenv.agents.q_learner import QLearner
 from parenv.agents.replay import Replay
 from parenv.agents.rollout import Tick
-from parenv.agents.rows import RowView, Tally
+from parenv.agents.rows import RowView
+from parenv.agents.tally import Tally
 from parenv.batch.autoreset import RESTARTED
 from parenv.limits import format_bytes, free_memory
 
@@ -81,6 +82,7 @@ class C51(Agent):
                 "learners": {name: learner.state_dict() for name, learner in self._learners.items()},
                 "support": (self.config.v_min, self.config.v_max),
                 "steps": self._tally.steps,
+                "next_evaluation": self._next_evaluation,
                 "random": self._random.bit_generator.state,
             }
         )
@@ -92,31 +94,51 @@ class C51(Agent):
         for name, learner in self._learners.items():
             learner.load_state_dict(state["learners"][name])
         self._tally.steps, self._random.bit_generator.state = state["steps"], state["random"]
+        self._next_evaluation = state["next_evaluation"]
 
     def _begin(self, seed: int | None) -> None:
         observations, info = self._envs.reset(seed=seed)
         self._tally.drop_lives()
+        self._tally.lap(None)
         for learner in self._learners.values():
             learner.replay.drop_open()
         self._explore(0.0)
         nobody = np.zeros(len(self._all_rows), bool)
         self._actions = self._act(observations, np.zeros(len(nobody)), nobody, nobody, info)
 
+    def _in_play(self) -> dict[str, Any]:
+        return {"actions": self._actions}
+
+    def _rejoin(self, in_play: dict[str, Any]) -> None:
+        self._actions = in_play["actions"]
+
+    def _replay_state(self) -> dict[str, Any]:
+        return {name: learner.replay_state() for name, learner in self._learners.items()}
+
+    def _load_replay(self, state: dict[str, Any]) -> None:
+        for name, learner in self._learners.items():
+            learner.load_replay(state[name])
+
     def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
         config = self.config
         self._explore(done)
         with leave_cores_to(self._envs):
             for _ in range(WARM_UP_TICKS):
-                self._actions = self._act(*self._envs.step(self._actions))
+                result = self._envs.step(self._actions)
+                self._tally.lap("envs")
+                self._actions = self._act(*result)
+                self._tally.lap("inference")
                 if any(learner.updates_due for learner in self._learners.values()):
                     break
         for name, learner in self._learners.items():
             self._losses[name] |= learner.learn(learning_rate, done)
         if self._eval_envs is not None and self._tally.steps >= self._next_evaluation:
             self._next_evaluation = self._tally.steps + config.eval_every
+            self._tally.lap("learning")
             self._evaluation = evaluate(
                 self.policy, self._eval_envs, config.eval_episodes, seed=PROGRESS_SEED, max_steps=config.eval_max_steps
             )
+            self._tally.lap("evaluation")
         return self._losses
 
     def _explore(self, done: float) -> None:
@@ -133,7 +155,7 @@ class C51(Agent):
         info: dict[str, Any],
     ) -> Any:
         active, invented = self._view.active(terminated, truncated, info), info.get(RESTARTED, np.zeros_like(truncated))
-        self._tally.add(self._all_rows, rewards, active, terminated | truncated, invented)
+        self._tally.add(self._all_rows, rewards, active, terminated | truncated, info)
         flags, masks = np.array([active, terminated, truncated, invented]), info.get("action_mask")
         if len(self._learners) == 1:
             (learner,) = self._learners.values()

@@ -9,7 +9,8 @@ from gymnasium.vector import VectorEnv
 
 from parenv.agents.device import leave_cores_to
 from parenv.agents.rollout import Place, Rollout, Tick
-from parenv.agents.rows import RowView, Tally
+from parenv.agents.rows import RowView
+from parenv.agents.tally import Tally
 from parenv.batch.autoreset import RESTARTED
 from parenv.vector import VecEnv
 
@@ -32,12 +33,14 @@ class Collector:
     def reset(self, seed: int | None) -> None:
         observations, info = self._envs.reset(seed=seed)
         count = len(self._all_rows)
+        self.tally.lap(None)
         self.tally.drop_lives()
         self._record((observations, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info), self._length)
 
     def collect(self) -> None:
         with leave_cores_to(self._envs):
             actions = self._for_envs({name: rollout.start_over() for name, rollout in self._rollouts.items()})
+            self.tally.lap("inference")
             if self._first_ready:
                 self._collect_first_ready(actions)
                 return
@@ -61,12 +64,13 @@ class Collector:
 
     def _record(self, result: tuple[Any, ...], tick: Any, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """Store a result, at one `tick` for all rows or at one for each of `rows`. Returns the actions by group."""
+        self.tally.lap("envs")
         observations, rewards, terminated, truncated, info = result
         given = self._all_rows if rows is None else rows
         active, over = self._view.active(terminated, truncated, info), terminated | truncated
         invented = info.get(RESTARTED, np.zeros(len(given), dtype=bool))
         flags = np.array([active, terminated, truncated, invented])
-        self.tally.add(given, rewards, active, over, invented)
+        self.tally.add(given, rewards, active, over, info)
         states = self._states(given)
         masks, several, actions = info.get("action_mask"), len(self._rollouts) > 1, {}
         for index, (name, rollout) in enumerate(self._rollouts.items()):
@@ -80,6 +84,7 @@ class Collector:
                 place, Tick(inputs if states is None else (inputs, states[own]), own_masks, rewards[own], flags[:, own])
             )
             actions[name] = rollout.act(place)
+        self.tally.lap("inference")
         return actions
 
     def _states(self, rows: np.ndarray) -> np.ndarray | None:

@@ -23,11 +23,15 @@ class Config:
     TUNED: ClassVar[Table]
 
     learning_rate: float = 1e-3
+    """Adam's."""
     anneal: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: float = 0.99
+    """The discount."""
     max_grad_norm: float = 0.5
+    """A longer gradient is scaled down to this."""
     normalize_observations: bool = True
+    """Standardise observations by their running mean and variance."""
     nearness: float = 0.0
     """Above 0, the network also gets exp(-|x| / nearness) for each x of a vector, which magnifies small distances."""
     net: Net = "auto"
@@ -35,6 +39,7 @@ class Config:
     hidden: tuple[int, ...] = (64, 64)
     """The widths of the fully connected layers."""
     activation: Literal["tanh", "relu"] = "tanh"
+    """After each hidden layer."""
 
     @classmethod
     def tuned(cls, env_id: str | VectorEnv | None, **changes: Any) -> Self:
@@ -43,11 +48,14 @@ class Config:
         for name in changes:
             if name not in names:
                 raise TypeError(f"{cls.AGENT} has no setting {name!r}{suggestion(name, names)}")
-        if isinstance(envs := env_id, VectorEnv):
-            env_id = envs.spec.id if envs.spec else envs.metadata.get("name", getattr(envs.unwrapped, "_env_id", None))
-            if is_image(envs.single_observation_space) and f"{env_id} from pixels" in cls.TUNED:
-                env_id = f"{env_id} from pixels"
-        return cls(**(cls.TUNED.get(str(env_id), {}) | changes))
+        name = cls._tuned_name(env_id) if isinstance(env_id, VectorEnv) else str(env_id)
+        return cls(**(cls.TUNED.get(name, {}) | changes))
+
+    @classmethod
+    def _tuned_name(cls, envs: VectorEnv) -> str:
+        name = envs.spec.id if envs.spec else envs.metadata.get("name", getattr(envs.unwrapped, "_env_id", None))
+        pixels = f"{name} from pixels"
+        return pixels if is_image(envs.single_observation_space) and pixels in cls.TUNED else str(name)
 
     @classmethod
     def check_is(cls, config: object) -> None:
@@ -92,13 +100,19 @@ class PPOConfig(Config):
     rollout_steps: int = 64
     """Ticks that every row takes between updates."""
     epochs: int = 4
+    """Passes over each rollout."""
     minibatch_size: int = 256
+    """Samples in each gradient step."""
     gae_lambda: float = 0.95
+    """How far advantages look ahead, from 0 (one step) to 1 (the whole rollout)."""
     clip: float = 0.2
+    """The change in an action's probability, as a share, past which an update gains nothing."""
     entropy_weight: float = 0.01
+    """Of the bonus for keeping the policy random."""
     value_weight: float = 0.5
+    """Of the critic's loss."""
     normalize_rewards: bool = True
-    """Divide them by the running standard deviation of the discounted return."""
+    """Divide rewards by the running standard deviation of the discounted return."""
     max_reward: float | None = None
     """A larger reward counts as this much. Penalties stay whole."""
     final_noise: float | None = None
@@ -143,13 +157,17 @@ class GAILConfig(PPOConfig):
     use_actions: bool = True
     """The discriminator sees state-action pairs, and not states alone."""
     gradient_penalty: float = 1.0
+    """The weight of the discriminator's squared gradient in its loss."""
     spectral_norm: bool = False
+    """Bound the gain of each of the discriminator's hidden layers."""
     discriminator_hidden: tuple[int, ...] = (64, 64)
+    """The widths of its layers."""
     discriminator_learning_rate: float = 1e-3
+    """Adam's. It is annealed with the policy's."""
     discriminator_updates: int = 8
-    """For each rollout."""
+    """Its gradient steps for each rollout."""
     discriminator_batch_size: int = 256
-    """From each side."""
+    """Its samples from each side, in a step."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -169,13 +187,19 @@ class C51Config(Config):
     TUNED = C51_TUNED
 
     max_grad_norm: float = 10.0
+    """A longer gradient is scaled down to this."""
     hidden: tuple[int, ...] = (128, 128)
+    """The widths of the fully connected layers."""
     activation: Literal["tanh", "relu"] = "relu"
+    """After each hidden layer."""
     atoms: int = 51
+    """Points in the support."""
     v_min: float = -10.0
+    """The bottom of the support, which must cover the discounted returns."""
     v_max: float = 10.0
-    """The support, which must cover the discounted returns."""
+    """The top of the support."""
     batch_size: int = 256
+    """Transitions in each update."""
     train_every: float = 32
     """Steps for each update."""
     learning_starts: int = 2000
@@ -187,22 +211,27 @@ class C51Config(Config):
     stacked_frames: bool | None = None
     """An observation's first axis is its last few frames, so replay stores each once. By default the env says."""
     epsilon_start: float = 1.0
+    """The chance of a random action, at first."""
     epsilon_end: float = 0.01
+    """The chance that it falls to."""
     epsilon_steps: int | None = None
-    """How many steps it falls over. By default, the first third of the budget."""
+    """How many steps that chance falls over. By default, the first third of the budget."""
     double: bool = True
     """The learning network picks the target's action (van Hasselt et al. 2016)."""
     dueling: bool = True
     """Separate heads for the state and for each action's advantage (Wang et al. 2016)."""
     n_step: int = 3
+    """Rewards that a target adds up before it bootstraps."""
     prioritized: bool = False
     """Replay by loss (Schaul et al. 2016)."""
     priority_exponent: float = 0.5
+    """How much the loss counts in prioritised replay; 0 is not at all."""
     importance_exponent: float = 0.4
-    """It rises to 1 over the budget."""
+    """How far the bias of prioritised replay is undone. It rises to 1 over the budget."""
     eval_every: int = 50_000
     """Steps between greedy evaluations, where the agent has `eval_envs`."""
     eval_episodes: int = 10
+    """In each greedy evaluation."""
     eval_max_steps: int = 10_000
     """An evaluation stops after so many steps of `eval_envs`, since a greedy episode may never end."""
 

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from parenv.agents import space_json
-from parenv.agents.files import write_whole
+from parenv.agents.files import check_unused, check_version, reading, write_whole
 from parenv.agents.lifetimes import Lifetimes
 from parenv.selection import Group
 
@@ -54,23 +54,18 @@ class Demonstrations:
         """No code is run from the file."""
         if not Path(path).is_file():
             raise FileNotFoundError(f"{path} is not a file; give one that `parenv record` or Demonstrations.save wrote")
-        try:
+        with reading(Path(path), "parenv's demonstrations", "restore it or record again"):
             with safe_open(path, "np") as file:
                 header = json.loads((file.metadata() or {})[HEADER])
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if not header["version"] > FORMAT_VERSION:
-                groups = {
-                    name: Lifetimes.from_arrays(
-                        space_json.from_json(seen), space_json.from_json(done), _of_group(arrays, index)
-                    )
-                    for index, (name, seen, done) in enumerate(header["groups"])
-                }
-                return cls(groups, str(path))
-        except (SafetensorError, ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
-            raise ValueError(
-                f"{path} is damaged, or is not parenv's demonstrations ({error!r}); restore it or record again"
-            ) from None
-        raise ValueError(f"{path} has format version {header['version']}, which is newer than this parenv; upgrade it")
+            check_version(Path(path), header["version"], FORMAT_VERSION)
+            groups = {
+                name: Lifetimes.from_arrays(
+                    space_json.from_json(seen), space_json.from_json(done), _of_group(arrays, index)
+                )
+                for index, (name, seen, done) in enumerate(header["groups"])
+            }
+            return cls(groups, str(path))
 
     def for_groups(self, groups: Mapping[str, Group]) -> dict[str, Lifetimes]:
         """Those for each of an env's groups, whose spaces they must have. Where each side has one, names may differ."""
@@ -86,11 +81,6 @@ class Demonstrations:
                 if not space_json.same(theirs, ours):
                     raise ValueError(f"{self._source} has the {kind} space {theirs}, but the env has {ours}; {cure}")
         return {name: own[name] for name in groups}
-
-
-def check_unused(path: Path) -> None:
-    if path.exists():
-        raise FileExistsError(f"{path} exists; choose another name, or remove it")
 
 
 def _of_group(arrays: Mapping[str, np.ndarray], index: int) -> dict[str, np.ndarray]:

@@ -1,43 +1,25 @@
 """A trained policy: acting with it, saving it and loading it."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from parenv.agents import space_json
-from parenv.agents.config import C51Config, Config, GAILConfig, PPOConfig
+from parenv.agents import tensor_file
+from parenv.agents.config import Config
 from parenv.agents.device import pick_device
 from parenv.agents.encoding import leaves, to_tensors
-from parenv.agents.files import write_whole
+from parenv.agents.files import reading
 from parenv.agents.masks import legal_actions
 from parenv.agents.model import ActorCritic, Spaces
 from parenv.agents.networks import Network
+from parenv.agents.policy_file import FILE_NAME, KINDS, Description, only_weights, write_policy
 from parenv.agents.qnetwork import QNetwork
-
-FILE_NAME = "policy.safetensors"
-FORMAT_VERSION = 2
-
-
-class _Kind(NamedTuple):
-    config: type[Config]
-    model: Callable[[Spaces, Any, Network | None], ActorCritic | QNetwork]
-
-
-KINDS = {
-    "ppo": _Kind(PPOConfig, ActorCritic),
-    "c51": _Kind(C51Config, QNetwork),
-    "gail": _Kind(GAILConfig, ActorCritic),
-}
 
 
 class Policy(nn.Module):
@@ -48,9 +30,10 @@ class Policy(nn.Module):
         if isinstance(network, nn.Module) and len(groups) > 1:
             raise ValueError(f"{list(groups)} each need a network; pass a function that makes one from a space")
         self.config, self.names = config, list(groups)
-        self._agent = config.AGENT.lower()
-        self.models = nn.ModuleList(KINDS[self._agent].model(spaces, config, network) for spaces in groups.values())
-        self._own_network = None if network is None else "module" if isinstance(network, nn.Module) else "function"
+        build = KINDS[config.AGENT.lower()].model
+        self.models = nn.ModuleList(build(spaces, config, network) for spaces in groups.values())
+        own_network = None if network is None else "module" if isinstance(network, nn.Module) else "function"
+        self._description = Description(config, dict(groups), own_network)
         self.eval()
 
     def by_group(self) -> dict[str, Any]:
@@ -81,37 +64,23 @@ class Policy(nn.Module):
         path = Path(run_dir) / FILE_NAME
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists; choose another folder, or pass overwrite=True")
-        groups = {
-            name: [space_json.to_json(space) for space in model.spaces if space is not None]
-            for name, model in self.by_group().items()
-        }
-        header = {"version": FORMAT_VERSION, "agent": self._agent, "config": asdict(self.config), "groups": groups}
-        text = json.dumps(header | {"own_network": self._own_network}, default=lambda number: number.item())
-        tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in self.state_dict().items()}
-        write_whole(path, safetensors.torch.save(tensors, {"parenv": text}))
+        write_policy(path, self._description, self.state_dict())
         return path
 
 
 def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Network | None = None) -> Policy:
-    """Open the policy that was saved in `run_dir`. No code is run from it: if you trained your own network, pass it."""
+    """Open the policy that was saved in `run_dir`, or that of a checkpoint file.
+
+    No code is run from it: if you trained your own network, pass it.
+    """
     target = pick_device(device)
     path = Path(run_dir) if Path(run_dir).is_file() else Path(run_dir) / FILE_NAME
     if not path.is_file():
         raise FileNotFoundError(f"there is no {path}; give the folder that training saved its policy in")
-    try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["parenv"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        newer = header["version"] > FORMAT_VERSION
-        if not newer:
-            config, own_network = KINDS[header["agent"]].config(**header["config"]), header["own_network"]
-            groups = {name: Spaces(*map(space_json.from_json, parts)) for name, parts in header["groups"].items()}
-    except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ValueError(
-            f"{path} is damaged, or is not a parenv policy ({error!r}); restore it or train again"
-        ) from None
-    if newer:
-        raise ValueError(f"{path} has format version {header['version']}, which is newer than this parenv; upgrade it")
+    with reading(path, "a parenv policy", "restore it or train again"):
+        tensors, metadata = tensor_file.read(path)
+        description = Description.from_metadata(metadata, path)
+    config, groups, own_network = description.config, description.groups, description.own_network
     if (own_network is None) != (network is None):
         cure = (
             f"your own network; pass that {own_network} as network="
@@ -122,7 +91,7 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     with torch.random.fork_rng([]):
         policy = Policy(groups, config, deepcopy(network) if isinstance(network, nn.Module) else network)
     try:
-        policy.load_state_dict(tensors)
+        policy.load_state_dict(only_weights(tensors))
     except RuntimeError as error:
         cure = f"pass the {own_network} that it was trained with" if own_network else "the file is damaged"
         raise ValueError(f"the weights in {path} do not fit the network; {cure}. {error}") from None

@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), with one shared policy for each group of agents."""
 
+import zlib
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -41,7 +42,7 @@ class PPO(Agent):
         device: str = "auto",
         network: Network | None = None,
     ) -> None:
-        view = RowView(envs)
+        self._envs, view = envs, RowView(envs)
         self.config = config = config or self._SETTINGS.tuned(envs)
         self._SETTINGS.check_is(config)
         state_space = getattr(envs.unwrapped, "state_space", None) if config.central_critic else None
@@ -72,10 +73,21 @@ class PPO(Agent):
         self.policy.load_state_dict(state["policy"])
         for name, learner in self._learners.items():
             learner.optimizer.load_state_dict(deepcopy(state["optimizers"][name]))
-        self._generator.set_state(state["random"])
+        if (random := state["random"].cpu()).shape == self._generator.get_state().shape:
+            self._generator.set_state(random)
+        else:  # each kind of device has its own kind of generator
+            self._generator.manual_seed(zlib.crc32(random.numpy().tobytes()))
 
     def _begin(self, seed: int | None) -> None:
         self._collector.reset(seed)
+
+    def _in_play(self) -> dict[str, Any]:
+        return {name: learner.in_play() for name, learner in self._learners.items()}
+
+    def _rejoin(self, in_play: dict[str, Any]) -> None:
+        for name, learner in self._learners.items():
+            for live, kept in zip(learner.in_play(), in_play[name], strict=True):
+                live.copy_(kept)
 
     def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
         if self.config.final_noise is not None:

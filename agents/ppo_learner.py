@@ -52,6 +52,10 @@ class PPOLearner:
             self._model.update_normalisers(inputs, chosen)
         return dict(zip(("policy", "value", "entropy", "kl"), torch.stack(records).mean(dim=0).tolist(), strict=True))
 
+    def in_play(self) -> list[Tensor]:
+        """The live tensors that pass from one rollout to the next."""
+        return [self._returns_so_far, *(tensor[-1] for tensor in self.rollout.tensors)]
+
     def _scaled(self, reward: Tensor) -> Tensor:
         rollout, config = self.rollout, self._config
         if config.max_reward is not None:

@@ -93,6 +93,14 @@ class QLearner:
         self.optimizer.load_state_dict(deepcopy(state["optimizer"]))
         self.updates = state["updates"]
 
+    def replay_state(self) -> dict[str, Any]:
+        """With the counts that pace the updates. Without them, it fills its replay to `learning_starts` again."""
+        return {"replay": self.replay.state_dict(), "steps": self._steps, "steps_learned": self._steps_learned}
+
+    def load_replay(self, state: dict[str, Any]) -> None:
+        self.replay.load_state_dict(state["replay"])
+        self._steps, self._steps_learned = state["steps"], state["steps_learned"]
+
     def _update(self, importance_exponent: float) -> torch.Tensor:
         """One step down the cross-entropy. Returns it, the mean value, and the mass clipped at each edge."""
         model, config = self.model, self._config

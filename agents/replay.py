@@ -60,7 +60,7 @@ class Replay:
             torch.empty((size, *shape), dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=device)
             for shape, dtype in frames
         ]
-        self._legal = torch.empty((size, actions), dtype=torch.bool, device=device)
+        self._legal = torch.zeros((size, actions), dtype=torch.bool, device=device)
         self._serials, self._next = np.zeros((size, self._depth), np.int64), np.full(size, NONE)
         self._actions, self._rewards = np.zeros(size, np.int64), np.zeros(size, np.float32)
         self._terminated = np.zeros(size, bool)
@@ -76,6 +76,29 @@ class Replay:
         depth, frames = _frames(space, stacked)
         frame = sum(math.prod(shape) * dtype.itemsize for shape, dtype in frames)
         return size * (frame + actions), size * (8 * depth + 30)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Views of the slots that are filled, since a copy might not fit in memory."""
+        filled = min(self._count, self._size)
+        return {
+            "count": self._count,
+            "slots": {name: store[:filled] for name, store in self._stores().items()},
+            "priorities": self.priorities[np.arange(filled)],
+            "new_priority": self.new_priority,
+            "open": self._open,
+            "last_stacks": self._last_stacks,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._count, self.new_priority = state["count"], state["new_priority"]
+        filled = min(self._count, self._size)
+        for name, store in self._stores().items():
+            store[:filled] = state["slots"][name]
+        self.priorities = SumTree(self._size)
+        self.priorities.fill(state["priorities"])
+        self.drop_open()
+        if len(state["open"]) == len(self._open):
+            self._open[:], self._last_stacks[:] = state["open"], state["last_stacks"]
 
     def drop_open(self, rows: Any = slice(None)) -> None:
         """These rows' last actions will have no true outcome."""
@@ -118,6 +141,12 @@ class Replay:
         actions, gains, factors = map(self._tensor, (self._actions[slots], rewards, discounts))
         later_legal = self._legal[self._tensor(ends)]
         return Transitions(slots, self._gather(slots), actions, gains, factors, self._gather(ends), later_legal)
+
+    def _stores(self) -> dict[str, Any]:
+        links = {"serials": self._serials, "next": self._next}
+        outcomes = {"actions": self._actions, "rewards": self._rewards, "terminated": self._terminated}
+        frames = {f"frames/{index}": store for index, store in enumerate(self.frames)}
+        return {"legal": self._legal, **frames, **links, **outcomes}
 
     def _split(self, moment: Moment, earlier: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """The frames that are not yet stored, and the serials [rows, depth] that make up each observation."""

@@ -43,6 +43,7 @@ class Rollout:
         self.log_prob, self.value, self.reward = zeros(), zeros(), zeros()
         self._flags = zeros(4, dtype=torch.bool)
         self.active, self.terminated, self.truncated, self.invented = self._flags.unbind(dim=2)
+        self.tensors = [*self.inputs, self.mask, self.choice, self.log_prob, self.value, self.reward, self._flags]
 
     def record(self, place: Place, tick: Tick) -> None:
         model, count = self.model, len(tick.rewards)
@@ -59,7 +60,11 @@ class Rollout:
         outputs, self.value[place] = self.model([stored[place] for stored in self.inputs])
         choices, self.log_prob[place] = self.model.head.sample(outputs, self.mask[place], self._generator)
         self.choice[place] = choices
-        return self.model.head.to_env(choices.cpu().numpy())
+        actions = choices.cpu().numpy()
+        if actions.dtype.kind == "f" and not np.isfinite(actions).all():  # before an env chokes on them
+            self.check_finite()
+            raise FloatingPointError("training has diverged, and the policy's actions are NaN; lower learning_rate")
+        return self.model.head.to_env(actions)
 
     def check_finite(self) -> None:
         for name, tensors in (("a reward", [self.reward]), ("an observation", self.inputs)):
@@ -75,12 +80,11 @@ class Rollout:
         ends = self.active | self.terminated | self.truncated
         last_end = (ends * torch.arange(len(ends), device=self._device).unsqueeze(1)).amax(dim=0, keepdim=True)
         waiting = (self.active.gather(0, last_end)[0] & ~ends[-1]).nonzero()[:, 0]
-        tensors = [*self.inputs, self.mask, self.choice, self.log_prob, self.value, self.reward, self._flags]
-        moves = [tensor[last_end[0, waiting], waiting] for tensor in tensors]
-        for tensor in tensors:
+        moves = [tensor[last_end[0, waiting], waiting] for tensor in self.tensors]
+        for tensor in self.tensors:
             tensor[0] = tensor[-1]
         actions = self.act((0, slice(None)))
-        for tensor, move in zip(tensors, moves, strict=True):
+        for tensor, move in zip(self.tensors, moves, strict=True):
             tensor[0, waiting] = move
         return actions
 

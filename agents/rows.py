@@ -1,6 +1,5 @@
 """The row contract as an agent reads it, from parenv's vector envs or from any other that resets on the next step."""
 
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,6 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from parenv.batch.spec import SOLE_GROUP
 from parenv.selection import Group
-
-RECENT_EPISODES = 100
 
 
 class RowView:
@@ -38,39 +35,18 @@ class Lives:
     """Adds up each agent's rewards and moves, from its first tick to its last."""
 
     def __init__(self, num_rows: int) -> None:
-        self._returns, self._lengths = np.zeros(num_rows), np.zeros(num_rows, dtype=np.int64)
+        self.returns, self.lengths = np.zeros(num_rows), np.zeros(num_rows, dtype=np.int64)
 
     def add(
         self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, over: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Take in one tick of `rows`. Returns the returns and lengths of the lives that are `over`."""
-        self._returns[rows] += rewards
-        self._lengths[rows] += active
+        self.returns[rows] += rewards
+        self.lengths[rows] += active
         ended = rows[over]
-        results = self._returns[ended], self._lengths[ended]
-        self._returns[ended], self._lengths[ended] = 0.0, 0
+        results = self.returns[ended], self.lengths[ended]
+        self.returns[ended], self.lengths[ended] = 0.0, 0
         return results
-
-
-class Tally:
-    """Training's steps and episodes so far."""
-
-    def __init__(self, num_rows: int) -> None:
-        self.steps = self.episodes = 0
-        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._num_rows, self._lives = num_rows, Lives(num_rows)
-
-    def drop_lives(self) -> None:
-        self._lives = Lives(self._num_rows)
-
-    def add(
-        self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, over: np.ndarray, invented: np.ndarray
-    ) -> None:
-        """Take in one tick of `rows`. An ending that was `invented` for a failed worker is no episode."""
-        returns = self._lives.add(rows, rewards, active, over)[0][~invented[over]]
-        self.recent_returns.extend(returns.tolist())
-        self.episodes += len(returns)
-        self.steps += int(np.count_nonzero(active))
 
 
 def not_finite(what: str) -> FloatingPointError:

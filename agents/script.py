@@ -1,21 +1,16 @@
-"""What the example training scripts share: their flags, and a run from the first update to the saved policy."""
+"""What the example training scripts share: their flags, and a way to make demonstrations when given none."""
 
-import contextlib
-import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from parenv.agents.agent import Agent, Progress
-from parenv.agents.config import GAILConfig
+from parenv.agents.commands.job import Job
+from parenv.agents.commands.saved import Saved
+from parenv.agents.commands.training import budgeted, start
 from parenv.agents.demonstrations import Demonstrations
-from parenv.agents.gail import GAIL
-from parenv.agents.policy import FILE_NAME
+from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.sources import record
-from parenv.vector import VecEnv
 
-REPORT_SECONDS = 5.0
+__all__ = ["ImitationFlags", "Job", "RunFlags", "new_path", "teach", "train"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +23,7 @@ class RunFlags:
     device: str = "auto"
     """auto takes CUDA, then MPS, then the CPU."""
     out: Path | None = None
-    """The folder for the policy. By default, a new one under runs/."""
+    """The folder for the run. By default, a new one under runs/."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,61 +35,22 @@ class ImitationFlags(RunFlags):
     env_reward_weight: float = 0.0
     """For GAIL: how much of the env's own reward is added to the discriminator's."""
 
-    def check(self, agent: str) -> None:
-        """Now, and not after a teacher has trained."""
-        if self.out is not None:
-            _check_unused(self.out)
-        if self.clone_updates < 0:
-            raise ValueError(f"--clone-updates must be 0 or more, not {self.clone_updates}")
-        if self.demos is not None and agent != "gail":
-            raise ValueError("only GAIL learns from --demos; add --agent gail")
+
+def train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Saved:
+    """As `parenv train` does, except that after Ctrl-C the script goes on with the policy as it is."""
+    job = replace(job, seed=flags.seed, device=flags.device)
+    if isinstance(flags, ImitationFlags):
+        mix = {"env_reward_weight": flags.env_reward_weight} if job.agent == "gail" else {}
+        job = replace(job, demos=flags.demos, clone_updates=flags.clone_updates, changes=job.changes | mix)
+    run = start(job, budgeted(steps=flags.steps, minutes=flags.minutes), flags.out, demos)
+    return Saved(run=run.path, env=job.env, device=flags.device)
 
 
-def teach(teacher: Agent, envs: VecEnv, flags: RunFlags, episodes: int) -> Demonstrations:
-    """Train `teacher` on a budget like the run's own, and record it in `envs`."""
-    print(f"There are no --demos, so {teacher.policy.config.AGENT} will first learn enough to give some.", flush=True)
-    _report(teacher.train(**_budget(flags)))
-    return record(teacher, envs, episodes)
-
-
-def imitator(envs: VecEnv, demos: Demonstrations | Path, flags: ImitationFlags, **settings: Any) -> GAIL:
-    """GAIL, after its warm start."""
-    demos = Demonstrations.load(demos) if isinstance(demos, Path) else demos
-    config = GAILConfig.tuned(envs, env_reward_weight=flags.env_reward_weight, **settings)
-    agent = GAIL(envs, demos, config, seed=flags.seed, device=flags.device)
-    print(f"Imitating {demos}", flush=True)
-    if flags.clone_updates:
-        agent.clone(flags.clone_updates)
-    return agent
-
-
-def train_and_save(agent: Agent, flags: RunFlags, name: str) -> Path:
-    """Train, printing progress, until the budget is spent or Ctrl-C is pressed. Returns the policy's folder."""
-    updates = agent.train(**_budget(flags))
-    out = flags.out or Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    _check_unused(out)
-    out.mkdir(parents=True, exist_ok=True)  # now, so that a bad folder does not cost the run
-    print(f"Training on {agent.device}. Ctrl-C stops early and keeps the policy.")
-    with contextlib.suppress(KeyboardInterrupt):
-        _report(updates)
-    agent.policy.save(out)
-    print(f"Saved the policy. Open it with parenv.agents.load({str(out)!r}).")
-    return out
-
-
-def _report(updates: Iterable[Progress]) -> None:
-    next_report = 0.0
-    for progress in updates:
-        if progress.seconds >= next_report or progress.done == 1:
-            print(progress, flush=True)
-            next_report = progress.seconds + REPORT_SECONDS
-
-
-def _check_unused(out: Path) -> None:
-    if (out / FILE_NAME).exists():
-        raise FileExistsError(f"{out} already holds a policy; choose another --out")
-
-
-def _budget(flags: RunFlags) -> dict[str, Any]:
-    minutes = 2.0 if flags.minutes is None and flags.steps is None else flags.minutes
-    return {"steps": None if flags.steps is None else int(flags.steps), "minutes": minutes}
+def teach(job: Job, flags: RunFlags, episodes: int, **env_args: object) -> Demonstrations:
+    """Train a teacher on a budget like the run's own, and record it."""
+    if flags.out is not None:
+        Folder(flags.out).check_unused()  # now, and not after the teacher has trained
+    print(f"There are no --demos, so {job.agent.upper()} will first learn enough to give some.", flush=True)
+    teacher = train(job, replace(flags, out=flags.out and flags.out / "teacher"))
+    with teacher.open(episodes, **env_args) as (policy, envs):
+        return record(policy, envs, episodes)

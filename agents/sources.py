@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from parenv.agents.demonstrations import Demonstrations
 from parenv.agents.encoding import leaves, nest
-from parenv.agents.evaluation import Actor, play
+from parenv.agents.evaluation import Actor, Moment, play
 from parenv.agents.lifetimes import Life, Lifetimes
 from parenv.agents.masks import legal_actions
 from parenv.agents.rows import RowView
@@ -52,10 +52,14 @@ class _Diary:
 
 def record(policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RECORDING_SEED) -> Demonstrations:
     """Reset `envs`, and keep every agent's life in the first `episodes` episodes to start."""
+    return gather(play(policy, envs, episodes, seed), envs)
+
+
+def gather(moments: Iterable[Moment], envs: VectorEnv) -> Demonstrations:
     groups = RowView(envs).groups
     diaries: dict[int, _Diary] = defaultdict(_Diary)
     lives: dict[str, list[Life]] = {name: [] for name in groups}
-    for now in play(policy, envs, episodes, seed):
+    for now in moments:
         for name, group in groups.items():
             seen, actions, masks = now.observations, now.actions, now.info.get("action_mask")
             if len(groups) > 1:
@@ -88,7 +92,7 @@ def from_dataset(dataset: Dataset) -> Demonstrations:
             f"from_dataset takes a data set that is open, not {dataset!r:.80}; "
             "for a folder, use from_minari or recorded_drives"
         )
-    return _gather(dataset, "the data set")
+    return _of_episodes(dataset, "the data set")
 
 
 def from_minari(name: str | os.PathLike[str]) -> Demonstrations:
@@ -107,14 +111,14 @@ def from_minari(name: str | os.PathLike[str]) -> Demonstrations:
         # Minari would otherwise find the spaces by importing and calling whatever the file names.
         if not all(map(json.loads(index.read_bytes()).get, ("observation_space", "action_space"))):
             raise ValueError("it does not list its spaces")
-        return _gather(MinariDataset(folder), str(folder))
+        return _of_episodes(MinariDataset(folder), str(folder))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
         raise ValueError(
             f"cannot read the Minari data set in {folder} ({error}); fetch or make it again, or upgrade minari"
         ) from None
 
 
-def _gather(dataset: Dataset, source: str) -> Demonstrations:
+def _of_episodes(dataset: Dataset, source: str) -> Demonstrations:
     lives = [
         Life(episode.observations, episode.actions, episode.rewards, episode.terminations[-1])
         for episode in dataset.iterate_episodes()

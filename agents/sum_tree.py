@@ -27,6 +27,12 @@ class SumTree:
             indices = indices // FAN
             weights = level[indices].sum(axis=1)  # afresh, so that rounding never builds up
 
+    def fill(self, weights: np.ndarray) -> None:
+        """Set the first so many at once."""
+        for level in self._levels:
+            level.reshape(-1)[: len(weights)] = weights
+            weights = level.sum(axis=1)
+
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """With replacement, and never an index whose weight is 0."""
         indices = np.zeros(count, np.int64)

@@ -64,6 +64,7 @@ _FLAPPY = {
     "double": False,
     "prioritized": True,  # a good player's deaths are rare, and are what it has left to learn from
     "eval_every": 500_000,
+    "eval_max_steps": 1000,
 }
 _FLAPPY_PIXELS = {"net": "mlp", "hidden": (64, 128), "learning_rate": 1e-3, "batch_size": 128}
 _DRIVING = {"v_min": -15.0, "v_max": 135.0, "n_step": 5, "nearness": 0.1}
@@ -78,6 +79,7 @@ C51_TUNED: Table = {
         "epsilon_start": 0.1,
         "epsilon_end": 0.005,
         "train_every": 128,
+        "eval_every": 500_000,
     },
     "parenv/FlappyBird-v0": _FLAPPY,
     "parenv/FlappyBird-v0 from pixels": _FLAPPY | _FLAPPY_PIXELS,
@@ -102,3 +104,20 @@ GAIL_TUNED: Table = {
         "activation": "relu",
     },
 }
+
+_PPO_IMAGES = {
+    "rollout_steps": 128,
+    "learning_rate": 2.5e-4,
+    "clip": 0.1,
+    "hidden": (512,),
+    "activation": "relu",
+    "share_trunk": True,
+}
+_PPO_BY_SPACE = {"images": _PPO_IMAGES, "continuous": {"entropy_weight": 0.0, "epochs": 8}}
+
+BY_SPACE: dict[str, Table] = {
+    "PPO": _PPO_BY_SPACE,
+    "GAIL": {"images": _PPO_IMAGES},
+    "C51": {"images": {"learning_rate": 2.5e-4, "hidden": (512,), "batch_size": 64, "replay_size": 50_000}},
+}
+"""For `parenv train` on an env that has no tuned settings."""

@@ -2,17 +2,17 @@
 
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import gymnasium
 import numpy as np
 import tyro
 
-import parenv
-from parenv.agents import C51, PPO, C51Config, Policy, PPOConfig, evaluate, load
-from parenv.agents.script import ImitationFlags, imitator, teach, train_and_save
+from parenv.agents import Policy, evaluate
+from parenv.agents.script import ImitationFlags, Job, teach, train
 from parenv.cli import plain_errors
+from parenv.options import check_count
 
 ENV = "parenv/2048-v0"
 
@@ -31,22 +31,19 @@ class Flags(ImitationFlags):
 
 
 def main(flags: Flags) -> None:
-    flags.check(flags.agent)
+    check_count("--eval-games", flags.eval_games)
     options = {"score_features": flags.score_features}
-    with (
-        parenv.make_vec(ENV, flags.num_envs, shaped_reward=flags.shaped_reward, **options) as envs,
-        parenv.make_vec(ENV, flags.eval_games, **options) as test_envs,
-    ):
-        agent: C51 | PPO
-        if flags.agent == "c51":
-            support = {"v_min": -0.5, "v_max": 0.5} if flags.shaped_reward else {}
-            agent = C51(envs, C51Config.tuned(ENV, net=flags.net, **support), seed=flags.seed, device=flags.device)
-        else:
-            agent = PPO(envs, PPOConfig.tuned(ENV, net=flags.net), seed=flags.seed, device=flags.device)
-        if flags.agent == "gail":
-            agent = imitator(envs, flags.demos or teach(agent, test_envs, flags, episodes=200), flags, net=flags.net)
-        policy = load(train_and_save(agent, flags, "2048"))
-        result = evaluate(policy, test_envs, flags.eval_games)
+    job = Job(
+        env="2048",
+        env_args=options,
+        train_args={"shaped_reward": flags.shaped_reward},
+        num_envs=flags.num_envs,
+        agent=flags.agent,
+        changes={"net": flags.net},
+    )
+    demos = teach(replace(job, agent="ppo"), flags, episodes=200) if flags.agent == "gail" and not flags.demos else None
+    with train(job, flags, demos).open(flags.eval_games) as (policy, envs):
+        result = evaluate(policy, envs, flags.eval_games)
 
     play(policy, gymnasium.make(ENV, render_mode="ansi", **options), flags.seed)
     print(f"Mean greedy score of {flags.eval_games:,} games: {result.mean:,.0f} ± {result.interval:,.0f}")

@@ -1,20 +1,18 @@
 """Train a Flappy Bird player from state or pixels, count its pipes in 100 new games, film it, and draw its beliefs."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal
 
 import gymnasium
 import tyro
 
-import parenv
-from parenv.agents import C51, PPO, C51Config, Policy, evaluate, load
+from parenv.agents import Policy, evaluate
 from parenv.agents.evaluation import UNSEEN_SEED
-from parenv.agents.film import save_gif
 from parenv.agents.plots import Scene, save_distributions
-from parenv.agents.script import ImitationFlags, imitator, teach, train_and_save
+from parenv.agents.script import ImitationFlags, Job, teach, train
 from parenv.cli import plain_errors
 from parenv.envs.flappy.rules import BIRD_WIDTH, BIRD_X, pipe_x
+from parenv.options import check_count
 
 ENV = "parenv/FlappyBird-v0"
 CLASSIC: dict[str, Any] = {
@@ -22,7 +20,6 @@ CLASSIC: dict[str, Any] = {
     "replay_size": 20_000,
     "learning_rate": 1e-4,
     "anneal": False,
-    "gamma": 0.99,
     "epsilon_start": 0.1,
     "epsilon_end": 0.01,
     "epsilon_steps": 90_000,  # by 1e-6 a step
@@ -55,38 +52,26 @@ class Flags(ImitationFlags):
 
 
 def main(flags: Flags) -> None:
-    flags.check(flags.agent)
+    check_count("--eval-games", flags.eval_games)
     classic = flags.preset == "classic"
     if classic and flags.agent != "c51":
         raise ValueError("the classic preset is C51's; drop --preset, or use --agent c51")
     options = {name: getattr(flags, name) for name in ("obs_type", "gap", "flap_speed", "frame_skip", "max_pipes")}
-    make = partial(parenv.make_vec, ENV, **options)
-    usual = 1 if classic else 256 if flags.obs_type == "state" else 128
-    with (
-        make(usual if flags.num_envs is None else flags.num_envs) as envs,
-        make(10, max_pipes=10) as quick_envs,
-        make(flags.eval_games, render_mode="rgb_array") as test_envs,
-    ):
-        agent: C51 | PPO
-        if flags.agent == "ppo":
-            agent = PPO(envs, seed=flags.seed, device=flags.device)
-        else:
-            config = C51Config.tuned(envs, **(CLASSIC if classic else {}))
-            config = replace(config, gamma=config.gamma**flags.frame_skip)  # so that returns stay within the support
-            agent = C51(envs, config, seed=flags.seed, device=flags.device, eval_envs=quick_envs)
-        if flags.agent == "gail":
-            agent = imitator(envs, flags.demos or teach(agent, quick_envs, flags, episodes=50), flags)
-        out = train_and_save(agent, flags, "flappy")
-        policy = load(out, device=flags.device)
-        pipes = evaluate(policy, test_envs, flags.eval_games).infos["score"]
+    count = 1 if classic and flags.num_envs is None else flags.num_envs
+    job = Job(env="flappy", env_args=options, num_envs=count, agent=flags.agent, changes=CLASSIC if classic else {})
+    needs_teacher = flags.agent == "gail" and not flags.demos
+    run = train(
+        job, flags, teach(replace(job, agent="c51"), flags, episodes=50, max_pipes=10) if needs_teacher else None
+    )
+    with run.open(flags.eval_games) as (policy, envs):
+        pipes = evaluate(policy, envs, flags.eval_games).infos["score"]
     capped = (pipes == flags.max_pipes).sum()
     print(f"Mean pipes of {len(pipes)} greedy games: {pipes.mean():,.1f} ({capped} reached {flags.max_pipes:,})")
 
-    with make(1, render_mode="rgb_array") as envs:
-        print("Wrote", save_gif(policy, envs, out / "flappy.gif", steps=450 // flags.frame_skip + 1))
+    print("Wrote", run.film("flappy.gif", steps=450 // flags.frame_skip + 1))
     if flags.agent == "c51":
         scenes = approach(policy, gymnasium.make(ENV, render_mode="rgb_array", **options), flags.frame_skip)
-        print("Wrote", save_distributions(policy, scenes, ["glide", "flap"], out / "distributions.png"))
+        print("Wrote", save_distributions(policy, scenes, ["glide", "flap"], run.run / "distributions.png"))
 
 
 def approach(policy: Policy, env: gymnasium.Env, frame_skip: int) -> list[Scene]:

@@ -1,26 +1,20 @@
 """Train one policy for every car on a MetaDrive map or in recorded traffic, count how journeys end, and film them."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
 import tyro
 
-import parenv
-from parenv.agents import C51, GAIL, PPO, C51Config, Demonstrations, Evaluation, PPOConfig, evaluate, from_dataset, load
+from parenv.agents import GAIL, Demonstrations, Evaluation, evaluate, from_dataset
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
-from parenv.agents.film import save_gif
-from parenv.agents.script import ImitationFlags, imitator, train_and_save
+from parenv.agents.script import ImitationFlags, Job, new_path, train
 from parenv.cli import plain_errors
 from parenv.envs.driving.endings import CRASHES, ending_rates
-from parenv.envs.metadrive import parallel_env
 from parenv.envs.scenes import recorded_drives, write_crossroads
 from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.dynamics import COAST
-from parenv.limits import usable_cores
 from parenv.options import check_count
 
 KEYS = ("arrive_dest", "crash", *CRASHES, "out_of_road", "max_step", "displacement")
@@ -59,71 +53,63 @@ class Flags(ImitationFlags):
     eval_stock: bool = False
     """Judge in stock MetaDrive, which is slow."""
 
-    @property
-    def worlds(self) -> int:
-        return usable_cores() if self.num_worlds is None else self.num_worlds
-
 
 def main(flags: Flags) -> None:
-    flags.check(flags.agent)
+    job = Job(
+        env="metadrive",
+        env_args={
+            "map": int(flags.map) if flags.map.isdigit() else flags.map,
+            **{name: getattr(flags, name) for name in ("num_agents", "beams", "sensor_every")},
+        },
+        train_args={"reward_sharing": flags.reward_sharing},
+        num_envs=flags.num_worlds,
+        agent=flags.agent,
+        changes={"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready},
+    )
     if flags.scenes is not None:
         if flags.agent == "c51":
             raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")
-        in_scenes(flags.scenes, flags)
+        in_scenes(flags.scenes, job, flags)
     elif flags.agent == "gail" and flags.demos is None:
         print("There are no --scenes or --demos, so these are made-up cars at a crossroads.")
-        with TemporaryDirectory() as folder:
-            in_scenes(write_crossroads(Path(folder) / "scenes", count=20 + flags.test_scenes), flags)
+        out = flags.out or new_path("crossroads")
+        in_scenes(write_crossroads(out / "scenes", count=20 + flags.test_scenes), job, replace(flags, out=out))
     else:
-        on_map(flags)
+        on_map(job, flags)
 
 
-def on_map(flags: Flags) -> None:
+def on_map(job: Job, flags: Flags) -> None:
     check_count("--eval-cars", flags.eval_cars)
-    options = {"beams": flags.beams, "sensor_every": flags.sensor_every, "discrete_action": flags.agent == "c51"}
-    make = partial(parallel_env, int(flags.map) if flags.map.isdigit() else flags.map, flags.num_agents, **options)
-    rewards = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty, "use_lateral_reward": True}
-    with parenv.make_vec(make, flags.worlds, reward_sharing=flags.reward_sharing, **rewards) as envs:
-        out = train_and_save(new_agent(envs, flags, flags.demos), flags, "metadrive")
-    policy, results = load(out, device=flags.device), []
-    with parenv.make_vec(make, flags.worlds, fast=not flags.eval_stock) as envs:
+    penalties = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
+    run, results = train(replace(job, train_args=job.train_args | penalties), flags), []
+    with run.open(flags.eval_cars, fast=not flags.eval_stock) as (policy, envs):
         while sum(len(result.returns) for result in results) < flags.eval_cars:
-            results.append(evaluate(policy, envs, flags.worlds, seed=UNSEEN_SEED + len(results) * flags.worlds))
+            results.append(evaluate(policy, envs, envs.num_worlds, seed=UNSEEN_SEED + len(results) * envs.num_worlds))
     print(f"On unseen seeds, in {'stock MetaDrive' if flags.eval_stock else 'the fast path'}:", summary(results))
-    with parenv.make_vec(make, 1, render_mode="rgb_array") as envs:
-        print("Wrote", save_gif(policy, envs, out / "cars.gif", steps=300, every=2))
+    print("Wrote", run.film("cars.gif", steps=300, every=2))
 
 
-def in_scenes(folder: Path, flags: Flags) -> None:
+def in_scenes(folder: Path, job: Job, flags: Flags) -> None:
     total = len(SceneSet(folder))
     if not 0 < (split := total - flags.test_scenes) < total:
         raise ValueError(f"{folder} has {total} scenes, and both training and --test-scenes need at least one of them")
     sensors = {"beams": flags.beams, "nearest_vehicles": flags.nearest_vehicles}
-    make = partial(parallel_env, flags.map, flags.num_agents, scenes=folder, sensor_every=flags.sensor_every, **sensors)
-    demos: Demonstrations | Path | None = flags.demos
+    scenes = {"scenes": str(folder.resolve()), "scene_range": (split, total), **sensors}
+    job = replace(job, env_args=job.env_args | scenes, train_args=job.train_args | {"scene_range": (0, split)})
+    demos = Demonstrations.load(flags.demos) if flags.demos else None
     if flags.agent == "gail" and demos is None:
         demos = from_dataset(recorded_drives(folder, scene_range=(0, min(split, flags.demo_scenes)), **sensors))
-    drivers: dict[str, Actor] = {"constant velocity": Coasting()}
-    with parenv.make_vec(make, flags.worlds, scene_range=(0, split), reward_sharing=flags.reward_sharing) as envs:
-        agent = new_agent(envs, flags, demos)
-        if isinstance(agent, GAIL) and demos is not None:
+    run = train(job, flags, demos)
+
+    print(f"In the last {flags.test_scenes} scenes, which training never saw:")
+    with run.open(1, fast=not flags.eval_stock) as (policy, envs):
+        drivers: dict[str, Actor] = {"constant velocity": Coasting()}
+        if demos is not None:
             drivers["behaviour cloning"] = clone = GAIL(envs, demos, seed=flags.seed, device=flags.device)
             clone.clone(flags.clone_updates or ImitationFlags.clone_updates)
-        out = train_and_save(agent, flags, "scenes")
-    drivers[flags.agent.upper()] = policy = load(out, device=flags.device)
-    print(f"In the last {flags.test_scenes} scenes, which training never saw:")
-    with parenv.make_vec(make, scene_range=(split, total), fast=not flags.eval_stock, render_mode="rgb_array") as envs:
-        for name, driver in drivers.items():
+        for name, driver in (drivers | {flags.agent.upper(): policy}).items():
             print(f"{name:>19}:", summary([evaluate(driver, envs, 1, seed=scene) for scene in range(total - split)]))
-        print("Wrote", save_gif(policy, envs, out / "cars.gif", steps=300, every=2))
-
-
-def new_agent(envs: parenv.VecEnv, flags: Flags, demos: Demonstrations | Path | None) -> C51 | PPO:
-    if demos is not None:
-        return imitator(envs, demos, flags, first_ready=flags.first_ready)
-    if flags.agent == "c51":
-        return C51(envs, C51Config.tuned(envs, v_min=-flags.penalty - 5), seed=flags.seed, device=flags.device)
-    return PPO(envs, PPOConfig.tuned(envs, first_ready=flags.first_ready), seed=flags.seed, device=flags.device)
+    print("Wrote", run.film("cars.gif", steps=300, every=2))
 
 
 class Coasting:

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 import tyro
 
-import parenv
-from parenv.agents import PPO, Policy, PPOConfig, evaluate, load
-from parenv.agents.script import RunFlags, train_and_save
+from parenv.agents import Policy, evaluate
+from parenv.agents.script import Job, RunFlags, train
 from parenv.cli import plain_errors
 from parenv.tools.play import RandomPlayer
-from parenv.tools.target import resolve
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +42,9 @@ class Match:
 
 
 def main(flags: Flags) -> None:
-    with parenv.make_vec(resolve(flags.env), flags.num_worlds, max_agents=flags.max_agents) as envs:
-        name = envs.metadata.get("name", "pettingzoo")
-        changes = {"central_critic": True, "share_trunk": False} if flags.central_critic else {}
-        config = PPOConfig.tuned(name, first_ready=flags.first_ready, **changes)
-        policy = load(train_and_save(PPO(envs, config, seed=flags.seed, device=flags.device), flags, name))
-
+    changes = {"central_critic": flags.central_critic, "first_ready": flags.first_ready}
+    job = Job(env=flags.env, num_envs=flags.num_worlds, max_agents=flags.max_agents, changes=changes)
+    with train(job, flags).open(flags.num_worlds) as (policy, envs):
         random = RandomPlayer(envs, flags.seed)
         envs.reset(seed=flags.seed)
         if envs.num_envs == 2 * envs.num_worlds == 2 * envs.active.sum() and len(envs.groups) == 1:

@@ -3,18 +3,44 @@
 import argparse
 import contextlib
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 
 from gymnasium.error import Error as GymnasiumError
 
 from parenv.errors import WorkerError
+from parenv.options import suggestion
 
 ENV_HELP = "a Gymnasium id, module:id, or module:factory for any Gymnasium or PettingZoo env"
 
 
+RUN_COMMANDS = {
+    "train": "train PPO, C51 or GAIL on an env, or resume a run",
+    "eval": "score a run's policy",
+    "play": "watch a run's policy play, or play a game at the keyboard",
+    "plot": "draw runs' learning curves",
+}
+"""They read their own flags, which takes torch."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("parenv", description="Step any Gymnasium or PettingZoo env on every core.")
+    argv = sys.argv[1:] if argv is None else argv
+    with plain_errors():
+        if argv and argv[0] in RUN_COMMANDS:
+            from parenv.agents.commands import dispatch
+
+            dispatch(argv[0], argv[1:])
+            return 0
+        args = _parser(argv).parse_args(argv)
+        return args.run(args)
+
+
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    summary = "Step any Gymnasium or PettingZoo env on every core, and train on the batch."
+    parser = argparse.ArgumentParser("parenv", description=summary)
     commands = parser.add_subparsers(required=True)
+    for name, purpose in RUN_COMMANDS.items():
+        commands.add_parser(name, help=purpose)
 
     check = commands.add_parser("check", help="find an env's faults, or with no env describe this machine")
     check.add_argument("env", nargs="?", help=ENV_HELP)
@@ -31,27 +57,36 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     record = commands.add_parser("record", help="keep a trained policy's episodes as demonstrations for GAIL")
     record.add_argument("policy", metavar="RUN", help="the folder that training saved its policy in")
-    record.add_argument("env", help=ENV_HELP)
+    record.add_argument("env", nargs="?", help=f"by default the run's own, or {ENV_HELP}")
     record.add_argument("--out", required=True, metavar="FILE", help="the file to write, such as expert.safetensors")
     record.add_argument("--episodes", type=int, default=20, help="default: %(default)s")
     record.add_argument("--seed", type=int, help="by default, one that neither training nor evaluation uses")
     record.add_argument("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="one option of the env")
     record.set_defaults(run=_record)
 
-    args = parser.parse_args(argv)
-    with plain_errors():
-        return args.run(args)
+    if argv and (nearest := suggestion(argv[0], commands.choices)) and argv[0] not in commands.choices:
+        parser.error(f"there is no command {argv[0]!r}{nearest}")
+    return parser
 
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """End a script with one line, and no traceback, for a mistake in its arguments or for Ctrl-C."""
+    usual, warnings.formatwarning = warnings.formatwarning, _one_line
     try:
         yield
     except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, GymnasiumError, WorkerError) as error:
         sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        warnings.formatwarning = usual
+
+
+def _one_line(
+    message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
+) -> str:
+    return f"warning: {message}\n"
 
 
 def _check(args: argparse.Namespace) -> int:
@@ -77,8 +112,7 @@ def _bench(args: argparse.Namespace) -> int:
 
 
 def _record(args: argparse.Namespace) -> int:
-    from parenv.agents.commands import record_run
-    from parenv.tools.target import keywords, resolve
+    from parenv.agents.commands.record import record_run
 
-    print(record_run(args.policy, resolve(args.env), keywords(args.env_arg), args.episodes, args.seed, args.out))
+    print(record_run(args.policy, args.env, args.env_arg, args.episodes, args.seed, args.out))
     return 0

@@ -12,7 +12,7 @@ from parenv.backends import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 from parenv.batch.protocol import Batch
 from parenv.batch.sources import Compiled, check_num_envs
 from parenv.limits import usable_cores
-from parenv.options import OPTION_NAMES, check_choice, check_count
+from parenv.options import OPTION_NAMES, check_choice, check_count, check_keywords
 from parenv.vector import VecEnv
 
 BACKENDS: dict[str, Callable[..., VecEnv]] = {
@@ -73,6 +73,7 @@ def make_compiled(game: Callable[..., Batch], num_envs: int, backend: str, kwarg
     check_count("num_envs", num_envs)
     check_num_envs(num_envs)
     options, game_options = _split(kwargs)
+    check_keywords(game, game_options)
     game(1, **game_options)  # a wrong option is reported from here, with no worker's traceback round it
     if backend == "auto" and any(options.get(name) is not None for name in _NEED_PROCESSES):
         backend = "subproc"

@@ -1,8 +1,9 @@
 """The arguments that every vector env takes, checked in one place."""
 
 import difflib
+import inspect
 import multiprocessing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
@@ -107,6 +108,13 @@ def check_count(name: str, value: object) -> None:
 def check_choice(name: str, value: object, choices: Iterable[object], others: str = "") -> None:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}{others}, not {value!r}")
+
+
+def check_keywords(maker: Callable[..., Any], given: Iterable[str]) -> None:
+    known = inspect.signature(maker).parameters
+    for name in given:
+        if name not in known and not any(each.kind is each.VAR_KEYWORD for each in known.values()):
+            raise TypeError(f"the env takes no argument {name!r}{suggestion(name, known)}")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

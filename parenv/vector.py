@@ -238,7 +238,7 @@ class VecEnv(VectorEnv):
     def __reduce__(self) -> str:
         raise TypeError("a vector env cannot be pickled or copied; make another from the same factories")
 
-    # Internals, which `parenv.sb3` shares
+    # Internals, which `parenv.sb3` and `parenv.snapshots` share
 
     @property
     def _pool(self) -> Pool:

@@ -6,6 +6,8 @@ import numpy as np
 
 CRASHES = ("crash_vehicle", "crash_building", "crash_object")
 """Maps have the first two, and logged scenes the first and the last."""
+FIGURES = {"arrive_dest": "success {mean:.1%}", "crash": "crash {mean:.1%}", "out_of_road": "out of road {mean:.1%}"}
+"""What a training run shows."""
 
 
 def ending_rates(infos: Mapping[str, np.ndarray]) -> dict[str, float]:

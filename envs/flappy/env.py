@@ -21,7 +21,13 @@ from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv
 
 FRAMES_PER_SECOND = 30
-METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": FRAMES_PER_SECOND}
+METADATA: dict[str, Any] = {
+    "render_modes": ["rgb_array"],
+    "render_fps": FRAMES_PER_SECOND,
+    "figures": {"score": "pipes {mean:,.1f}"},
+    "keys": {"space": 1, "up": 1},
+    "idle_action": 0,
+}
 HARDEST_FLAP = -20
 DEEPEST_STACK = 64
 STATE_SPACE = spaces.Box(-2, 2, (kernels.FEATURES,), np.float32)
@@ -76,6 +82,14 @@ class FlappyBird:
         self.envs = Views(spec, self._streams, self._render)
         self._worlds, self._games = np.arange(num_worlds), np.zeros(num_worlds, kernels.GAME)
         self._past = np.zeros((num_worlds, frame_stack * self._pixels, 2), np.int64)
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        return {
+            **{name: self._games[name] for name in kernels.GAME.names or ()},
+            "past": self._past,
+            "random": self._streams.state,
+        }
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         actions, observations, games = rows.actions[0], rows.observations[0], self._games

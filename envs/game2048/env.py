@@ -20,7 +20,12 @@ from parenv.make import make_compiled
 from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv
 
-METADATA = {"render_modes": ["ansi", "rgb_array", "human"], "render_fps": 10}
+METADATA = {
+    "render_modes": ["ansi", "rgb_array", "human"],
+    "render_fps": 10,
+    "figures": {"score": "score {mean:,.0f}", "max_tile": "largest tile {most:,.0f}"},
+    "keys": {"up": 0, "right": 1, "down": 2, "left": 3},
+}
 
 
 class Game2048:
@@ -74,6 +79,12 @@ class Game2048:
     @property
     def _masks(self) -> np.ndarray:
         return self._mask_words.view(bool).reshape(-1, 4)
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        counts = {"scores": self._scores, "moves": self._moves, "steps": self._steps}
+        derived = {"results": self._results, "masks": self._mask_words, "features": self._features}
+        return {"cells": self._cells, "random": self._streams.state, **counts, **derived}
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         assert isinstance(rows.actions[0], ArrayStore)

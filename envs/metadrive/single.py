@@ -25,7 +25,7 @@ single_env.metadata = {"render_modes": RENDER_MODES}  # type: ignore[attr-define
 class SingleEnv(gymnasium.Env[Any, Any]):
     def __init__(self, world: Any) -> None:
         self._world, self.fast, self.render_mode = world, world.fast, world.render_mode
-        self.metadata = {key: world.metadata[key] for key in ("render_modes", "render_fps")}
+        self.metadata = {key: world.metadata[key] for key in ("render_modes", "render_fps", "figures")}
         self.observation_space, self.action_space = world.observation_space(CAR), world.action_space(CAR)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

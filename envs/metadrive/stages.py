@@ -4,6 +4,7 @@ import os
 import warnings
 from typing import Any
 
+from parenv.envs.driving.endings import FIGURES
 from parenv.envs.metadrive import logged
 from parenv.envs.metadrive.requirements import require_metadrive
 from parenv.envs.metadrive.world import NEWBORN_INFO, Stage
@@ -47,6 +48,7 @@ def on_map(kind: str, settings: dict[str, Any], fast: bool, sensor_every: int) -
         total_agents=cars if not respawns else cars + horizon - 1 if horizon else None,
         metadata={
             "name": "metadrive_v0",
+            "figures": FIGURES,
             "render_fps": 1 / (config["decision_repeat"] * config["physics_world_step_size"]),
             "max_agents": cars + respawns,  # a car can appear on the tick on which another arrives
         },
@@ -75,7 +77,12 @@ def in_scenes(folder: str | os.PathLike[str], options: SceneOptions, num_agents:
         scenarios=range(len(scenes)),
         newborn_info=logged.NEWBORN_INFO,
         total_agents=int(most),
-        metadata={"name": "metadrive_scenes_v0", "render_fps": round(1 / STEP), "max_agents": int(most)},
+        metadata={
+            "name": "metadrive_scenes_v0",
+            "render_fps": round(1 / STEP),
+            "max_agents": int(most),
+            "figures": FIGURES,
+        },
         draw={"rgb_array": world.draw},
         close=fleet.close,
     )

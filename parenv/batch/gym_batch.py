@@ -21,6 +21,8 @@ from parenv.infos.columns import Column, to_columns
 
 
 class GymBatch:
+    state = None
+
     def __init__(self, envs: Sequence[gymnasium.Env], specs: Sequence[WorldSpec], cursor: Cursor) -> None:
         self.envs, self.specs, self._cursor = envs, specs, cursor
         self.to_columns: Callable[[Sequence[int], Sequence[dict[str, Any]]], list[Column]] = to_columns

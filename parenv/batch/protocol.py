@@ -34,6 +34,10 @@ class Batch(Protocol):
     def envs(self) -> Sequence[Any]:
         """One object for each world, on which `call`, `get_attr`, `render` and `close` act."""
 
+    @property
+    def state(self) -> Mapping[str, np.ndarray] | None:
+        """The live arrays, each [worlds, ...], that hold all that the worlds remember. Python envs have none."""
+
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         """Carry out `orders` [worlds], and return the infos.
 

@@ -19,6 +19,8 @@ EVERYONE = "__all__"
 
 
 class ZooBatch:
+    state = None
+
     def __init__(self, envs: Sequence[Any], specs: Sequence[WorldSpec], cursor: Cursor, max_agents: int | None) -> None:
         self.envs, self.specs, self._cursor, self._max_agents = envs, specs, cursor, max_agents
         self._worlds: list[Simultaneous | TurnBased] = []

@@ -41,6 +41,12 @@ def keywords(pairs: Iterable[str]) -> dict[str, Any]:
         try:
             value = ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
         except (ValueError, SyntaxError):
-            value = text
-        found[key.replace("-", "_")] = value
+            value = float(text) if text in ("inf", "-inf") else text
+        found[key.replace("-", "_")] = number(text) if isinstance(value, float) and "(" not in text else value
     return found
+
+
+def number(text: str) -> int | float:
+    """A float, except that a whole number with an exponent, such as 1e6, is a count."""
+    value = float(text)
+    return int(value) if "e" in text.lower() and value.is_integer() else value

@@ -108,6 +108,13 @@ class Runner:
     def step(self) -> Reply:
         return self._results(self._episodes.step())
 
+    def snapshot(self) -> Reply:
+        return Reply({name: array.copy() for name, array in self._state().items()})
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, array in self._state().items():
+            array[...] = arrays[name]
+
     def echo(self, value: object) -> Reply:
         return Reply(value)
 
@@ -131,6 +138,11 @@ class Runner:
                 envs[index].close()
             except (Exception, Abandon) as error:
                 warnings.warn(f"closing {envs[index]} raised {error!r}", RuntimeWarning, stacklevel=1)
+
+    def _state(self) -> dict[str, np.ndarray]:
+        assert self.batch is not None
+        state = self.batch.state
+        return {} if state is None else {**state, "ended": self._episodes.rows.ended}
 
     def _results(self, columns: list[Column]) -> Reply:
         if self._board is not None and self._board.slots:

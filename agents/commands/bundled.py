@@ -1,0 +1,66 @@
+"""The bundled envs' short names, and what suits each. They are named, not imported: agents know no env."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from parenv.agents.commands.job import Job
+from parenv.agents.config import C51Config
+from parenv.limits import usable_cores
+
+USUAL_ENVS, USUAL_GREEDY_ENVS, USUAL_EPISODES = 32, 10, 100
+PENALTY = 15.0
+"""In training on a MetaDrive map, for a crash or for leaving the road."""
+
+
+def _2048(job: Job) -> dict[str, Any]:
+    shaped = job.agent == "c51" and (job.env_args | job.train_args).get("shaped_reward")
+    return {"num_envs": 512, "changes": {"v_min": -0.5, "v_max": 0.5} if shaped else {}}
+
+
+def _flappy(job: Job) -> dict[str, Any]:
+    skip, pixels = job.env_args.get("frame_skip", 1), job.env_args.get("obs_type") == "pixels"
+    # A step of several frames earns more, so a shorter horizon keeps the returns within the support.
+    changes = {"gamma": C51Config.gamma**skip} if job.agent == "c51" and isinstance(skip, int) else {}
+    return {"num_envs": 128 if pixels else 256, "changes": changes}
+
+
+def _metadrive(job: Job) -> dict[str, Any]:
+    found: dict[str, Any] = {"num_envs": usable_cores(), "greedy_envs": 0, "changes": {"first_ready": True}}
+    if job.env_args.get("scenes") is not None:
+        return found | {"changes": {}} if job.agent == "c51" else found
+    shaping = {"crash_vehicle_penalty": PENALTY, "out_of_road_penalty": PENALTY, "use_lateral_reward": True}
+    found["train_args"] = {key: value for key, value in shaping.items() if key not in job.env_args}
+    if job.agent == "c51":
+        found |= {"env_args": {"discrete_action": True}, "changes": {"v_min": -PENALTY - 5}}
+    return found
+
+
+class Bundled(NamedTuple):
+    target: str
+    tuned_as: str
+    episodes: int
+    """To score a policy on."""
+    defaults: Callable[[Job], dict[str, Any]]
+
+
+BUNDLED = {
+    "2048": Bundled("parenv/2048-v0", "parenv/2048-v0", 1000, _2048),
+    "flappy": Bundled("parenv/FlappyBird-v0", "parenv/FlappyBird-v0", 100, _flappy),
+    "metadrive": Bundled("parenv.envs.metadrive:parallel_env", "metadrive_v0", 4, _metadrive),
+}
+
+
+def find(env: str) -> Bundled | None:
+    return next((each for name, each in BUNDLED.items() if env in (name, each.target)), None)
+
+
+def filled(job: Job) -> Job:
+    """With a value for everything that was left to the env."""
+    defaults: dict[str, Any] = {"num_envs": USUAL_ENVS, "greedy_envs": USUAL_GREEDY_ENVS}
+    if bundled := find(job.env):
+        defaults |= bundled.defaults(job)
+    for name, default in defaults.items():
+        if (given := getattr(job, name)) is not None:
+            defaults[name] = default | given if isinstance(default, dict) else given
+    return replace(job, **defaults)

@@ -1,0 +1,98 @@
+"""Makes a job's envs and its agent."""
+
+import contextlib
+import difflib
+import importlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.error import NameNotFound, NamespaceNotFound
+
+from parenv.agents.agent import Agent
+from parenv.agents.c51 import C51
+from parenv.agents.commands import bundled
+from parenv.agents.commands.job import Job
+from parenv.agents.config import C51Config, Config, GAILConfig, PPOConfig
+from parenv.agents.demonstrations import Demonstrations
+from parenv.agents.encoding import is_image, leaves
+from parenv.agents.gail import GAIL
+from parenv.agents.policy_file import KINDS
+from parenv.agents.ppo import PPO
+from parenv.agents.tuned import BY_SPACE
+from parenv.make import find_spec, make_vec
+from parenv.options import OPTION_NAMES, check_keywords
+from parenv.tools.target import resolve
+from parenv.vector import VecEnv
+
+
+def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
+    """With the job's `env_args`, and `more`."""
+    target, arguments = _target(job.env), job.env_args | more
+    options = {name: getattr(job, name) for name in ("num_workers", "timeout", "on_error", "max_agents")}
+    try:
+        return make_vec(target, count, job.backend, **options | arguments)
+    except TypeError:
+        try:
+            if (maker := _maker(target)) is not None:
+                check_keywords(maker, arguments.keys() - OPTION_NAMES - {"max_episode_steps"})
+        except TypeError as clearer:
+            error = clearer
+        raise ValueError(f"{job.env} cannot be made with the arguments {arguments}: {error}") from None
+
+
+@contextlib.contextmanager
+def open_agent(job: Job, demos: Demonstrations | None) -> Iterator[Agent]:
+    """`job` must be `filled`."""
+    with contextlib.ExitStack() as stack:
+        envs = stack.enter_context(make_envs(job, job.num_envs or 1, **job.train_args))
+        config = _config(job, envs)
+        if isinstance(config, C51Config):
+            greedy = stack.enter_context(make_envs(job, job.greedy_envs)) if job.greedy_envs else None
+            yield C51(envs, config, seed=job.seed, device=job.device, eval_envs=greedy)
+        elif isinstance(config, GAILConfig):
+            assert demos is not None
+            yield GAIL(envs, demos, config, seed=job.seed, device=job.device)
+        else:
+            assert isinstance(config, PPOConfig)
+            yield PPO(envs, config, seed=job.seed, device=job.device)
+
+
+def _config(job: Job, envs: VecEnv) -> Config:
+    """The tuned settings, or else those that suit the spaces, with the job's changes."""
+    kind, changes = KINDS[job.agent].config, job.changes
+    if changes.get("central_critic"):
+        changes = {"share_trunk": False} | changes
+    if kind._tuned_name(envs) not in kind.TUNED:
+        traits = {
+            "images": any(is_image(leaf) for leaf, _ in leaves(envs.single_observation_space)),
+            "continuous": isinstance(envs.single_action_space, spaces.Box),
+        }
+        for trait, settings in BY_SPACE[kind.AGENT].items():
+            changes = settings | changes if traits[trait] else changes
+    return kind.tuned(envs, **changes)
+
+
+def _target(env: str) -> str | Callable[..., Any]:
+    if env.startswith("ALE/"):  # the one common namespace that Gymnasium does not register
+        with contextlib.suppress(ImportError):
+            importlib.import_module("ale_py")
+    target = resolve(known.target if (known := bundled.find(env)) else env)
+    if isinstance(target, str):
+        try:
+            find_spec(target)
+        except (NameNotFound, NamespaceNotFound):
+            names = {name.lower(): name for name in (*gymnasium.registry, *bundled.BUNDLED)}
+            nearest = difflib.get_close_matches(target.lower(), names, n=1)
+            cure = f"give one of {', '.join(bundled.BUNDLED)}, a Gymnasium id, module:id or module:factory"
+            raise ValueError(
+                f"there is no env {target!r}; {f'did you mean {names[nearest[0]]!r}?' if nearest else cure}"
+            ) from None
+    return target
+
+
+def _maker(target: str | Callable[..., Any]) -> Callable[..., Any] | None:
+    entry = find_spec(target).entry_point if isinstance(target, str) else target
+    return load_env_creator(entry) if isinstance(entry, str) else entry

@@ -1,0 +1,88 @@
+"""Opens a saved run, to go on with it or to use its policy."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tyro.conf import Positional
+
+from parenv.agents.commands import bundled
+from parenv.agents.commands.flags import ENV_HELP, Pairs
+from parenv.agents.commands.job import Job
+from parenv.agents.commands.making import make_envs
+from parenv.agents.evaluation import UNSEEN_SEED
+from parenv.agents.film import frames, save_film
+from parenv.agents.model import Spaces
+from parenv.agents.policy import Policy, load
+from parenv.agents.policy_file import KINDS
+from parenv.agents.runs.folder import Folder
+from parenv.tools.target import keywords
+from parenv.vector import VecEnv
+
+
+def names_code(env: str) -> bool:
+    return ":" in env and bundled.find(env) is None
+
+
+def saved_job(path: Path, env: str | None, usage: str) -> Job | None:
+    """The run's job, if the command line started it. An env that is code to import must be given again, as `env`."""
+    folder = Folder(path)
+    if (settings := folder.read_settings())["job"] is None:
+        return None
+    with folder.reading_settings():
+        changes = vars(KINDS[settings["agent"]].config(**settings["config"]))
+        job = replace(Job.from_json(settings["job"]), changes=changes)
+        needs_env = names_code(job.env)
+    if env is None and needs_env:
+        again = usage.format(env=job.env, run=path)
+        raise ValueError(
+            f"{path} names code to import, which a run folder may not do by itself; if you trust it, use: {again}"
+        )
+    if env is None or env == job.env or (bundled.find(env) and bundled.find(env) == bundled.find(job.env)):
+        return job
+    return replace(job, env=env) if needs_env and names_code(env) else replace(job, env=env, env_args={}, train_args={})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    run: Positional[Path]
+    """A run's folder."""
+    best: bool = False
+    """Use the best checkpoint, and not the latest."""
+    env: str | None = None
+    """By default the run's own. One that is module:factory must be given again."""
+    env_arg: Pairs = field(default_factory=list)
+    """A change to the env's arguments."""
+    device: str = "cpu"
+    """Or cuda, mps or auto."""
+
+    def job(self) -> Job:
+        folder = Folder(self.run.parent if self.run.is_file() else self.run)
+        folder.check_holds(self._file)
+        job = saved_job(folder.path, self.env, "--env {env}") if folder.settings.exists() else None
+        if job is None and self.env is None:
+            raise ValueError(f"{self.run} does not say which env it is for; give --env, as {ENV_HELP}")
+        job = job or Job(env=self.env or "")
+        return bundled.filled(replace(job, env_args=job.env_args | keywords(self.env_arg)))
+
+    @contextlib.contextmanager
+    def open(self, episodes: int, **more: Any) -> Iterator[tuple[Policy, VecEnv]]:
+        """The policy, and envs in which to play so many episodes."""
+        job, policy = self.job(), load(self._file, device=self.device)
+        with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
+            groups = {name: Spaces(group.observation_space, group.action_space) for name, group in envs.groups.items()}
+            policy._description.check_spaces(groups, self.run)
+            yield policy, envs
+
+    def film(self, name: str, steps: int, every: int = 1, **more: Any) -> Path:
+        """Write an episode into the run's folder, at the env's own pace."""
+        with self.open(1, render_mode="rgb_array", **more) as (policy, envs):
+            pictures = frames(policy, envs, UNSEEN_SEED, steps, every)
+            return save_film(pictures, self.run / name, envs.metadata["render_fps"] / every)
+
+    @property
+    def _file(self) -> Path:
+        folder = Folder(self.run)
+        return self.run if self.run.is_file() else folder.best if self.best else folder.policy

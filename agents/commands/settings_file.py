@@ -1,0 +1,88 @@
+"""Settings from a TOML file, whose keys are the flags' names."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from parenv.options import suggestion
+from parenv.tools.target import number
+
+_WORDS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    Path: "a path",
+    NoneType: '"none"',
+}
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        return _tidy(tomllib.loads(path.read_text("utf-8-sig"), parse_float=number), path)
+    except OSError as error:
+        raise type(error)(f"cannot read the settings in {path} ({error.strerror}); check the path") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        example = 'a setting is one line, such as agent = "c51", steps = 1e6 or hidden = [64, 64]'
+        raise ValueError(f"{path} is not valid TOML: {error}; {example}") from None
+
+
+def typed(settings: Mapping[str, Any], hints: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Each value as the type that its flag gives."""
+    found = {}
+    for key, value in settings.items():
+        if key not in hints:
+            flat = "; put each setting at the top, above any [table]" if isinstance(value, dict) else ""
+            raise ValueError(
+                f"{path} has the unknown key {key!r}{suggestion(key, hints) or flat or '; --help lists them'}"
+            )
+        try:
+            found[key] = _convert(value, hints[key], path)
+        except TypeError:
+            raise ValueError(f"{key} in {path} must be {_describe(hints[key])}, not {value!r}") from None
+    return found
+
+
+def _tidy(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    tidied = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in tidied:
+            raise ValueError(f"{path} sets {name} twice, with - and with _; remove one")
+        tidied[name] = None if value in ("none", "None") else value
+    return tidied
+
+
+def _convert(value: Any, hint: Any, path: Path) -> Any:
+    origin, options = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):  # each is a type or None
+        return None if value is None else _convert(value, options[0], path)
+    if origin is Literal and (word := "none" if value is None else value) in options:
+        return word
+    if origin is dict and isinstance(value, dict):
+        return _tidy(value, path)
+    if origin is tuple:
+        return tuple(_convert(item, options[0], path) for item in (value if isinstance(value, list) else [value]))
+    if hint is Path and isinstance(value, str):
+        return Path(value).expanduser()
+    if hint is str and type(value) is int:  # env = 2048
+        return str(value)
+    if (
+        type(value) is hint
+        or (hint, type(value)) == (float, int)
+        or (hint is int and isinstance(value, float) and value.is_integer())
+    ):
+        return hint(value)
+    raise TypeError
+
+
+def _describe(hint: Any) -> str:
+    origin, options = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return " or ".join(map(_describe, options))
+    if origin is Literal:
+        return "one of " + ", ".join(f'"{option}"' for option in options)
+    return "a table" if origin is dict else "a list, such as [64, 64]" if origin is tuple else _WORDS[hint]

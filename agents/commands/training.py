@@ -1,0 +1,98 @@
+"""Takes a job through a run, for `parenv train` and for the examples."""
+
+import contextlib
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from parenv.agents.agent import Agent
+from parenv.agents.commands import bundled
+from parenv.agents.commands.job import Job
+from parenv.agents.commands.making import open_agent
+from parenv.agents.commands.saved import names_code
+from parenv.agents.demonstrations import Demonstrations
+from parenv.agents.gail import GAIL
+from parenv.agents.runs.config import RunConfig
+from parenv.agents.runs.folder import Folder, new_path
+from parenv.agents.runs.run import Run
+
+USUAL_MINUTES = 2.0
+
+
+def budgeted(**settings: Any) -> RunConfig:
+    if all(settings.get(name) is None for name in ("steps", "episodes", "minutes")):
+        settings["minutes"] = USUAL_MINUTES
+    return RunConfig(**settings)
+
+
+def start(job: Job, config: RunConfig, out: Path | None, demos: Demonstrations | None = None) -> Run:
+    """Returns the run, which Ctrl-C may have interrupted. `demos` take the place of the job's file."""
+    if out is not None:
+        Folder(out).check_unused()  # now, and not after the envs have started
+    if job.agent == "gail" and demos is None:
+        if job.demos is None:
+            raise ValueError("GAIL needs --demos FILE; make one with `parenv record` or `parenv play --keyboard`")
+        demos = Demonstrations.load(job.demos)
+    with open_agent(job := bundled.filled(job), demos) as agent:
+        run = Run(agent, config, out or new_path(job.env))
+        if demos is not None:
+            _keep(demos, Folder(run.path).demonstrations)
+            print(f"Imitating {demos}", flush=True)
+        _warm_up(agent, job)
+        _see_through(run, job)
+    return run
+
+
+def resume(job: Job, path: Path, changes: dict[str, Any]) -> Run:
+    folder = Folder(path)
+    with open_agent(job, Demonstrations.load(folder.demonstrations) if job.agent == "gail" else None) as agent:
+        run = Run.reopen(agent, path, **changes)
+        if run.progress.done == 1:
+            print(f"{path} has spent its budget, at {run.progress.steps:,} steps; to go on, give it a larger one.")
+            return run
+        if not folder.latest.exists():
+            _warm_up(agent, job)
+        _see_through(run, job)
+    return run
+
+
+def _keep(demos: Demonstrations, path: Path) -> None:
+    """So that the run can go on without their source."""
+    if not (path.exists() and Path(demos._source).resolve() == path.resolve()):
+        demos.save(path)
+
+
+def _warm_up(agent: Agent, job: Job) -> None:
+    if isinstance(agent, GAIL) and job.clone_updates:
+        agent.clone(job.clone_updates)
+
+
+def _see_through(run: Run, job: Job) -> None:
+    run._job = job.to_json()
+    path, env = shlex.quote(str(run.path)), f" {shlex.quote(job.env)}" if names_code(job.env) else ""
+    try:
+        with _exiting_on_sigterm():
+            run.train()
+    except KeyboardInterrupt:
+        if run.status != "interrupted":  # it was a second one
+            raise
+    finally:
+        if run.status == "interrupted":
+            print(f"Saved a checkpoint. To go on: parenv train{env} --resume {path}", flush=True)
+    if run.status == "plateaued":
+        print(f"Stopped early: the mean return has not improved in {run.config.patience:,} episodes.")
+    if run.status != "interrupted":
+        print(f"Saved the run. To score it: parenv eval {path}{env and ' --env' + env}", flush=True)
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """By an exception, so that the envs close and the terminal gets its cursor back."""
+    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

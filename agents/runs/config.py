@@ -1,0 +1,39 @@
+"""A run's settings."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal, get_args
+
+from parenv.agents.agent import Budget
+from parenv.options import check_choice, check_count
+
+Display = Literal["auto", "panel", "lines", "none"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Budget):
+    """A budget is for the whole run, however often it is resumed."""
+
+    window: int = 100
+    """The rolling statistics are of the last so many episodes."""
+    patience: int | None = None
+    """Stop early when the rolling mean return has not improved for this many episodes."""
+    min_improvement: float = 0.01
+    """What counts as improving: a rise by this share of the best rolling mean's size."""
+    checkpoint_seconds: float = 60.0
+    """Of training, between checkpoints."""
+    save_replay: bool = False
+    """Keep C51's replay in the latest checkpoint."""
+    display: Display = "auto"
+    """auto is a live panel in a terminal, and plain lines elsewhere."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("window", self.window)
+        if self.patience is not None:
+            check_count("patience", self.patience)
+        for name in ("min_improvement", "checkpoint_seconds"):
+            if not (isinstance(value := getattr(self, name), Real) and float(value) >= 0):
+                raise ValueError(f"{name} must be a number of 0 or more, not {value!r}")
+        check_choice("save_replay", self.save_replay, [False, True])
+        check_choice("display", self.display, get_args(Display))

@@ -1,0 +1,54 @@
+"""Requests to pause or stop, from other threads and from signals. The run looks at them between updates."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+
+POLL_SECONDS = 0.05
+
+
+@dataclass
+class Control:
+    """Plain flags, since a signal's handler must not wait for a lock that the thread it interrupted may hold."""
+
+    pause: bool = False
+    stop: bool = False
+    caught: signal.Signals | None = None
+
+    @property
+    def ending(self) -> bool:
+        return self.stop or self.caught is not None
+
+    def wait(self) -> None:
+        while self.pause and not self.ending:
+            time.sleep(POLL_SECONDS)
+
+    @contextlib.contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Hold back the first Ctrl-C or SIGTERM until the block ends. A second one acts at once, in case it hangs."""
+        self.caught = None
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        earlier = {
+            number: handler for number in numbers if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN)
+        }
+
+        def put_back() -> None:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+        def note(number: int, frame: FrameType | None) -> None:
+            self.caught = signal.Signals(number)
+            put_back()
+
+        for number in earlier:
+            signal.signal(number, note)
+        try:
+            yield
+        finally:
+            put_back()
+        if self.caught is not None:
+            signal.raise_signal(self.caught)

@@ -1,0 +1,33 @@
+"""Learning curves."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from parenv.agents.files import replacing
+from parenv.agents.runs.metrics import Record
+
+
+def save_curves(runs: Mapping[str, Sequence[Record]], metrics: Sequence[str], against: str, path: Path) -> None:
+    """A chart for each metric, with a line for each run."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(7, 1 + 2.8 * len(metrics)), layout="constrained")
+    charts = figure.subplots(len(metrics), squeeze=False, sharex=True)[:, 0]
+    for chart, metric in zip(charts, metrics, strict=True):
+        for name, records in runs.items():
+            known = [record for record in records if metric in record]
+            points = ([record[key] for record in known] for key in (against, metric))
+            chart.plot(*points, label=name, marker="." if len(known) < 20 else None)
+        chart.set_ylabel(metric.replace("_", " "))
+        chart.grid(alpha=0.3)
+        chart.spines[["top", "right"]].set_visible(False)
+    charts[-1].set_xlabel(against)
+    charts[-1].set_xlim(left=0)
+    charts[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+    if len(runs) > 1:
+        charts[0].legend(charts[0].lines, runs, fontsize="small")
+    else:
+        charts[0].set_title(*runs, parse_math=False)
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=110)

@@ -1,0 +1,48 @@
+"""What a run shows as it trains: a live panel, plain lines, or nothing."""
+
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+from parenv.agents.runs.config import Display
+from parenv.agents.runs.metrics import Record
+from parenv.agents.runs.report import Report
+
+PANEL_SECONDS, LINE_SECONDS = 1.0, 5.0
+
+
+class Screen:
+    def __init__(self, draw: Callable[[Report, str], None], seconds: float) -> None:
+        self._draw, self._seconds, self._next = draw, seconds, -math.inf
+
+    def is_due(self, seconds: float) -> bool:
+        return seconds >= self._next
+
+    def show(self, report: Report, note: str = "") -> None:
+        self._next = report.progress.seconds + self._seconds
+        self._draw(report, note)
+
+
+@contextlib.contextmanager
+def open_screen(kind: Display, title: str, history: Sequence[Record]) -> Iterator[Screen]:
+    """`history` is the log's own list, which grows."""
+    if kind == "panel" or (kind == "auto" and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"):
+        from rich.live import Live
+
+        from parenv.agents.runs.panel import panel
+
+        with Live(auto_refresh=False) as live:
+            yield Screen(
+                lambda report, note: live.update(panel(title, report, history, note), refresh=True), PANEL_SECONDS
+            )
+    elif kind == "none":
+        yield Screen(lambda report, note: None, math.inf)
+    else:
+        print(title, flush=True)
+        yield Screen(_print_line, LINE_SECONDS)
+
+
+def _print_line(report: Report, note: str) -> None:
+    print("   ".join([str(report.progress), *report.figures, note]).rstrip(), flush=True)

@@ -1,0 +1,97 @@
+"""A run's folder: the names in it, who may write there, and its settings file."""
+
+import contextlib
+import importlib.metadata
+import itertools
+import json
+import os
+import platform
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from parenv.agents.files import PARTIAL, check_version, reading, write_whole, writing
+from parenv.agents.policy_file import FILE_NAME
+from parenv.options import suggestion
+
+FORMAT_VERSION = 1
+PACKAGES = ("parenv", "torch", "numpy", "numba", "gymnasium", "pettingzoo")
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = root = Path(path)
+        self.settings, self.metrics, self.curve = root / "settings.json", root / "metrics.jsonl", root / "curve.png"
+        self.latest, self.best, self.policy = root / "latest.safetensors", root / "best.safetensors", root / FILE_NAME
+        self.events, self.demonstrations = root / "tensorboard", root / "demonstrations.safetensors"
+
+    def check_unused(self) -> None:
+        for file in (self.settings, self.policy, self.latest, self.best, self.metrics, self.curve):
+            if file.exists():
+                what = "a run" if file is self.settings else "a policy" if file is self.policy else file.name
+                other = ", or resume that one" if file is self.settings else ""
+                raise FileExistsError(f"{self.path} already holds {what}; choose another folder{other}")
+
+    def check_holds(self, file: Path) -> None:
+        if not self.path.exists():
+            beside = map(str, self.path.parent.glob("*/"))
+            raise FileNotFoundError(f"there is no run at {self.path}{suggestion(str(self.path), beside)}")
+        if not file.is_file():
+            raise FileNotFoundError(f"{self.path} has no {file.name}; give the folder of a training run")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out. The system lets go of the lock if this one is killed."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock", timeout=0)
+        with writing(self.path), contextlib.suppress(Timeout):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        if not lock.is_locked:
+            raise BlockingIOError(
+                f"{self.path} is being trained already; stop that run first, or choose another folder"
+            )
+        try:
+            for drafts in self.path.glob(f".*{PARTIAL}"):
+                shutil.rmtree(drafts, ignore_errors=True)
+            yield
+        finally:
+            lock.release()
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        content = {"version": FORMAT_VERSION, **settings, "versions": _versions()}
+        text = json.dumps(content, indent=2, default=lambda number: number.item())
+        write_whole(self.settings, f"{text}\n".encode())
+
+    def read_settings(self) -> dict[str, Any]:
+        self.check_holds(self.settings)
+        with self.reading_settings():
+            settings = json.loads(self.settings.read_bytes())
+            check_version(self.settings, settings["version"], FORMAT_VERSION)
+            return {key: settings[key] for key in ("agent", "config", "run", "job")}
+
+    def reading_settings(self) -> contextlib.AbstractContextManager[None]:
+        return reading(self.settings, "a run's settings", "restore it")
+
+
+def new_path(name: str) -> Path:
+    """Under runs/. It is made here, so that runs which start in the same second get one each."""
+    stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for count in itertools.count(1):
+        path = Path("runs") / (stem if count == 1 else f"{stem}-{count}")
+        with writing(path), contextlib.suppress(FileExistsError):
+            path.mkdir(parents=True)
+            break
+    return path
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions

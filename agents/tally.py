@@ -1,0 +1,69 @@
+"""What training has done so far: its steps, its episodes, and where its time went."""
+
+import time
+from collections import defaultdict, deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parenv.agents.rows import Lives
+from parenv.batch.autoreset import RESTARTED
+
+RECENT_EPISODES = 100
+_NOT_THE_ENVS = ("active", "rows", RESTARTED)
+
+
+class Endings(NamedTuple):
+    """Lives that have ended. The arrays are [lives]."""
+
+    rows: np.ndarray
+    returns: np.ndarray
+    lengths: np.ndarray
+    infos: dict[str, np.ndarray]
+    """The numbers that the env gave on each one's last tick. NaN where it gave none."""
+
+
+class Tally:
+    def __init__(self, num_rows: int) -> None:
+        self.steps = self.episodes = 0
+        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.lives = Lives(num_rows)
+        self.endings: list[Endings] | None = None
+        """They are gathered only for one who puts a list here, and empties it."""
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._lap_start = 0.0
+
+    def drop_lives(self) -> None:
+        self.lives = Lives(len(self.lives.returns))
+
+    def add(
+        self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, over: np.ndarray, info: dict[str, Any]
+    ) -> None:
+        """Take in one tick of `rows`. An ending that was invented for a failed worker is no episode."""
+        self.steps += int(np.count_nonzero(active))
+        returns, lengths = self.lives.add(rows, rewards, active, over)
+        if not len(returns):
+            return
+        places = np.flatnonzero(over)
+        if RESTARTED in info:
+            real = ~info[RESTARTED][places]
+            places, returns, lengths = places[real], returns[real], lengths[real]
+        self.recent_returns.extend(returns.tolist())
+        self.episodes += len(returns)
+        if self.endings is not None:
+            self.endings.append(Endings(rows[places], returns, lengths, _numbers(info, places)))
+
+    def lap(self, activity: str | None) -> None:
+        """Charge the time since the last lap to `activity`, or to nothing."""
+        start, self._lap_start = self._lap_start, time.perf_counter()
+        if activity is not None:
+            self.seconds[activity] += self._lap_start - start
+
+
+def _numbers(info: dict[str, Any], places: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        key: np.where(info[f"_{key}"][places], values[places].astype(np.float64), np.nan)
+        for key, values in info.items()
+        if f"_{key}" in info and key not in _NOT_THE_ENVS
+        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
+    }

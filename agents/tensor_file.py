@@ -1,0 +1,47 @@
+"""Safetensors files that are written whole, and that carry a checksum, which the format itself lacks."""
+
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from parenv.agents.files import replacing
+
+CHECKSUM = "crc32"
+
+
+def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
+    """No two of `tensors` may share memory."""
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        try:
+            safetensors.torch.save_file(tensors, draft, {**metadata, CHECKSUM: _checksum(tensors, metadata)})
+        except SafetensorError as error:
+            if found := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
+            raise
+
+
+def read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Call it, and take apart what it gives, within `files.reading`."""
+    with safe_open(path, "pt") as file:
+        metadata = dict(file.metadata() or {})
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if CHECKSUM in metadata and metadata[CHECKSUM] != _checksum(tensors, metadata):
+        raise ValueError("its checksum is wrong")
+    return tensors, metadata
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+    total = zlib.crc32("".join(metadata[key] for key in sorted(metadata) if key != CHECKSUM).encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(name.encode(), total)
+        if tensors[name].numel():
+            total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"

@@ -1,0 +1,25 @@
+import shlex
+import sys
+
+import pytest
+
+from parenv.cli import main
+
+
+@pytest.fixture
+def parenv(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a scratch folder. It gives the output, or the message of an exit that is not 0."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+
+    def run(line):
+        try:
+            assert main(shlex.split(line)) == 0
+        except SystemExit as stop:
+            if stop.code:
+                return stop.code if isinstance(stop.code, str) else f"error: {capsys.readouterr().err}"
+        return capsys.readouterr().out
+
+    return run

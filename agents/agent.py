@@ -64,7 +64,7 @@ class Budget:
         if self.steps is None and self.episodes is None and self.minutes is None:
             raise ValueError("give train a budget: steps=, episodes= or minutes=")
         for name in ("steps", "episodes", "minutes"):
-            if (limit := getattr(self, name)) is not None and not (isinstance(limit, Real) and limit > 0):
+            if (limit := getattr(self, name)) is not None and not (isinstance(limit, Real) and float(limit) > 0):
                 raise ValueError(f"{name} must be a positive number, not {limit!r}")
 
     def share(self, steps: int, episodes: int, seconds: float) -> float:

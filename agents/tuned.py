@@ -105,7 +105,7 @@ GAIL_TUNED: Table = {
     },
 }
 
-_PPO_IMAGES = {
+_PPO_IMAGES: dict[str, Any] = {
     "rollout_steps": 128,
     "learning_rate": 2.5e-4,
     "clip": 0.1,
@@ -113,7 +113,7 @@ _PPO_IMAGES = {
     "activation": "relu",
     "share_trunk": True,
 }
-_PPO_BY_SPACE = {"images": _PPO_IMAGES, "continuous": {"entropy_weight": 0.0, "epochs": 8}}
+_PPO_BY_SPACE: Table = {"images": _PPO_IMAGES, "continuous": {"entropy_weight": 0.0, "epochs": 8}}
 
 BY_SPACE: dict[str, Table] = {
     "PPO": _PPO_BY_SPACE,

@@ -65,4 +65,5 @@ class Job:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {table: keywords(data[table]) for table in TABLES})
+        tables: dict[str, Any] = {table: keywords(data[table]) for table in TABLES}
+        return cls(**data | tables)

@@ -34,13 +34,14 @@ def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
     options = {name: getattr(job, name) for name in ("num_workers", "timeout", "on_error", "max_agents")}
     try:
         return make_vec(target, count, job.backend, **options | arguments)
-    except TypeError:
+    except TypeError as error:
+        reason = str(error)
         try:
             if (maker := _maker(target)) is not None:
                 check_keywords(maker, arguments.keys() - OPTION_NAMES - {"max_episode_steps"})
         except TypeError as clearer:
-            error = clearer
-        raise ValueError(f"{job.env} cannot be made with the arguments {arguments}: {error}") from None
+            reason = str(clearer)
+        raise ValueError(f"{job.env} cannot be made with the arguments {arguments}: {reason}") from None
 
 
 @contextlib.contextmanager

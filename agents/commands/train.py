@@ -88,7 +88,7 @@ def _from_flags(argv: Sequence[str], kind: type[Config]) -> dict[str, Any]:
     shown = {"start": Start(), "job": Job(), "run": budgeted(), "agent": kind.tuned(known and known.tuned_as)}
     whole = make_dataclass("Flags", [_unchecked(name, default) for name, default in shown.items()])
     flags.check_named(argv, {key for each in shown.values() for key in vars(each)} - {"env", "changes", *TABLES})
-    parsed = flags.parse(whole, "train", argv, description=SUMMARY)
+    parsed: Any = flags.parse(whole, "train", argv, description=SUMMARY)
     values = {key: value for name in reversed(shown) for key, value in vars(getattr(parsed, name)).items()}
     return {name: values[name] for name in (*flags.named(argv), *(["env"] if values["env"] else []))}
 

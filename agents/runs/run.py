@@ -49,6 +49,25 @@ class Run:
         self._folder.check_unused()
         self.path, self._is_new = self._folder.path, True
 
+    def _set_up(
+        self,
+        agent: Agent,
+        config: RunConfig,
+        on_episode: Callable[[Episode], object] | None,
+        on_update: Callable[[Progress], object] | None,
+    ) -> None:
+        require_extra("train", "filelock", "matplotlib", "rich", "tensorboard")
+        if not (isinstance(agent, Agent) and isinstance(config, RunConfig)):
+            raise TypeError("a run takes an agent and its settings, as in Run(PPO(envs), RunConfig(minutes=2))")
+        self.agent, self.config, self._on_episode, self._on_update = agent, config, on_episode, on_update
+        self.status: Status = "ready"
+        self.progress, self.statistics = NOT_BEGUN, Statistics()
+        self._control, self._peak, self._best = Control(), Peak(), -math.inf
+        self._job: Mapping[str, Any] | None = None
+        """How the command line made the envs."""
+        self._start: dict[str, Any] | None = checkpoint.afresh(agent, 0)
+        """How the envs are to begin, or None while they are in play."""
+
     @classmethod
     def reopen(
         cls,
@@ -121,25 +140,6 @@ class Run:
             finally:
                 agent._tally.endings, self._control.stop, self._control.pause = None, False, False
         return self.progress
-
-    def _set_up(
-        self,
-        agent: Agent,
-        config: RunConfig,
-        on_episode: Callable[[Episode], object] | None,
-        on_update: Callable[[Progress], object] | None,
-    ) -> None:
-        require_extra("train", "filelock", "matplotlib", "rich", "tensorboard")
-        if not (isinstance(agent, Agent) and isinstance(config, RunConfig)):
-            raise TypeError("a run takes an agent and its settings, as in Run(PPO(envs), RunConfig(minutes=2))")
-        self.agent, self.config, self._on_episode, self._on_update = agent, config, on_episode, on_update
-        self.status: Status = "ready"
-        self.progress, self.statistics = NOT_BEGUN, Statistics()
-        self._control, self._peak, self._best = Control(), Peak(), -math.inf
-        self._job: Mapping[str, Any] | None = None
-        """How the command line made the envs."""
-        self._start: dict[str, Any] | None = checkpoint.afresh(agent, 0)
-        """How the envs are to begin, or None while they are in play."""
 
     def _loop(self, screen: Screen) -> None:
         keeper, control = self._keeper, self._control

@@ -29,7 +29,8 @@ def test_2048_trains_evaluates_saves_plays_and_never_overwrites(tmp_path):
     assert re.search(r"(?s)100%.*demonstration game.*score [\d,]+.*Mean greedy score of 20 games", done.stdout), done
     assert load(tmp_path / "run").act({"board": np.zeros((3, 4, 4)), "features": np.zeros((3, 2))}).shape == (3,)
     again = run_example("train_2048.py", *flags, cwd=tmp_path)
-    assert (again.returncode, again.stderr) == (1, "error: run already holds a policy; choose another --out\n")
+    assert again.returncode == 1
+    assert again.stderr == "error: run already holds a run; choose another folder, or resume that one\n"
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_2048_imitates_a_teacher_of_its_own(tmp_path):
 def test_flappy_trains_is_scored_and_is_drawn(flags, pictures, tmp_path):
     done = run_example("train_flappy.py", *f"{flags} --eval-games 4 --out run".split(), cwd=tmp_path)
     assert "Mean pipes of 4 greedy games" in done.stdout, done
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [*pictures, "policy.safetensors"]
+    assert {path.name for path in tmp_path.glob("run/*.[pg][ni][gf]")} == {"curve.png", *pictures}
     with Image.open(tmp_path / "run/flappy.gif") as film:
         assert (film.size, film.n_frames > 10) == ((288, 512), True)
 

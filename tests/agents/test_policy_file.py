@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import parenv
 from parenv.agents import evaluate, load, space_json
-from parenv.agents.policy import FORMAT_VERSION
+from parenv.agents.policy_file import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 

@@ -43,7 +43,8 @@ class Progress:
         speed = f"{self.steps:>12,} steps {self.steps / (self.seconds or math.inf):>9,.0f}/s"
         greedy = f"   greedy {self.evaluation.mean:,.2f}" if self.evaluation else ""
         rest = "".join(f"   {key} {value:.0%}" for key, value in self.losses.items() if key.endswith("_accuracy"))
-        return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   mean return {self.mean_return:,.2f}{greedy}{rest}"
+        returns = "no episode has ended" if math.isnan(self.mean_return) else f"mean return {self.mean_return:,.2f}"
+        return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   {returns}{greedy}{rest}"
 
 
 NOT_BEGUN = Progress(steps=0, seconds=0.0, done=0.0, episodes=0, mean_return=math.nan, losses={})

@@ -10,7 +10,7 @@ from parenv.agents.rows import Lives
 from parenv.batch.autoreset import RESTARTED
 
 RECENT_EPISODES = 100
-_NOT_THE_ENVS = ("active", "rows", RESTARTED)
+NOT_THE_ENVS = ("active", "rows", RESTARTED)
 
 
 class Endings(NamedTuple):
@@ -64,6 +64,6 @@ def _numbers(info: dict[str, Any], places: np.ndarray) -> dict[str, np.ndarray]:
     return {
         key: np.where(info[f"_{key}"][places], values[places].astype(np.float64), np.nan)
         for key, values in info.items()
-        if f"_{key}" in info and key not in _NOT_THE_ENVS
+        if f"_{key}" in info and key not in NOT_THE_ENVS
         if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
     }

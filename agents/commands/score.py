@@ -9,6 +9,7 @@ from parenv.agents.commands import bundled, flags
 from parenv.agents.commands.saved import Saved
 from parenv.agents.evaluation import UNSEEN_SEED, evaluate
 from parenv.agents.runs.statistics import figures
+from parenv.agents.tally import NOT_THE_ENVS
 from parenv.options import check_count
 
 
@@ -34,7 +35,8 @@ def main(argv: Sequence[str]) -> None:
         result = evaluate(policy, envs, episodes, seed=given.seed, max_steps=given.max_steps)
     lives = "agents' lives" if envs.multi_agent else "episodes"
     print(f"Mean return of {len(result.returns):,} {lives}: {result}")
-    print("   ".join([f"length {result.lengths.mean():,.1f}", *figures(result.infos, envs.metadata.get("figures"))]))
+    infos = {key: values for key, values in result.infos.items() if key not in NOT_THE_ENVS}
+    print("   ".join([f"length {result.lengths.mean():,.1f}", *figures(infos, envs.metadata.get("figures"))]))
     for name, group in envs.groups.items():
         if len(envs.groups) > 1 and len(own := result.returns[np.isin(result.rows, group.rows)]):
             print(f"{name}: {own.mean():,.2f}")

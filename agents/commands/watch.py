@@ -1,5 +1,6 @@
 """`parenv play`."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -60,8 +61,9 @@ def watch(given: Play) -> Path | None:
     if given.fps is not None and not 0 < given.fps <= 1000:
         raise ValueError(f"--fps must be above 0 and at most 1,000, not {given.fps}")
     out = given.out
-    if out is None and not has_display():
-        out = (given.run.parent if given.run.is_file() else given.run) / "play.gif"
+    if not has_display():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or an env that draws with pygame complains of the lack
+        out = out or (given.run.parent if given.run.is_file() else given.run) / "play.gif"
     if out is not None:
         check_choice("the suffix of --out", out.suffix.lower(), film.SUFFIXES)
     with given.open(1, render_mode="rgb_array") as (policy, envs):

@@ -170,7 +170,7 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_over(parenv):
 def test_a_run_of_format_version_1_resumes(parenv, agent):
     shutil.copytree(ROOT / f"tests/fixtures/{agent}-run-v1", "run")
     earlier = logged("run")
-    assert "finished" in parenv("train --resume run --steps 400")
+    assert "Saved the run" in parenv("train --resume run --steps 400")
     assert logged("run")[: len(earlier)] == earlier
     assert earlier[-1]["steps"] < logged("run")[len(earlier)]["steps"] < 400
     assert "Mean return of 2 episodes" in parenv("eval run --episodes 2")

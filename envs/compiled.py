@@ -61,8 +61,10 @@ def _scramble(state: np.ndarray, worlds: np.ndarray) -> None:
 class Streams:
     """A random state for each world. A world's stream depends on its own seed alone."""
 
-    def __init__(self, num_worlds: int) -> None:
-        self.state = np.random.default_rng().integers(2**64, size=num_worlds, dtype=np.uint64)
+    def __init__(self, num_worlds: int, state: np.ndarray | None = None) -> None:
+        """`state` is where to keep them, if not in an array of their own."""
+        self.state = np.empty(num_worlds, np.uint64) if state is None else state
+        self.state[:] = np.random.default_rng().integers(2**64, size=num_worlds, dtype=np.uint64)
         self.seeds: dict[int, int] = {}
 
     def seed(self, seeds: Mapping[int, int]) -> None:

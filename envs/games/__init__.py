@@ -1,0 +1,7 @@
+"""Write a game's rules for one world, in Python, and get a compiled batch of any number."""
+
+from parenv.envs.compiled import rule
+from parenv.envs.games.chance import random_below, random_float
+from parenv.envs.games.register import register_game
+
+__all__ = ["random_below", "random_float", "register_game", "rule"]

@@ -1,0 +1,83 @@
+"""A user's game as data, and the kernel that its three functions make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from gymnasium import Space, spaces
+
+from parenv.batch.protocol import RESET, SKIP
+from parenv.batch.stores import FIXED_SIZE
+from parenv.envs.compiled import rule
+from parenv.envs.games.chance import STREAM
+from parenv.options import suggestion
+
+Function = Callable[..., Any]
+STEPS = "_steps"
+
+
+@dataclass(frozen=True, repr=False)
+class Rules:
+    """See `register_game`."""
+
+    state: np.dtype
+    reset: Function
+    step: Function
+    observe: Function
+    observation_space: Space
+    action_space: Space
+    infos: tuple[str, ...]
+    render: Function | None
+    metadata: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        names = self.state.names
+        if not names or any(name.startswith("_") or self.state[name].base.kind not in "biuf" for name in names):
+            raise TypeError(
+                "state must list numeric fields whose names do not start with _, "
+                f'such as [("x", np.int64), ("board", np.uint8, (4, 4))], not {self.state}'
+            )
+        for name in self.infos:
+            if name not in names:
+                raise ValueError(f"infos must name fields of the state, and {name!r} is none{suggestion(name, names)}")
+        if not (isinstance(self.observation_space, FIXED_SIZE) and self.observation_space.shape):
+            raise TypeError(f"a game observes one array, such as a Box of shape (1,), not {self.observation_space}")
+        if not isinstance(self.action_space, spaces.Discrete | spaces.Box):
+            raise TypeError(f"a game's action space is Discrete or Box, not {self.action_space}")
+
+    @property
+    def record(self) -> np.dtype:
+        """One world: the user's fields, and parenv's. Numba has no arrays of booleans in a record, so they are bytes."""
+        fields = {name: self.state[name] for name in self.state.names or ()}
+        own = [(name, np.uint8 if it.shape and it.base == bool else it.base, it.shape) for name, it in fields.items()]
+        return np.dtype([(STREAM, np.uint64), (STEPS, np.int64), *own], align=True)
+
+
+@cache
+def bind(reset: Function, step: Function, observe: Function) -> Function:
+    """The loop over worlds. It is not cached on disk, since Numba would not notice a change in the rules."""
+    reset, step, observe = (rule(getattr(each, "py_func", each)) for each in (reset, step, observe))
+
+    @numba.njit(nogil=True, error_model="numpy")
+    def advance(orders: Any, actions: Any, max_steps: int, worlds: Any, blank: Any, outputs: Any) -> None:
+        observations, rewards, terminated, truncated = outputs
+        for index in range(len(orders)):
+            world = worlds[index]
+            if orders[index] == SKIP:
+                continue
+            if orders[index] == RESET:
+                stream = world._random
+                worlds[index] = blank[0]
+                world._random, rewards[index], terminated[index] = stream, 0.0, False
+                reset(world)
+            else:
+                world._steps += 1
+                rewards[index], terminated[index] = step(world, actions[index])
+            truncated[index] = world._steps >= max_steps
+            observations[index] = 0  # its memory may have held any earlier tick's
+            observe(world, observations[index])
+
+    return advance

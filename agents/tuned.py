@@ -71,7 +71,13 @@ _DRIVING = {"v_min": -15.0, "v_max": 135.0, "n_step": 5, "nearness": 0.1}
 
 C51_TUNED: Table = {
     "CartPole-v1": {"v_min": 0.0, "v_max": 100.0, "train_every": 64},
-    "Acrobot-v1": {"v_min": -100.0, "v_max": 0.0, "target_every": 50},
+    "Acrobot-v1": {
+        "v_min": -100.0,
+        "v_max": 0.0,
+        # Untried moves start at -50 and so look best. That finds the goal, unless fast copies wear it off first.
+        "target_every": 250,
+        "epsilon_steps": 20_000,
+    },
     "parenv/2048-v0": {
         "v_min": 0.0,
         "v_max": 2500.0,

@@ -24,4 +24,4 @@ def random_below(world: Any, count: int) -> int:
 @rule
 def random_float(world: Any) -> float:
     """From 0 up to but not including 1."""
-    return (_bits(world) >> np.uint64(11)) / 2.0**53  # type: ignore[return-value]
+    return (_bits(world) >> np.uint64(11)) / 2.0**53

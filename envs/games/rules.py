@@ -50,9 +50,9 @@ class Rules:
 
     @property
     def record(self) -> np.dtype:
-        """One world: the user's fields, and parenv's. Numba has no arrays of booleans in a record, so they are bytes."""
+        """One world: parenv's fields and the user's. Numba's records hold no boolean arrays, so those are bytes."""
         fields = {name: self.state[name] for name in self.state.names or ()}
-        own = [(name, np.uint8 if it.shape and it.base == bool else it.base, it.shape) for name, it in fields.items()]
+        own = [(name, "u1" if it.shape and it.base.kind == "b" else it.base, it.shape) for name, it in fields.items()]
         return np.dtype([(STREAM, np.uint64), (STEPS, np.int64), *own], align=True)
 
 

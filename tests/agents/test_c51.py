@@ -292,3 +292,9 @@ def test_a_state_with_another_support_is_refused():
     envs = parenv.make_vec("CartPole-v1", 1, "serial")
     with pytest.raises(ValueError, match=r"support is \(0.0, 100.0\).*give it that v_min"):
         C51(envs, C51Config()).load_state_dict(C51(envs).state_dict())
+
+
+def test_its_settings_for_acrobot_find_the_goal_early_in_a_long_budget():
+    agent = C51(parenv.make_vec("Acrobot-v1", 32, "serial"), seed=0, device="cpu")
+    early = next(progress for progress in agent.train(steps=500_000) if progress.steps > 30_000)
+    assert early.mean_return > -450  # random play scores -499

@@ -77,6 +77,8 @@ C51_TUNED: Table = {
         # Untried moves start at -50 and so look best. That finds the goal, unless fast copies wear it off first.
         "target_every": 250,
         "epsilon_steps": 20_000,
+        "n_step": 8,
+        "train_every": 64,
     },
     "parenv/2048-v0": {
         "v_min": 0.0,

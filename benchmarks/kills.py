@@ -61,7 +61,8 @@ def fill_disk(run: Path, chance: random.Random) -> None:
             while file.write(bytes(1 << 16)):
                 pass
         except OSError as error:
-            assert error.errno == errno.ENOSPC
+            if error.errno != errno.ENOSPC:
+                raise
         file.truncate(max(0, file.tell() - chance.choice([0, 1 << 13, 1 << 16, 1 << 20])))
     assert finish("--resume", run, "--steps", 1e9) == 1
     ballast.unlink()

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium.vector import VectorEnv
+from torch import nn
 
-from parenv.agents.rows import Lives, RowView
+from parenv.agents.rows import Lives, RowView, check_finite
 from parenv.batch.autoreset import RESTARTED
 from parenv.options import check_count
 
@@ -42,7 +43,7 @@ class Evaluation:
         return 1.96 * float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
 
     def __str__(self) -> str:
-        return f"{self.mean:,.2f} ± {self.interval:,.2f}"
+        return f"{self.mean:,.2f}" + (f" ± {self.interval:,.2f}" if len(self.returns) > 1 else "")
 
 
 class Moment(NamedTuple):
@@ -65,12 +66,15 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
 
     These are the first episodes to start. The first to finish would be the short ones.
     """
+    if not hasattr(policy, "act"):
+        raise TypeError(f"a policy has act(obs, action_mask), and {policy!r:.80} has none; for a run, pass load(RUN)")
     check_count("episodes", episodes)
     if max_steps is not None:
         check_count("max_steps", max_steps)
     view, nobody = RowView(envs), np.zeros(envs.num_envs, dtype=bool)
     num_worlds = envs.num_envs // view.seats
     to_play = (episodes + np.arange(num_worlds)[::-1]) // num_worlds
+    is_network = isinstance(getattr(policy, "policy", policy), nn.Module)  # a script may give NaN a meaning
     observations, info = envs.reset(seed=seed)
     rewards, terminated, truncated = np.zeros(envs.num_envs), nobody, nobody
     for step in itertools.count():
@@ -78,6 +82,7 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
         if step == max_steps:
             active, truncated = nobody, truncated | active
         wanted = (to_play > 0).repeat(view.seats) & ~cut_short
+        check_finite(rewards, observations if is_network else ())
         actions = policy.act(observations, info.get("action_mask"))
         yield Moment(observations, rewards, terminated, info, active, terminated | truncated, wanted, actions)
         to_play -= (to_play > 0) & ~(active | cut_short).reshape(num_worlds, -1).any(axis=1)

@@ -18,7 +18,7 @@ from parenv.agents.files import reading
 from parenv.agents.masks import legal_actions
 from parenv.agents.model import ActorCritic, Spaces
 from parenv.agents.networks import Network
-from parenv.agents.policy_file import FILE_NAME, KINDS, Description, only_weights, write_policy
+from parenv.agents.policy_file import CHECKPOINT_NAME, FILE_NAME, KINDS, Description, only_weights, write_policy
 from parenv.agents.qnetwork import QNetwork
 
 
@@ -77,7 +77,10 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     path = Path(run_dir) if Path(run_dir).is_file() else Path(run_dir) / FILE_NAME
     if not path.is_file():
         raise FileNotFoundError(f"there is no {path}; give the folder that training saved its policy in")
-    with reading(path, "a parenv policy", "restore it or train again"):
+    has_spare = path.name == FILE_NAME and path.with_name(CHECKPOINT_NAME).exists()
+    with reading(
+        path, "a parenv policy", f"copy {CHECKPOINT_NAME} over it" if has_spare else "restore it or train again"
+    ):
         tensors, metadata = tensor_file.read(path)
         description = Description.from_metadata(metadata, path)
     config, groups, own_network = description.config, description.groups, description.own_network

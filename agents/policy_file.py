@@ -15,7 +15,7 @@ from parenv.agents.model import ActorCritic, Spaces
 from parenv.agents.networks import Network
 from parenv.agents.qnetwork import QNetwork
 
-FILE_NAME = "policy.safetensors"
+FILE_NAME, CHECKPOINT_NAME = "policy.safetensors", "latest.safetensors"
 FORMAT_VERSION = 2
 HEADER = "parenv"
 STATE = "state"

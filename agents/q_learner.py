@@ -14,7 +14,7 @@ from parenv.agents.objectives import mass_beyond, project
 from parenv.agents.qnetwork import QNetwork
 from parenv.agents.replay import NONE, Moment, Replay, Transitions
 from parenv.agents.rollout import Tick
-from parenv.agents.rows import not_finite
+from parenv.agents.rows import check_finite
 
 CLIPPED_SHARE, CLIPPED_MEMORY = 0.1, 200
 """It warns when this share of the targets' mass falls outside the support, over about this many updates."""
@@ -44,9 +44,7 @@ class QLearner:
         if len(rows):
             parts = [(leaf, np.asarray(part)[rows]) for leaf, part in leaves(model.spaces.observation, tick.inputs)]
             observations, rewards = [part for _, part in parts], tick.rewards[rows]
-            for name, arrays in (("a reward", [rewards]), ("an observation", observations)):
-                if not all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f"):
-                    raise not_finite(name)
+            check_finite(rewards, tuple(observations))
             masks = legal_actions(tick.masks, tick.inputs, len(active), model.mask_width)[rows]
             legal = model.legal(self._tensor(masks))
             inputs = [self._tensor(part.astype(stored_dtype(leaf), copy=False)) for leaf, part in parts]

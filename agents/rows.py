@@ -49,5 +49,18 @@ class Lives:
         return results
 
 
+def _is_finite(value: Any) -> bool:
+    """Of an array, or of dicts and tuples of them."""
+    if isinstance(value, dict | tuple):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return (array := np.asarray(value)).dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
+def check_finite(rewards: np.ndarray, observations: Any) -> None:
+    for name, value in (("a reward", rewards), ("an observation", observations)):
+        if not _is_finite(value):
+            raise not_finite(name)
+
+
 def not_finite(what: str) -> FloatingPointError:
     return FloatingPointError(f"an env gave {what} that is NaN or infinite; `parenv check` can find where")

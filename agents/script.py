@@ -1,5 +1,6 @@
 """What the example training scripts share: their flags, and a way to make demonstrations when given none."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from parenv.agents.demonstrations import Demonstrations
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.sources import record
 
-__all__ = ["ImitationFlags", "Job", "RunFlags", "new_path", "teach", "train"]
+__all__ = ["ImitationFlags", "Job", "RunFlags", "new_path", "refuse", "teach", "train"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,19 @@ class ImitationFlags(RunFlags):
 
 def train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Saved:
     """As `parenv train` does, except that after Ctrl-C the script goes on with the policy as it is."""
+    if isinstance(flags, ImitationFlags) and job.agent != "gail":
+        refuse(flags, ["demos", "clone_updates", "env_reward_weight"], "--agent gail")
+    return _train(job, flags, demos)
+
+
+def refuse(flags: RunFlags, names: Iterable[str], lacking: str) -> None:
+    """Raise for those of these flags that were given, since they would have no effect."""
+    for name in names:
+        if getattr(flags, name) != getattr(type(flags), name):
+            raise ValueError(f"--{name.replace('_', '-')} has no effect without {lacking}; drop it")
+
+
+def _train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Saved:
     job = replace(job, seed=flags.seed, device=flags.device)
     if isinstance(flags, ImitationFlags):
         mix = {"env_reward_weight": flags.env_reward_weight} if job.agent == "gail" else {}
@@ -51,6 +65,6 @@ def teach(job: Job, flags: RunFlags, episodes: int, **env_args: object) -> Demon
     if flags.out is not None:
         Folder(flags.out).check_unused()  # now, and not after the teacher has trained
     print(f"There are no --demos, so {job.agent.upper()} will first learn enough to give some.", flush=True)
-    teacher = train(job, replace(flags, out=flags.out and flags.out / "teacher"))
+    teacher = _train(job, replace(flags, out=flags.out and flags.out / "teacher"))
     with teacher.open(episodes, **env_args) as (policy, envs):
         return record(policy, envs, episodes)

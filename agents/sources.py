@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.demonstrations import Demonstrations
@@ -126,4 +128,11 @@ def _of_episodes(dataset: Dataset, source: str) -> Demonstrations:
     ]
     if not lives:
         raise ValueError(f"{source} has no episode with a move in it; give one that has")
-    return Demonstrations({SOLE_GROUP: Lifetimes.join(dataset.observation_space, dataset.action_space, lives)}, source)
+    joined = Lifetimes.join(dataset.observation_space, space := dataset.action_space, lives)
+    if isinstance(space, Box) and (outside := ((joined.actions < space.low) | (joined.actions > space.high)).mean()):
+        warnings.warn(
+            f"{outside:.1%} of the actions in {source} are outside {space}, where a policy cannot follow them; "
+            "check their units, or clip them",
+            stacklevel=3,
+        )
+    return Demonstrations({SOLE_GROUP: joined}, source)

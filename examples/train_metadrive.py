@@ -9,7 +9,7 @@ import tyro
 
 from parenv.agents import GAIL, Demonstrations, Evaluation, evaluate, from_dataset
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
-from parenv.agents.script import ImitationFlags, Job, new_path, train
+from parenv.agents.script import ImitationFlags, Job, new_path, refuse, train
 from parenv.cli import plain_errors
 from parenv.envs.driving.endings import CRASHES, ending_rates
 from parenv.envs.scenes import recorded_drives, write_crossroads
@@ -66,11 +66,16 @@ def main(flags: Flags) -> None:
         agent=flags.agent,
         changes={"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready},
     )
+    in_logs = flags.scenes is not None or (flags.agent == "gail" and flags.demos is None)
+    if in_logs:
+        refuse(flags, ["map", "sensor_every", "penalty", "eval_cars"], "a map, on which GAIL needs --demos")
+    else:
+        refuse(flags, ["test_scenes", "demo_scenes", "nearest_vehicles"], "--scenes")
     if flags.scenes is not None:
         if flags.agent == "c51":
             raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")
         in_scenes(flags.scenes, job, flags)
-    elif flags.agent == "gail" and flags.demos is None:
+    elif in_logs:
         print("There are no --scenes or --demos, so these are made-up cars at a crossroads.")
         out = flags.out or new_path("crossroads")
         in_scenes(write_crossroads(out / "scenes", count=20 + flags.test_scenes), job, replace(flags, out=out))
@@ -93,6 +98,8 @@ def in_scenes(folder: Path, job: Job, flags: Flags) -> None:
     total = len(SceneSet(folder))
     if not 0 < (split := total - flags.test_scenes) < total:
         raise ValueError(f"{folder} has {total} scenes, and both training and --test-scenes need at least one of them")
+    check_count("--demo-scenes", flags.demo_scenes)
+    list(SceneSet(folder, (split, total)))  # a bad file is found now, and not after the training
     sensors = {"beams": flags.beams, "nearest_vehicles": flags.nearest_vehicles}
     scenes = {"scenes": str(folder.resolve()), "scene_range": (split, total), **sensors}
     job = replace(job, env_args=job.env_args | scenes, train_args=job.train_args | {"scene_range": (0, split)})

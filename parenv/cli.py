@@ -11,7 +11,7 @@ from gymnasium.error import Error as GymnasiumError
 from parenv.errors import WorkerError
 from parenv.options import suggestion
 
-ENV_HELP = "a Gymnasium id, module:id, or module:factory for any Gymnasium or PettingZoo env"
+ENV_HELP = "2048, flappy, metadrive, a Gymnasium id, module:id, or module:factory for any Gymnasium or PettingZoo env"
 
 
 RUN_COMMANDS = {
@@ -77,6 +77,10 @@ def plain_errors() -> Iterator[None]:
         yield
     except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, GymnasiumError, WorkerError) as error:
         sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
+    except RuntimeError as error:
+        if "tried to allocate" not in str(error).lower():  # as torch words it, for any device
+            raise
+        sys.exit(f"error: out of memory; use a smaller network, batch or number of envs. {error}")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

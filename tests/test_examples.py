@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from parenv.agents import load
+from parenv.envs.scenes import write_crossroads
 from tests.helpers import HAS_METADRIVE, ROOT, run_script
 
 needs_metadrive = pytest.mark.skipif(not HAS_METADRIVE, reason="MetaDrive has no release for this Python")
@@ -95,6 +96,20 @@ def test_metadrive_makes_up_scenes_for_gail_and_compares_it_with_both_baselines(
     drivers = re.findall(r"(\w[\w ]*): \d+ cars, success .* m from the log", done.stdout)
     assert drivers == ["constant velocity", "behaviour cloning", "GAIL"], done
     assert (tmp_path / "run/cars.gif").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--agent gail --map intersection", "--map has no effect without a map, on which GAIL needs --demos"),
+        ("--env-reward-weight 5", "--env-reward-weight has no effect without --agent gail"),
+        ("--scenes logs --test-scenes 1", "00001.pkl is missing"),
+    ],
+)
+def test_metadrive_finds_a_mistake_before_it_trains(flags, message, tmp_path):
+    next(write_crossroads(tmp_path / "logs", 2).glob("*1.pkl")).unlink()
+    assert message in run_example("train_metadrive.py", *flags.split(), cwd=tmp_path).stderr
+    assert not (tmp_path / "runs").exists()
 
 
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]

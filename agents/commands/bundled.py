@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from parenv.agents.commands.job import Job
 from parenv.agents.config import C51Config
 from parenv.limits import usable_cores
+from parenv.tools.target import SHORT_NAMES
 
 USUAL_ENVS, USUAL_GREEDY_ENVS, USUAL_EPISODES = 32, 10, 100
 PENALTY = 15.0
@@ -45,9 +46,9 @@ class Bundled(NamedTuple):
 
 
 BUNDLED = {
-    "2048": Bundled("parenv/2048-v0", "parenv/2048-v0", 1000, _2048),
-    "flappy": Bundled("parenv/FlappyBird-v0", "parenv/FlappyBird-v0", 100, _flappy),
-    "metadrive": Bundled("parenv.envs.metadrive:parallel_env", "metadrive_v0", 4, _metadrive),
+    "2048": Bundled(SHORT_NAMES["2048"], "parenv/2048-v0", 1000, _2048),
+    "flappy": Bundled(SHORT_NAMES["flappy"], "parenv/FlappyBird-v0", 100, _flappy),
+    "metadrive": Bundled(SHORT_NAMES["metadrive"], "metadrive_v0", 4, _metadrive),
 }
 
 

@@ -38,9 +38,9 @@ def named(argv: Iterable[str]) -> list[str]:
 
 
 def check_named(argv: Iterable[str], fields: Iterable[str]) -> None:
-    known = [_flag(name) for name in (*fields, "help")]
+    known = [_flag(name) for name in fields]
     for flag in map(_flag, named(argv)):
-        if flag not in known:
+        if flag not in (*known, "--help"):
             raise ValueError(f"there is no flag {flag}{suggestion(flag, known) or '; --help lists them'}")
 
 

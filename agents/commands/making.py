@@ -41,7 +41,8 @@ def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
                 check_keywords(maker, arguments.keys() - OPTION_NAMES - {"max_episode_steps"})
         except TypeError as clearer:
             reason = str(clearer)
-        raise ValueError(f"{job.env} cannot be made with the arguments {arguments}: {reason}") from None
+        given = f" with the arguments {arguments}" if arguments else ""
+        raise ValueError(f"{job.env} cannot be made{given}: {reason}") from None
 
 
 @contextlib.contextmanager
@@ -80,7 +81,7 @@ def _target(env: str) -> str | Callable[..., Any]:
     if env.startswith("ALE/"):  # the one common namespace that Gymnasium does not register
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")
-    target = resolve(known.target if (known := bundled.find(env)) else env)
+    target = resolve(env)
     if isinstance(target, str):
         try:
             find_spec(target)

@@ -1,5 +1,6 @@
 """`parenv plot`."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -34,7 +35,12 @@ def main(argv: Sequence[str]) -> None:
     if not (given.runs and given.metric):
         raise ValueError("give a run to draw, and a metric after any --metric, as in: parenv plot runs/*")
     check_choice("the suffix of --out", given.out.suffix.lower(), [".png", ".svg", ".pdf"])
-    for folder in map(Folder, given.runs):
+    folders = [Folder(path) for path in given.runs]
+    logged = [folder for folder in folders if folder.metrics.exists()]
+    for folder in folders:
+        if logged and folder not in logged and folder.path.exists():  # runs/* may match other things
+            warnings.warn(f"{folder.path} is left out, since it has no {folder.metrics.name}", stacklevel=1)
+            continue
         folder.check_holds(folder.metrics)
         runs[str(folder.path)] = read_metrics(folder.metrics)
     known = sorted({key for records in runs.values() for record in records for key in record})

@@ -1,6 +1,7 @@
 """Opens a saved run, to go on with it or to use its policy."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,7 +27,7 @@ def names_code(env: str) -> bool:
     return ":" in env and bundled.find(env) is None
 
 
-def saved_job(path: Path, env: str | None, usage: str) -> Job | None:
+def saved_job(path: Path, env: str | None, usage: str, may_differ: bool = True) -> Job | None:
     """The run's job, if the command line started it. An env that is code to import must be given again, as `env`."""
     folder = Folder(path)
     if (settings := folder.read_settings())["job"] is None:
@@ -42,7 +43,12 @@ def saved_job(path: Path, env: str | None, usage: str) -> Job | None:
         )
     if env is None or env == job.env or (bundled.find(env) and bundled.find(env) == bundled.find(job.env)):
         return job
-    return replace(job, env=env) if needs_env and names_code(env) else replace(job, env=env, env_args={}, train_args={})
+    if needs_env and names_code(env):  # it may have been renamed
+        warnings.warn(f"{env} takes the place of the run's {job.env}, with the same arguments", stacklevel=1)
+        return replace(job, env=env)
+    if not may_differ:
+        raise ValueError(f"{path} has env={job.env!r}, which cannot change to {env!r}; keep it, or start a new run")
+    return replace(job, env=env, env_args={}, train_args={})
 
 
 @dataclass(frozen=True, kw_only=True)

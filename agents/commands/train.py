@@ -109,7 +109,7 @@ def _check_agent_has(names: Sequence[str], agent: str) -> None:
 
 
 def _resumed_job(path: Path, given: dict[str, Any], out: Path | None) -> Job:
-    job = saved_job(path, given.pop("env", None), "parenv train {env} --resume {run}")
+    job = saved_job(path, given.pop("env", None), "parenv train {env} --resume {run}", may_differ=False)
     if job is None:
         raise ValueError(f"{path} was started from Python, so only you can make its envs; go on with Run.reopen")
     if out is not None and out.resolve() != path.resolve():

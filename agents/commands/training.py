@@ -34,7 +34,10 @@ def start(job: Job, config: RunConfig, out: Path | None, demos: Demonstrations |
         Folder(out).check_unused()  # now, and not after the envs have started
     if job.agent == "gail" and demos is None:
         if job.demos is None:
-            raise ValueError("GAIL needs --demos FILE; make one with `parenv record` or `parenv play --keyboard`")
+            raise ValueError(
+                "GAIL needs --demos FILE; make one with `parenv record`, with `parenv play --keyboard`, or from logs "
+                "with parenv.agents.from_dataset(...).save(FILE)"
+            )
         demos = Demonstrations.load(job.demos)
     with open_agent(job := bundled.filled(job), demos) as agent:
         run = Run(agent, config, out or new_path(job.env))
@@ -67,6 +70,7 @@ def _keep(demos: Demonstrations, path: Path) -> None:
 
 def _warm_up(agent: Agent, job: Job) -> None:
     if isinstance(agent, GAIL) and job.clone_updates:
+        print(f"Cloning the expert first, for {job.clone_updates:,} updates; --clone-updates 0 skips it", flush=True)
         agent.clone(job.clone_updates)
 
 
@@ -83,7 +87,8 @@ def _see_through(run: Run, job: Job) -> None:
         if run.status == "interrupted":
             print(f"Saved a checkpoint. To go on: parenv train{env} --resume {path}", flush=True)
     if run.status == "plateaued":
-        print(f"Stopped early: the mean return has not improved in {run.config.patience:,} episodes.")
+        print(f"Stopped early: the mean return has not improved in {run.config.patience:,} episodes.", end=" ")
+        print("To go on, resume with --patience None.")
     if run.status != "interrupted":
         print(f"Saved the run. To score it: parenv eval {path}{env and ' --env' + env}", flush=True)
 

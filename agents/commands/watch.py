@@ -49,6 +49,8 @@ def main(argv: Sequence[str]) -> None:
     require_extra("train", "pygame", "imageio", "imageio_ffmpeg")
     if given.keyboard:
         at_keyboard(given)
+    elif not given.run.exists() and str(given.run) in ("2048", "flappy"):
+        raise FileNotFoundError(f"there is no run at {given.run}; to play the game yourself, add --keyboard")
     elif shown := watch(given):
         print("Wrote", shown)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 
 POLL_SECONDS = 0.05
+DEFERRED = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @dataclass
@@ -29,9 +30,9 @@ class Control:
 
     @contextlib.contextmanager
     def deferring_signals(self) -> Iterator[None]:
-        """Hold back the first Ctrl-C or SIGTERM until the block ends. A second one acts at once, in case it hangs."""
+        """Hold back the first of `DEFERRED` until the block ends. A second one acts at once, in case it hangs."""
         self.caught = None
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = DEFERRED if threading.current_thread() is threading.main_thread() else []
         earlier = {
             number: handler for number in numbers if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN)
         }

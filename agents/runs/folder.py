@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from parenv.agents.files import PARTIAL, check_version, reading, write_whole, writing
-from parenv.agents.policy_file import FILE_NAME
+from parenv.agents.policy_file import CHECKPOINT_NAME, FILE_NAME
 from parenv.options import suggestion
 
 FORMAT_VERSION = 1
@@ -25,7 +25,7 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = root = Path(path)
         self.settings, self.metrics, self.curve = root / "settings.json", root / "metrics.jsonl", root / "curve.png"
-        self.latest, self.best, self.policy = root / "latest.safetensors", root / "best.safetensors", root / FILE_NAME
+        self.latest, self.best, self.policy = root / CHECKPOINT_NAME, root / "best.safetensors", root / FILE_NAME
         self.events, self.demonstrations = root / "tensorboard", root / "demonstrations.safetensors"
 
     def check_unused(self) -> None:
@@ -41,6 +41,12 @@ class Folder:
             raise FileNotFoundError(f"there is no run at {self.path}{suggestion(str(self.path), beside)}")
         if not file.is_file():
             raise FileNotFoundError(f"{self.path} has no {file.name}; give the folder of a training run")
+
+    def stamp(self) -> tuple[int, int] | None:
+        """Changes whenever the latest checkpoint is replaced."""
+        with contextlib.suppress(FileNotFoundError):
+            return (found := self.latest.stat()).st_ino, found.st_mtime_ns
+        return None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

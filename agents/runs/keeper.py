@@ -24,14 +24,14 @@ class Keeper:
         """`best` is the rolling mean of the best checkpoint so far. `take` gives one, with or without the replay."""
         self._folder, self._config, self._take = folder, config, take
         self.log, self.best = MetricsLog(folder, progress.steps), best
-        self._logged = self._saved = self._drawn = progress
+        self._logged = self.saved = self._drawn = progress
         self._unsaved_best: Checkpoint | None = None
 
     def record_is_due(self, now: Progress) -> bool:
         return now.seconds - self._logged.seconds >= RECORD_SECONDS or now.done - self._logged.done >= RECORD_SHARE
 
     def save_is_due(self, now: Progress) -> bool:
-        return now.seconds - self._saved.seconds >= self._config.checkpoint_seconds
+        return now.seconds - self.saved.seconds >= self._config.checkpoint_seconds
 
     def record(self, report: Report) -> None:
         if report.progress.steps == self._logged.steps:
@@ -46,13 +46,17 @@ class Keeper:
         folder, latest = self._folder, self._take(self._config.save_replay)
         if self.best == -math.inf:  # until there is a whole window to judge by
             self._unsaved_best = self._take(False)
-        if self._unsaved_best is not None:
-            self._unsaved_best.write(folder.best)
+        self.save_best()
         latest.write(folder.latest)
+        self.saved = now
         write_policy(folder.policy, latest.description, latest.weights)
-        self._saved, self._unsaved_best = now, None
         if now.seconds - self._drawn.seconds >= CURVE_SECONDS:
             self.draw(now)
+
+    def save_best(self) -> None:
+        if self._unsaved_best is not None:
+            self._unsaved_best.write(self._folder.best)
+        self._unsaved_best = None
 
     def draw(self, now: Progress) -> None:
         self._drawn = now

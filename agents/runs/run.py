@@ -67,6 +67,8 @@ class Run:
         """How the command line made the envs."""
         self._start: dict[str, Any] | None = checkpoint.afresh(agent, 0)
         """How the envs are to begin, or None while they are in play."""
+        self._stamp: tuple[int, int] | None = None
+        """Of the checkpoint that this object last read or wrote."""
 
     @classmethod
     def reopen(
@@ -92,6 +94,7 @@ class Run:
             config = RunConfig(**settings["run"])
         self._set_up(agent, replace(config, **changes), on_episode, on_update)
         self._folder, self.path, self._is_new, self._job = folder, folder.path, False, settings["job"]
+        self._stamp = folder.stamp()
         if folder.latest.exists() or folder.policy.exists():  # or else it was killed before its first step
             cure = f"restore it, or copy {folder.best.name} over it to go on from there"
             if not folder.latest.exists():
@@ -116,28 +119,34 @@ class Run:
     def train(self) -> Progress:
         """Until the budget is spent or it is stopped; `status` says which. Calling it again goes on.
 
-        Ctrl-C and SIGTERM wait for this update and a checkpoint, and then act as they usually do.
+        Ctrl-C, SIGTERM and SIGHUP wait for this update and a checkpoint, and then act as they usually do.
         """
         with self._folder.locked(), self._control.deferring_signals():
             if self._is_new:
                 self._folder.check_unused()
+            elif self._folder.stamp() not in (None, self._stamp):
+                raise FileExistsError(f"{self.path} has moved on since this Run last saw it; go on with Run.reopen")
             agent, name = self.agent, self.agent.policy.config.AGENT
             settings = {"agent": name.lower(), "config": asdict(agent.policy.config), "run": asdict(self.config)}
             self._folder.write_settings({"job": self._job, **settings})
             self._is_new, self.status = False, "training"
+            keeper = None
             try:
-                self._keeper = Keeper(self._folder, self.config, self.progress, self._best, self._checkpoint)
+                self._keeper = keeper = Keeper(self._folder, self.config, self.progress, self._best, self._checkpoint)
                 if not self._folder.policy.exists():
-                    self._keeper.save(self.progress)
+                    keeper.save(self.progress)
                 title = f"{name} on {agent.device}, into {self.path}"
-                with open_screen(self.config.display, title, self._keeper.log.records) as screen:
+                with open_screen(self.config.display, title, keeper.log.records) as screen:
                     self._loop(screen)
             except BaseException as error:
                 self.status = "failed"
-                if self._folder.latest.exists():
-                    error.add_note(f"The last good checkpoint is {self._folder.latest}.")
+                if keeper is not None and self._folder.latest.exists():
+                    error.add_note(
+                        f"The last good checkpoint is {self._folder.latest}, of step {keeper.saved.steps:,}."
+                    )
                 raise
             finally:
+                self._stamp = self._folder.stamp()
                 agent._tally.endings, self._control.stop, self._control.pause = None, False, False
         return self.progress
 
@@ -162,6 +171,8 @@ class Run:
                 if screen.is_due(now.seconds) and now.done < 1:
                     screen.show(self._report())
         except FloatingPointError:
+            with contextlib.suppress(OSError):
+                keeper.save_best()
             raise
         except Exception as error:
             self._rescue(error)

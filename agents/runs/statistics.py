@@ -77,9 +77,11 @@ def figures(infos: Mapping[str, np.ndarray], templates: Mapping[str, str] | None
     known = {key: given for key, values in infos.items() if len(given := values[~np.isnan(values)])}
     if templates is None:
         return [f"{key} {values.mean():,.4g}" for key, values in known.items()][:MAX_PLAIN_FIGURES]
-    return [
-        text.format(mean=known[key].mean(), most=known[key].max()) for key, text in templates.items() if key in known
-    ]
+    try:
+        shown = ((text, known[key]) for key, text in templates.items() if key in known)
+        return [text.format(mean=values.mean(), most=values.max()) for text, values in shown]
+    except LookupError:
+        raise ValueError(f"the env's figures may use only {{mean}} and {{most}}, and they are {templates}") from None
 
 
 @dataclass(frozen=True)

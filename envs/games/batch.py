@@ -29,6 +29,8 @@ class Game:
         self, num_worlds: int, *, rules: Rules, max_episode_steps: int | None = None, render_mode: str | None = None
     ) -> None:
         modes = [] if rules.render is None else ["rgb_array"]
+        if render_mode == "rgb_array" and not modes:
+            raise ValueError("this game cannot be drawn; give register_game a render function")
         check_choice("render_mode", render_mode, [None, *modes])
         check_count("max_episode_steps", limit := NO_LIMIT if max_episode_steps is None else max_episode_steps)
         metadata = {"render_fps": 30, **rules.metadata, "render_modes": modes}
@@ -71,7 +73,13 @@ class Game:
         assert isinstance(actions, ArrayStore)
         assert isinstance(observations, ArrayStore)
         outputs = observations.array, rows.rewards, rows.terminated, rows.truncated
-        self._kernel(orders.astype(np.int8, copy=False), actions.array, self._limit, worlds, self._blank, outputs)
+        try:
+            self._kernel(orders.astype(np.int8, copy=False), actions.array, self._limit, worlds, self._blank, outputs)
+        except IndexError:
+            raise ValueError(
+                "the game's rules used an index outside a field, an action or the observation; "
+                "set NUMBA_FULL_TRACEBACKS=1 to have it printed"
+            ) from None
 
     def _render(self, world: int) -> np.ndarray | None:
         if self._render_mode is None or self._rules.render is None:
@@ -89,7 +97,7 @@ class GameEnv(BatchOfOne):
         self.metadata = game.specs[0].metadata
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        space = self.action_space  # a rule may index with its action, and compiled code checks no bounds
+        space = self.action_space
         if isinstance(space, spaces.Discrete) and np.any((action < space.start) | (action >= space.start + space.n)):
             raise ValueError(f"got the action {action!r}, but the action space is {space}")
         return super().step(action)

@@ -11,7 +11,6 @@ from gymnasium import Space, spaces
 
 from parenv.batch.protocol import RESET, SKIP
 from parenv.batch.stores import FIXED_SIZE
-from parenv.envs.compiled import rule
 from parenv.envs.games.chance import STREAM
 from parenv.options import suggestion
 
@@ -54,6 +53,12 @@ class Rules:
         fields = {name: self.state[name] for name in self.state.names or ()}
         own = [(name, "u1" if it.shape and it.base.kind == "b" else it.base, it.shape) for name, it in fields.items()]
         return np.dtype([(STREAM, np.uint64), (STEPS, np.int64), *own], align=True)
+
+
+def rule(function: Function) -> Function:
+    """Mark a function that a game's rules call."""
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}  # as the bundled games have
+    return numba.njit(function, boundscheck=True, **options)
 
 
 @cache

@@ -35,7 +35,7 @@ def uncovered(kind: str, settings: Mapping[str, Any], defaults: Mapping[str, Any
     spelled_with_taper = not isinstance(blocks, int) and "y" in str(blocks).lower()
     tapers = spelled_with_taper if kind == PROCEDURAL else kind in ("tollgate", "bottleneck")
     if tapers and not vehicle["side_detector"]["num_lasers"]:
-        reasons.append("no side beams on a map whose lanes merge")
+        reasons.append("merging lanes with no side beams")
     if tapers and config["out_of_route_done"]:
         reasons.append("out_of_route_done on a map whose lanes merge")
     return reasons

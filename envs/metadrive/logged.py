@@ -48,6 +48,8 @@ class LoggedWorld:
         self._scene = scene = self._next_with_movers(scenario)
         movers = scene.tracks.movers
         count = min(max(round(len(movers) * (1 - self._replay_share)), 1), self._most_agents or len(movers))
+        if self._most_agents is None and count > (self._scenes.most_movers or 0):
+            raise ValueError(f"a scene has {count} moving vehicles, more than its index says; give num_agents={count}")
         self._waiting = movers[np.sort(random.permutation(len(movers))[:count])].tolist()
         self._names = {track: f"agent{index}" for index, track in enumerate(self._waiting)}
         self._replayed = ~np.isin(np.arange(len(scene.tracks.first)), self._waiting)

@@ -42,8 +42,14 @@ def resolve(map: str | int, beams: Beams | None, given: Mapping[str, Any]) -> tu
             check_count(name, settings[name])
             settings[name] = int(settings[name])
     for name, least in LEAST.items():
-        if name in settings and not (isinstance(settings[name], Real) and settings[name] >= least):
-            raise ValueError(f"{name} must be a number of at least {least}, not {settings[name]!r}")
+        kind_of, word = (Integral, "whole number") if isinstance(least, int) else (Real, "number")
+        if name in settings and not (isinstance(settings[name], kind_of) and settings[name] >= least):
+            raise ValueError(f"{name} must be a {word} of at least {least}, not {settings[name]!r}")
+    for name in ("scene_range", "replay_share", "nearest_vehicles", "cache_size"):
+        if name in settings:
+            raise TypeError(f"{name} is for logged scenes; give scenes=DIR, or leave it out")
+    if not settings.get("is_multi_agent", True):
+        raise ValueError("is_multi_agent must stay true; for one car, use single_env")
     return kind, settings
 
 

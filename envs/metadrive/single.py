@@ -16,6 +16,8 @@ def single_env(map: str | int = PROCEDURAL, *, traffic_density: float = 0.1, **o
     for name in ("num_agents", "allow_respawn"):
         if name in options:
             raise TypeError(f"single_env has one car, so it takes no {name}=; use parallel_env")
+    if options.get("scenes") is not None:
+        raise TypeError("single_env drives only on maps; use parallel_env(scenes=DIR, num_agents=1)")
     return SingleEnv(parallel_env(map, 1, traffic_density=traffic_density, allow_respawn=False, **options))
 
 

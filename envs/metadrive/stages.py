@@ -1,7 +1,9 @@
 """Sets up a map or a data set for the env. MetaDrive is imported only here, once the arguments have passed."""
 
+import contextlib
 import os
 import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from parenv.envs.driving.endings import FIGURES
@@ -30,31 +32,28 @@ def on_map(kind: str, settings: dict[str, Any], fast: bool, sensor_every: int) -
             stacklevel=3,
         )
     engine = Engine(plan, fast)
-    try:
+    with _closed_on_error(engine.close):
         world = (FastWorld if fast else StockWorld)(engine, sensor_every)
-    except BaseException:
-        engine.close()
-        raise
-    config = engine.config
-    cars, horizon, respawns = config["num_agents"], config["horizon"], config["allow_respawn"]
-    return Stage(
-        world,
-        fast,
-        plan.observation_space,
-        plan.action_space,
-        scenarios=range(config["start_seed"], config["start_seed"] + config["num_scenarios"]),
-        newborn_info=NEWBORN_INFO,
-        # At most one car appears on each step before the horizon.
-        total_agents=cars if not respawns else cars + horizon - 1 if horizon else None,
-        metadata={
-            "name": "metadrive_v0",
-            "figures": FIGURES,
-            "render_fps": 1 / (config["decision_repeat"] * config["physics_world_step_size"]),
-            "max_agents": cars + respawns,  # a car can appear on the tick on which another arrives
-        },
-        draw={"rgb_array": engine.draw_from_above, "human": engine.draw_in_3d},
-        close=engine.close,
-    )
+        config = engine.config
+        cars, horizon, respawns = config["num_agents"], config["horizon"], config["allow_respawn"]
+        return Stage(
+            world,
+            fast,
+            plan.observation_space,
+            plan.action_space,
+            scenarios=range(config["start_seed"], config["start_seed"] + config["num_scenarios"]),
+            newborn_info=NEWBORN_INFO,
+            # At most one car appears on each step before the horizon.
+            total_agents=cars if not respawns else cars + horizon - 1 if horizon else None,
+            metadata={
+                "name": "metadrive_v0",
+                "figures": FIGURES,
+                "render_fps": 1 / (config["decision_repeat"] * config["physics_world_step_size"]),
+                "max_agents": cars + respawns,  # a car can appear on the tick on which another arrives
+            },
+            draw={"rgb_array": engine.draw_from_above, "human": engine.draw_in_3d},
+            close=engine.close,
+        )
 
 
 def in_scenes(folder: str | os.PathLike[str], options: SceneOptions, num_agents: int | None, fast: bool) -> Stage:
@@ -67,22 +66,33 @@ def in_scenes(folder: str | os.PathLike[str], options: SceneOptions, num_agents:
     from parenv.envs.metadrive.internals.stock_sensors import StockSensors
 
     fleet = Fleet()
-    sense = sensing.sense if fast else StockSensors(fleet).sense
-    world = logged.LoggedWorld(scenes, sensors, options.replay_share, num_agents, fleet, sense)
-    return Stage(
-        world,
-        fast,
-        sensing.observation_space(sensors),
-        action_space(),
-        scenarios=range(len(scenes)),
-        newborn_info=logged.NEWBORN_INFO,
-        total_agents=int(most),
-        metadata={
-            "name": "metadrive_scenes_v0",
-            "render_fps": round(1 / STEP),
-            "max_agents": int(most),
-            "figures": FIGURES,
-        },
-        draw={"rgb_array": world.draw},
-        close=fleet.close,
-    )
+    with _closed_on_error(fleet.close):
+        sense = sensing.sense if fast else StockSensors(fleet).sense
+        world = logged.LoggedWorld(scenes, sensors, options.replay_share, num_agents, fleet, sense)
+        return Stage(
+            world,
+            fast,
+            sensing.observation_space(sensors),
+            action_space(),
+            scenarios=range(len(scenes)),
+            newborn_info=logged.NEWBORN_INFO,
+            total_agents=int(most),
+            metadata={
+                "name": "metadrive_scenes_v0",
+                "render_fps": round(1 / STEP),
+                "max_agents": int(most),
+                "figures": FIGURES,
+            },
+            draw={"rgb_array": world.draw},
+            close=fleet.close,
+        )
+
+
+@contextlib.contextmanager
+def _closed_on_error(close: Callable[[], None]) -> Iterator[None]:
+    """Or else the process's one engine would stay taken, with no env to close."""
+    try:
+        yield
+    except BaseException:
+        close()
+        raise

@@ -22,7 +22,9 @@ TURNS = 1j ** np.arange(4)
 def write_crossroads(folder: str | os.PathLike[str], count: int, seed: int = 0) -> Path:
     """Write `count` scenes of 20 s into a new folder."""
     folder, random, summary = Path(folder), np.random.default_rng(seed), {}
-    folder.mkdir(parents=True)
+    if folder.exists() and any(folder.iterdir()):
+        raise FileExistsError(f"{folder} is not empty; choose another folder for the scenes, or remove it")
+    folder.mkdir(parents=True, exist_ok=True)
     for index in range(count):
         scene, name = _scene(f"{index:05}", random), f"sd_crossroads_v1_{index:05}.pkl"
         (folder / name).write_bytes(pickle.dumps(scene))

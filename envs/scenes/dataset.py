@@ -50,6 +50,9 @@ def _slice(scene_range: Any, count: int) -> slice:
     match scene_range:
         case None:
             return slice(None)
+        case range():  # which the next pattern would take apart as its members
+            if scene_range.step == 1:
+                return _slice((scene_range.start, scene_range.stop), count)
         case [Integral() as start, Integral() as stop] if 0 <= int(start) < int(stop) <= count:
             return slice(start, stop)
     raise ValueError(f"scene_range must be (start, stop) within the {count:,} scenes, not {scene_range!r}")

@@ -14,7 +14,7 @@ from parenv.envs.scenes.options import SceneOptions
 from parenv.envs.scenes.records import GOAL_RADIUS
 from parenv.envs.scenes.scene import Scene
 
-ONLY_FOR_DRIVING = ("num_agents", "fast", "reward_sharing", "sharing_radius", "render_mode")
+ONLY_FOR_DRIVING = ("num_agents", "fast", "sensor_every", "reward_sharing", "sharing_radius", "render_mode")
 """The env's options that have no bearing on what a logged vehicle saw and did."""
 
 

@@ -13,7 +13,7 @@ from parenv.limits import usable_cores
 from parenv.make import make_vec
 from parenv.options import check_count
 from parenv.tools.rates import Limit, VectorRate
-from parenv.tools.target import resolve
+from parenv.tools.target import SHORT_NAMES, resolve
 
 ROUNDS = 5
 ENVS_PER_CORE = 8
@@ -30,6 +30,7 @@ class Result(NamedTuple):
 
 def bench(name: str, num_envs: int | None, seconds: float, max_agents: int | None) -> Iterator[str]:
     """The report's lines, each as soon as it is known."""
+    name = SHORT_NAMES.get(name, name)
     env, cores = resolve(name), usable_cores()
     num_envs = ENVS_PER_CORE * cores if num_envs is None else num_envs
     check_count("--num-envs", num_envs)

@@ -114,7 +114,7 @@ def _raised(error: BaseException) -> str:
     while trace is not None and trace.tb_next is not None:
         trace = trace.tb_next
     place = f" ({trace.tb_frame.f_code.co_filename}, line {trace.tb_lineno})" if trace else ""
-    return f"raised {error!r}{place}"
+    return f"raised {type(error).__name__}{place}: {error}" if "\n" in str(error) else f"raised {error!r}{place}"
 
 
 def _compare(first: list[Event], second: list[Event], problems: dict[str, str], suspect: str) -> None:

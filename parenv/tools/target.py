@@ -4,14 +4,22 @@ import ast
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from parenv.options import suggestion
 
+SHORT_NAMES = {
+    "2048": "parenv/2048-v0",
+    "flappy": "parenv/FlappyBird-v0",
+    "metadrive": "parenv.envs.metadrive:parallel_env",
+}
+
 
 def resolve(name: str) -> str | Callable[[], Any]:
     """A Gymnasium id (which may be "module:id") as it is, or the factory that "module:factory" names."""
+    name = SHORT_NAMES.get(name, name)
     module_name, _, attribute = name.partition(":")
     if not attribute:
         return name
@@ -23,6 +31,9 @@ def resolve(name: str) -> str | Callable[[], Any]:
         raise ImportError(
             f"cannot import {module_name} ({error}); install it, or run from the folder it is in"
         ) from None
+    except TypeError as error:  # as `register_game` raises
+        place = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"][-1]
+        raise ImportError(f"cannot import {module_name}: {error} ({place.filename}, line {place.lineno})") from None
     if not attribute.isidentifier():
         return attribute
     factory = getattr(module, attribute, None)

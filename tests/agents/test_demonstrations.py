@@ -199,3 +199,10 @@ def test_logs_that_do_not_fit_their_spaces_are_refused(changes, message):
     episodes = [SimpleNamespace(**good | changes)]
     with pytest.raises(ValueError, match=message):
         from_dataset(SimpleNamespace(observation_space=both, action_space=both, iterate_episodes=lambda: episodes))
+
+
+def test_logged_actions_outside_their_box_get_a_warning():
+    box, actions = spaces.Box(-2, 2, (1,)), np.array([[50.0], [2.0]])
+    episode = SimpleNamespace(observations=np.zeros((3, 1)), actions=actions, rewards=[0, 0], terminations=[0, 1])
+    with pytest.warns(UserWarning, match="50.0% of the actions .* are outside Box"):
+        from_dataset(SimpleNamespace(observation_space=box, action_space=box, iterate_episodes=lambda: [episode]))

@@ -153,3 +153,15 @@ def test_a_mistake_in_a_game_is_named(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         parenv.make_vec(corridor("Broken-v0", **changes), 2)
     gymnasium.registry.pop("Broken-v0", None)
+
+
+def test_an_index_out_of_range_is_an_error_even_in_a_helper():
+    with parenv.make_vec(corridor("Overrun-v0", reset=lambda world: arrive(world, 5)), 2) as envs:
+        gymnasium.registry.pop("Overrun-v0")
+        with pytest.raises(ValueError, match="an index outside a field"):
+            envs.reset(seed=0)
+
+
+def test_a_game_with_no_render_function_says_so():
+    with pytest.raises(ValueError, match="give register_game a render function"):
+        parenv.make_vec(CHANCY, 1, render_mode="rgb_array")

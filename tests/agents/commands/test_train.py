@@ -115,6 +115,8 @@ def test_a_mistake_in_the_file_is_named(parenv, text, message):
         ("train flapy", "did you mean 'flappy'"),
         ("train cartpole-v1", "did you mean 'CartPole-v1'"),
         ("train 2048 --lerning-rate 1", "did you mean '--learning-rate'"),
+        ("train 2048 --lr 1", "--help lists them"),
+        ("train 2048 --hidden 1e13", "out of memory; use a smaller network"),
         ("train 2048 --atoms 3", "ppo has no setting atoms, which is c51's"),
         ("train 2048 --agent dqn", "must be one of 'ppo', 'c51', 'gail'"),
         ("train 2048 --agent gail", "GAIL needs --demos"),
@@ -140,7 +142,7 @@ def test_gail_resumes_without_its_demonstrations_file(parenv):
     assert "has spent its budget" in parenv("train --resume run")
     assert "expert_accuracy" in parenv("train --resume run --steps 200")
     assert "seed=0, which cannot change to 1" in parenv("train --resume run --steps 300 --seed 1")
-    assert "was trained on the spaces" in parenv("train flappy --resume teacher --steps 300")
+    assert "cannot change to 'flappy'" in parenv("train flappy --resume teacher --steps 300")
     assert "already holds a run" in parenv(f"train {TINY} --out run")
 
 

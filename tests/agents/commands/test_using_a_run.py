@@ -121,6 +121,7 @@ def test_plot_draws_each_run_and_each_metric(parenv, run):
         ("eval run --episode 3", "did you mean '--episodes'"),
         ("eval run --episodes 0", "at least 1"),
         ("play run --out film.avi", "must be one of '.gif', '.mp4'"),
+        ("play 2048", "add --keyboard"),
         ("play 2048 --keyboard", "no display"),
         ("play 2048 --keyboard --out run", "run exists"),
         ("plot run --metric env/scor", "did you mean 'env/score'"),
@@ -129,3 +130,26 @@ def test_plot_draws_each_run_and_each_metric(parenv, run):
 )
 def test_a_mistake_gets_one_message(parenv, run, line, message):
     assert re.search(f"^error: .*{message}", parenv(line))
+
+
+def test_plot_leaves_out_what_is_no_run(parenv, run):
+    Path("games").touch()
+    with pytest.warns(UserWarning, match="games is left out"):
+        assert parenv("plot games run") == "Wrote curves.png\n"
+
+
+def test_the_checkpoint_stands_in_for_a_damaged_policy(parenv, run):
+    before = parenv("eval run --episodes 2")
+    Path("run/policy.safetensors").write_bytes(b"")
+    assert "copy latest.safetensors over it" in parenv("eval run")
+    Path("run/policy.safetensors").write_bytes(Path("run/latest.safetensors").read_bytes())
+    assert parenv("eval run --episodes 2") == before
+
+
+def test_record_names_the_arguments_that_training_had_its_own_of(parenv):
+    parenv("train 2048 --steps 1 --env-arg max_episode_steps=3 --train-arg max_episode_steps=9 --out run")
+    assert "It played with max_episode_steps=3" in parenv("record run --episodes 2 --out demos")
+
+
+def test_check_takes_a_bundled_name(parenv):
+    assert parenv("check flappy --steps 20").count("ok   ") == 5

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 import parenv
 from parenv import snapshots
 from parenv.agents import PPO, PPOConfig, Run, evaluate, load
-from tests.agents.runs.small import logged, quiet, scripted, small
+from tests.agents.runs.small import Scripted, logged, quiet, scripted, small
 from tests.helpers import ROOT, assert_identical
 
 GAMES = {
@@ -104,6 +104,17 @@ def test_a_new_budget_replaces_the_old_and_is_for_the_whole_run():
     assert Run.reopen(scripted(), "run").config == quiet(steps=20)
     with pytest.raises(TypeError, match="did you mean 'patience'"):
         Run.reopen(scripted(), "run", patients=3)
+
+
+def test_a_run_that_another_has_overtaken_does_not_write_over_it():
+    first = Run(scripted(), quiet(episodes=2), "run")
+    first.train()
+    second = Run.reopen(scripted(), "run")
+    Run.reopen(scripted(), "run", episodes=5).train()
+    for stale in (first, second):
+        with pytest.raises(FileExistsError, match=r"has moved on .* go on with Run.reopen"):
+            stale.train()
+    assert (Run.reopen(scripted(), "run").progress.episodes, len(logged("run"))) == (5, 5)
 
 
 def test_what_was_logged_after_the_checkpoint_is_dropped():
@@ -195,6 +206,25 @@ def test_nan_stops_the_run_and_leaves_the_last_good_checkpoint(spoilt):
     assert all(weight.isfinite().all() for weight in load("run").parameters())
 
 
+def test_nan_keeps_the_best_checkpoint_since_the_last_save():
+    agent = scripted(lambda episode: episode if episode < 5 else np.nan)
+    with pytest.raises(FloatingPointError, match=r"latest.safetensors, of step 0"):
+        Run(agent, quiet(episodes=9, window=2), "run").train()
+    shutil.copy("run/best.safetensors", "run/latest.safetensors")
+    assert Run.reopen(scripted(), "run").progress.episodes == 4
+
+
+@pytest.mark.parametrize("what", ["an observation", "a reward"])
+def test_nan_is_never_scored(what):
+    def poisoned():
+        if what == "a reward":
+            return Scripted(lambda episode: np.nan)
+        return gymnasium.wrappers.TransformObservation(Scripted(), lambda obs: obs * np.nan, None)
+
+    with pytest.raises(FloatingPointError, match=f"an env gave {what} that is NaN"):
+        evaluate(scripted(), parenv.SerialVecEnv([poisoned]), 2)
+
+
 def test_nan_in_an_observation_never_reaches_the_env_as_an_action():
     def poisoned():
         return gymnasium.wrappers.TransformObservation(gymnasium.make("Pendulum-v1"), lambda obs: obs * np.nan, None)
@@ -229,7 +259,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one():
     assert done.stdout.endswith(b"ends as an unbroken run: True\n"), done
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_waits_for_a_checkpoint_and_then_acts_as_usual(number):
     seen = []
     earlier = signal.signal(number, lambda *_: seen.append(logged("run")[-1]["episodes"]))

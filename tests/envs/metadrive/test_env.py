@@ -218,8 +218,11 @@ def test_each_life_counts_under_one_ending():
         ({"map": 0}, ValueError, "map must be one of roundabout"),
         ({"num_agents": 49}, ValueError, "holds 48 cars, not 49; lower num_agents, or set .*'exit_length': 70"),
         ({"physics_world_step_size": 0}, ValueError, "physics_world_step_size must be a number of at least"),
-        ({"start_seed": -5}, ValueError, "start_seed must be a number of at least 0"),
-        ({"discrete_steering_dim": 1}, ValueError, "discrete_steering_dim must be a number of at least 2"),
+        ({"start_seed": -5}, ValueError, "start_seed must be a whole number of at least 0"),
+        ({"start_seed": 1.5}, ValueError, "start_seed must be a whole number"),
+        ({"scene_range": (0, 1)}, TypeError, "give scenes=DIR"),
+        ({"is_multi_agent": False}, ValueError, "use single_env"),
+        ({"discrete_steering_dim": 1}, ValueError, "discrete_steering_dim must be a whole number of at least 2"),
         ({"vehicle_config": {"vehicle_model": "foo"}}, ValueError, "vehicle_model must be one of"),
         ({"image_observation": True}, ValueError, "MetaDrive refused a setting.*rgb_camera"),
         ({"map": "parking_lot", "num_agents": 10**9}, ValueError, "holds 11 cars.*parking_space_num"),
@@ -278,9 +281,10 @@ def test_a_discrete_action_must_be_in_range(make):
             env.step({"agent0": bad})
 
 
-def test_single_env_refuses_more_cars():
+@pytest.mark.parametrize("options", [{"num_agents": 2}, {"scenes": "folder"}], ids=str)
+def test_single_env_refuses_more_cars_and_scenes(options):
     with pytest.raises(TypeError, match="use parallel_env"):
-        single_env(num_agents=2)
+        single_env(**options)
 
 
 LACKING = """

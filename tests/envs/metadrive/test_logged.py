@@ -1,5 +1,7 @@
 """Driving in logged scenes."""
 
+import pickle
+
 import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test
@@ -8,7 +10,9 @@ import parenv
 from benchmarks.scenes import Script, replay_errors
 from parenv.envs.metadrive import parallel_env
 from parenv.envs.scenes import write_crossroads
+from parenv.envs.scenes.dataset import SUMMARY, SceneSet
 from parenv.envs.scenes.dynamics import COAST
+from parenv.envs.scenes.unpickle import read_pickle
 from tests.envs.logs import FRAMES, line, real, scene, track, write
 
 ENDINGS = ("arrive_dest", "crash_vehicle", "crash_object", "out_of_road", "max_step")
@@ -171,3 +175,22 @@ def test_worlds_in_workers_equal_a_lone_one(make, crossroads):
 def test_a_wrong_option_is_named(make, crossroads, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make(scenes=crossroads, **options)
+
+
+def test_a_range_picks_the_scenes_that_it_holds(crossroads):
+    assert [len(SceneSet(crossroads, each)) for each in (range(1, 3), range(3))] == [2, 3]
+    with pytest.raises(ValueError, match="scene_range must be"):
+        SceneSet(crossroads, range(0, 3, 2))
+
+
+def test_made_up_scenes_never_replace_a_folders_files(crossroads):
+    with pytest.raises(FileExistsError, match="is not empty; choose another"):
+        write_crossroads(crossroads, 1)
+
+
+def test_an_index_that_undercounts_is_named(make, tmp_path):
+    index = write_crossroads(tmp_path, 1) / SUMMARY
+    (name,) = read_pickle(index)
+    index.write_bytes(pickle.dumps({name: {"object_summary": {"0": {"type": "VEHICLE"}}}}))
+    with pytest.raises(ValueError, match="more than its index says; give num_agents="):
+        make(scenes=tmp_path).reset(seed=0)

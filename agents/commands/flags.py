@@ -41,7 +41,9 @@ def check_named(argv: Iterable[str], fields: Iterable[str]) -> None:
     known = [_flag(name) for name in fields]
     for flag in map(_flag, named(argv)):
         if flag not in (*known, "--help"):
-            raise ValueError(f"there is no flag {flag}{suggestion(flag, known) or '; --help lists them'}")
+            spelt_out = {"--" + "".join(word[0] for word in each[2:].split("-")): each for each in sorted(known)}
+            cure = suggestion(spelt_out.get(flag, flag), known) or "; --help lists them"
+            raise ValueError(f"there is no flag {flag}{cure}")
 
 
 def _flag(name: str) -> str:

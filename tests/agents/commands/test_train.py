@@ -115,7 +115,7 @@ def test_a_mistake_in_the_file_is_named(parenv, text, message):
         ("train flapy", "did you mean 'flappy'"),
         ("train cartpole-v1", "did you mean 'CartPole-v1'"),
         ("train 2048 --lerning-rate 1", "did you mean '--learning-rate'"),
-        ("train 2048 --lr 1", "--help lists them"),
+        ("train 2048 --lr 1", "did you mean '--learning-rate'"),
         ("train 2048 --hidden 1e13", "out of memory; use a smaller network"),
         ("train 2048 --atoms 3", "ppo has no setting atoms, which is c51's"),
         ("train 2048 --agent dqn", "must be one of 'ppo', 'c51', 'gail'"),

@@ -31,7 +31,11 @@ class Keeper:
         return now.seconds - self._logged.seconds >= RECORD_SECONDS or now.done - self._logged.done >= RECORD_SHARE
 
     def save_is_due(self, now: Progress) -> bool:
-        return now.seconds - self.saved.seconds >= self._config.checkpoint_seconds
+        """Not on the last update, since the run saves as it ends."""
+        return now.seconds - self.saved.seconds >= self._config.checkpoint_seconds and now.done < 1
+
+    def draw_is_due(self, now: Progress) -> bool:
+        return now.seconds - self._drawn.seconds >= CURVE_SECONDS and now.done < 1
 
     def record(self, report: Report) -> None:
         if report.progress.steps == self._logged.steps:
@@ -50,8 +54,6 @@ class Keeper:
         latest.write(folder.latest)
         self.saved = now
         write_policy(folder.policy, latest.description, latest.weights)
-        if now.seconds - self._drawn.seconds >= CURVE_SECONDS:
-            self.draw(now)
 
     def save_best(self) -> None:
         if self._unsaved_best is not None:

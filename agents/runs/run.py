@@ -168,6 +168,8 @@ class Run:
                     keeper.record(self._report())
                 if keeper.save_is_due(now):
                     keeper.save(now)
+                if keeper.draw_is_due(now):
+                    keeper.draw(now)
                 if screen.is_due(now.seconds) and now.done < 1:
                     screen.show(self._report())
         except FloatingPointError:

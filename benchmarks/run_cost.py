@@ -21,7 +21,7 @@ def main() -> None:
     minutes = parser.parse_args().minutes
     agent, twin = (PPO(parenv.make_vec("parenv/2048-v0", 512), seed=0) for _ in range(2))
     bare = twin.train(steps=10**12)
-    marks = [(0.0, 0.0)]
+    marks = [(0.0, next(bare).seconds)]  # the first loads the game's compiled code, which any loop must
     away = 0.0
 
     def take_turn(progress: Progress) -> None:

@@ -10,7 +10,8 @@ from parenv.agents.runs.config import Display
 from parenv.agents.runs.metrics import Record
 from parenv.agents.runs.report import Report
 
-PANEL_SECONDS, LINE_SECONDS = 1.0, 5.0
+PANEL_SECONDS, LINE_SECONDS = 2.0, 5.0
+"""Drawing the panel takes about 6 ms."""
 
 
 class Screen:

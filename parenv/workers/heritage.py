@@ -1,15 +1,14 @@
 """What a worker process takes over from its parent, and what it must have of its own."""
 
-import contextlib
 import os
 import random
 import sys
-import warnings
 from typing import NamedTuple
 
 import cloudpickle
-import gymnasium
 import numpy as np
+
+from parenv.workers.registry import adopt_registry, pack_registry
 
 OTHER_POOLS = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS")
 
@@ -17,7 +16,6 @@ OTHER_POOLS = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREAD
 class Heritage(NamedTuple):
     argv: list[str]
     registry: dict[str, bytes]
-    """Gymnasium's specs, pickled one by one so that a spec which cannot travel spoils no other."""
     threads: dict[str, str]
 
     @classmethod
@@ -25,20 +23,12 @@ class Heritage(NamedTuple):
         main = sys.modules["__main__"]
         if main.__name__ == "__mp_main__":  # in a spawned process, where cloudpickle takes the script for a module
             cloudpickle.register_pickle_by_value(main)
-        registry = {}
-        for env_id, spec in gymnasium.registry.items():
-            with contextlib.suppress(Exception):
-                registry[env_id] = cloudpickle.dumps(spec)
-        return cls(sys.argv, registry, thread_variables())
+        return cls(sys.argv, pack_registry(), thread_variables())
 
     def adopt(self) -> None:
         sys.argv = self.argv
         _limit_threads(self.threads)
-        # A package that registers its ids on import will find them already there.
-        warnings.filterwarnings("ignore", message=".*Overriding environment .* already in registry")
-        for env_id, pickled in self.registry.items():
-            with contextlib.suppress(Exception):
-                gymnasium.registry[env_id] = cloudpickle.loads(pickled)
+        adopt_registry(self.registry)
         seed_globals(None)
 
 

@@ -216,3 +216,22 @@ def test_a_request_past_the_limits_is_refused_with_its_size(monkeypatch):
 def test_a_factory_that_returns_something_else_is_named(made):
     with pytest.raises(WorkerError, match=r"env 1 .* must return a gymnasium\.Env"):
         FORKED([Counter, lambda: made])
+
+
+def test_a_worker_imports_a_registered_envs_module_only_to_make_it(tmp_path):
+    (tmp_path / "heavy.py").write_text(
+        "import gymnasium.envs.classic_control\n"
+        "class Pole(gymnasium.envs.classic_control.CartPoleEnv): pass\n"
+        "gymnasium.register('Heavy-v0', Pole, max_episode_steps=5)\n"
+    )
+    source = """
+        import gymnasium, heavy, parenv
+        gymnasium.spec("Heavy-v0").max_episode_steps = 7
+        def make(name):
+            env = gymnasium.make(name)
+            env.found = "heavy" in sys.modules, env.spec.max_episode_steps, type(gymnasium.spec(name)).__name__
+            return env
+        with parenv.SubprocVecEnv([lambda: make("CartPole-v1"), lambda: make("Heavy-v0")], num_workers=2) as envs:
+            print(envs.get_attr("found"))
+    """
+    assert run_script(tmp_path, source) == "((False, 500, 'EnvSpec'), (True, 7, 'EnvSpec'))\n"

@@ -1,0 +1,44 @@
+"""Carries Gymnasium's registry to a worker, without importing the modules of envs that it never makes."""
+
+import contextlib
+import warnings
+from typing import Any
+
+import cloudpickle
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, parse_env_id
+
+_NAMES = ("id", "namespace", "name", "version")
+"""What Gymnasium reads of every spec when it looks for one."""
+
+
+def pack_registry() -> dict[str, bytes]:
+    """The specs, pickled one by one so that a spec which cannot travel spoils no other."""
+    packed = {}
+    for env_id, spec in list(gymnasium.registry.items()):
+        with contextlib.suppress(Exception):
+            packed[env_id] = vars(spec)["pickled"] if type(spec) is _Unopened else cloudpickle.dumps(spec)
+    return packed
+
+
+def adopt_registry(packed: dict[str, bytes]) -> None:
+    # A package that registers its ids on import will find them already there.
+    warnings.filterwarnings("ignore", message=".*Overriding environment .* already in registry")
+    for env_id, pickled in packed.items():
+        with contextlib.suppress(Exception):
+            is_known = env_id in gymnasium.registry  # then the worker's own stands in for one that fails to open
+            gymnasium.registry[env_id] = cloudpickle.loads(pickled) if is_known else _Unopened(env_id, pickled)
+
+
+class _Unopened(EnvSpec):
+    """Turns into the pickled spec when more than its name is read."""
+
+    def __init__(self, env_id: str, pickled: bytes) -> None:
+        vars(self).update(zip(_NAMES, (env_id, *parse_env_id(env_id)), strict=True), pickled=pickled)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name not in (*_NAMES, "__dict__", "__class__"):
+            spec = cloudpickle.loads(vars(self)["pickled"])
+            self.__dict__, self.__class__ = vars(spec), type(spec)
+            gymnasium.registry[self.id] = self  # an import may just have registered its own
+        return object.__getattribute__(self, name)

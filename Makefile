@@ -2,12 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test pytest lint bench
 
 demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
 
-test: lint
+test: lint pytest
+
+pytest: .venv/dev.installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/dev.installed

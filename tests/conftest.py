@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -11,6 +12,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """By now torch and the rest have made millions of objects, which every full collection would walk again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

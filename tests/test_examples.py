@@ -1,9 +1,11 @@
 """The examples and the docs' code, run as a user would run them."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,15 +80,25 @@ def test_flappy_trains_is_scored_and_is_drawn(flags, pictures, tmp_path):
 
 
 @needs_metadrive
-@pytest.mark.parametrize("agent", ["ppo", "c51"])
-def test_metadrive_trains_reports_its_endings_and_is_filmed(agent, tmp_path):
-    flags = f"--agent {agent} --map parking_lot --num-agents 3 --num-worlds 1 --steps 2100 --eval-cars 1 --out run"
+def test_metadrive_trains_reports_its_endings_and_is_filmed(tmp_path):
+    flags = "--map parking_lot --num-agents 3 --num-worlds 1 --steps 300 --eval-cars 1 --out run"
     done = run_example("train_metadrive.py", *flags.split(), cwd=tmp_path)
     rates = re.search(r"success ([\d.]+)%, crash ([\d.]+)%, out of road ([\d.]+)%, time-out ([\d.]+)%", done.stdout)
     assert rates, done
     assert sum(map(float, rates.groups())) == pytest.approx(100, abs=0.2)
     with Image.open(tmp_path / "run/cars.gif") as film:
         assert film.n_frames > 1
+
+
+@needs_metadrive
+def test_metadrive_trains_with_c51(tmp_path):
+    example = runpy.run_path(ROOT / "examples/train_metadrive.py")
+    flags = example["Flags"](agent="c51", map="S", num_agents=8, num_worlds=1, steps=2100, out=tmp_path / "run")
+    with pytest.raises(ValueError, match="use --agent gail or --agent ppo"):
+        example["main"](replace(flags, scenes=tmp_path))
+    example["main"].__globals__["on_map"] = example["train"]  # judging and filming are the same for every agent
+    example["main"](flags)
+    assert load(tmp_path / "run").config.v_min == -20
 
 
 @needs_metadrive

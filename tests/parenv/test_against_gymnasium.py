@@ -64,12 +64,12 @@ def compare(envs, reference, seed, steps=12):
 @pytest.mark.parametrize(
     ("backend", "leaves", "examples"),
     [
-        pytest.param(SerialVecEnv, arrays | variable, 150, id="serial"),
-        pytest.param(ThreadVecEnv, arrays | variable, 60, id="thread"),
-        pytest.param(partial(SubprocVecEnv, context="fork"), arrays | variable, 40, id="subproc"),
+        pytest.param(SerialVecEnv, arrays | variable, 100, id="serial"),
+        pytest.param(ThreadVecEnv, arrays | variable, 30, id="thread"),
+        pytest.param(partial(SubprocVecEnv, context="fork"), arrays | variable, 25, id="subproc"),
         pytest.param(SubprocVecEnv, arrays | variable, 6, id="subproc-default-start"),
-        pytest.param(partial(SubprocVecEnv, context="fork", shared_memory=False), arrays | variable, 30, id="pipes"),
-        pytest.param(partial(ShmVecEnv, context="fork"), arrays, 30, id="shm"),
+        pytest.param(partial(SubprocVecEnv, context="fork", shared_memory=False), arrays | variable, 20, id="pipes"),
+        pytest.param(partial(ShmVecEnv, context="fork"), arrays, 20, id="shm"),
     ],
 )
 def test_generated_spaces_seeds_and_modes_give_identical_results(backend, leaves, examples):

@@ -40,15 +40,15 @@ class ImitationFlags(RunFlags):
 def train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Saved:
     """As `parenv train` does, except that after Ctrl-C the script goes on with the policy as it is."""
     if isinstance(flags, ImitationFlags) and job.agent != "gail":
-        refuse(flags, ["demos", "clone_updates", "env_reward_weight"], "--agent gail")
+        refuse(flags, ["demos", "clone_updates", "env_reward_weight"], "without --agent gail")
     return _train(job, flags, demos)
 
 
-def refuse(flags: RunFlags, names: Iterable[str], lacking: str) -> None:
+def refuse(flags: RunFlags, names: Iterable[str], where: str) -> None:
     """Raise for those of these flags that were given, since they would have no effect."""
     for name in names:
         if getattr(flags, name) != getattr(type(flags), name):
-            raise ValueError(f"--{name.replace('_', '-')} has no effect without {lacking}; drop it")
+            raise ValueError(f"--{name.replace('_', '-')} has no effect {where}; drop it")
 
 
 def _train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Saved:

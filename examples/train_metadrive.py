@@ -68,9 +68,11 @@ def main(flags: Flags) -> None:
     )
     in_logs = flags.scenes is not None or (flags.agent == "gail" and flags.demos is None)
     if in_logs:
-        refuse(flags, ["map", "sensor_every", "penalty", "eval_cars"], "a map, on which GAIL needs --demos")
+        refuse(
+            flags, ["map", "sensor_every", "penalty", "eval_cars"], "in scenes, where GAIL drives unless it has --demos"
+        )
     else:
-        refuse(flags, ["test_scenes", "demo_scenes", "nearest_vehicles"], "--scenes")
+        refuse(flags, ["test_scenes", "demo_scenes", "nearest_vehicles"], "without --scenes")
     if flags.scenes is not None:
         if flags.agent == "c51":
             raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")

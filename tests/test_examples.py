@@ -5,7 +5,6 @@ import runpy
 import shlex
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -95,7 +94,7 @@ def test_metadrive_trains_with_c51(tmp_path):
     example = runpy.run_path(ROOT / "examples/train_metadrive.py")
     flags = example["Flags"](agent="c51", map="S", num_agents=8, num_worlds=1, steps=2100, out=tmp_path / "run")
     with pytest.raises(ValueError, match="use --agent gail or --agent ppo"):
-        example["main"](replace(flags, scenes=tmp_path))
+        example["main"](example["Flags"](agent="c51", scenes=tmp_path))
     example["main"].__globals__["on_map"] = example["train"]  # judging and filming are the same for every agent
     example["main"](flags)
     assert load(tmp_path / "run").config.v_min == -20
@@ -113,7 +112,7 @@ def test_metadrive_makes_up_scenes_for_gail_and_compares_it_with_both_baselines(
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--agent gail --map intersection", "--map has no effect without a map, on which GAIL needs --demos"),
+        ("--agent gail --map intersection", "--map has no effect in scenes, where GAIL drives unless it has --demos"),
         ("--env-reward-weight 5", "--env-reward-weight has no effect without --agent gail"),
         ("--scenes logs --test-scenes 1", "00001.pkl is missing"),
     ],

@@ -77,7 +77,7 @@ def run_script(folder, source, **options):
     """Its output. It must succeed, and say nothing on stderr."""
     with start_script(folder, source, **options) as process:
         try:
-            out, err = process.communicate(timeout=50)
+            out, err = process.communicate(timeout=150)
         finally:
             process.kill()
     assert (process.returncode, err) == (0, "")

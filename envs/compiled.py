@@ -15,12 +15,14 @@ GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 NO_LIMIT = 2**62
 
+RULE_OPTIONS: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def rule(function: Function) -> Function:
     """Compile a scalar helper. Inlined, and with no reference counts on its arrays, it is three times as fast."""
-    return numba.njit(function, forceinline=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
+    return numba.njit(function, **RULE_OPTIONS)  # type: ignore[return-value]
 
 
 def kernel(function: Function) -> Function:

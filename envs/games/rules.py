@@ -11,6 +11,7 @@ from gymnasium import Space, spaces
 
 from parenv.batch.protocol import RESET, SKIP
 from parenv.batch.stores import FIXED_SIZE
+from parenv.envs.compiled import RULE_OPTIONS
 from parenv.envs.games.chance import STREAM
 from parenv.options import suggestion
 
@@ -57,8 +58,7 @@ class Rules:
 
 def rule(function: Function) -> Function:
     """Mark a function that a game's rules call."""
-    options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}  # as the bundled games have
-    return numba.njit(function, boundscheck=True, **options)
+    return numba.njit(function, boundscheck=True, **RULE_OPTIONS)
 
 
 @cache

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
 from parenv.envs.driving.beams import Beams, beam_counts
+from parenv.envs.scenes.options import SceneOptions
 from parenv.options import check_count, suggestion
 
 PROCEDURAL = "procedural"
@@ -45,9 +47,9 @@ def resolve(map: str | int, beams: Beams | None, given: Mapping[str, Any]) -> tu
         kind_of, word = (Integral, "whole number") if isinstance(least, int) else (Real, "number")
         if name in settings and not (isinstance(settings[name], kind_of) and settings[name] >= least):
             raise ValueError(f"{name} must be a {word} of at least {least}, not {settings[name]!r}")
-    for name in ("scene_range", "replay_share", "nearest_vehicles", "cache_size"):
-        if name in settings:
-            raise TypeError(f"{name} is for logged scenes; give scenes=DIR, or leave it out")
+    for field in fields(SceneOptions):
+        if field.name in settings:
+            raise TypeError(f"{field.name} is for logged scenes; give scenes=DIR, or leave it out")
     if not settings.get("is_multi_agent", True):
         raise ValueError("is_multi_agent must stay true; for one car, use single_env")
     return kind, settings

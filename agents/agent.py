@@ -86,6 +86,8 @@ class Agent(ABC):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(weights_seed)
             self.policy = Policy(groups, config, network).to(self.device)
+        for model in self.policy.by_group().values():
+            model.in_bfloat16 = config.bfloat16
         self._evaluation: Evaluation | None = None
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:

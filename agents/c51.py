@@ -12,15 +12,20 @@ from parenv.agents.agent import Agent
 from parenv.agents.config import C51Config
 from parenv.agents.device import leave_cores_to
 from parenv.agents.evaluation import UNSEEN_SEED, evaluate
+from parenv.agents.gpu.q_learner import FixedQLearner, ResidentPlayer
+from parenv.agents.gpu.resident import on_host
+from parenv.agents.gpu.ring import Ring
 from parenv.agents.model import Spaces
 from parenv.agents.networks import Network
-from parenv.agents.q_learner import QLearner
+from parenv.agents.q_learner import EagerQLearner, QLearner
 from parenv.agents.replay import Replay
 from parenv.agents.rollout import Tick
 from parenv.agents.rows import RowView
 from parenv.agents.tally import Tally
 from parenv.batch.autoreset import RESTARTED
+from parenv.batch.protocol import Resident
 from parenv.limits import format_bytes, free_memory
+from parenv.vector import VecEnv
 
 EXPLORING_SHARE = 1 / 3
 """Of the budget, over which epsilon falls by default."""
@@ -62,13 +67,17 @@ class C51(Agent):
         super().__init__(groups, config, seed, device, network)
         if (stacked := config.stacked_frames) is None:  # the metadata outlives a wrapper that flattens the frames
             stacked = envs.metadata.get("stacked_frames", False) and len(envs.single_observation_space.shape or ()) > 1
-        self._check_memory(stacked)
+        fixed = config.graphs or isinstance(envs, Resident)
+        self._check_memory(stacked, fixed)
         self._random, self._tally = np.random.default_rng(self._sampling_seed), Tally(envs.num_envs)
-        self._learners = {}
+        self._learners: dict[str, QLearner] = {}
+        self._player: ResidentPlayer | None = None
         for name, model in self.policy.by_group().items():
-            shape = model.spaces.observation, len(model.choices), len(self._view.groups[name].rows)
-            replay = Replay(*shape, config.replay_size, stacked, self.device)
-            self._learners[name] = QLearner(model, replay, config, self._random)
+            given = model, config, self._random, len(self._view.groups[name].rows)
+            self._learners[name] = learner = FixedQLearner(*given) if fixed else EagerQLearner(*given, stacked)
+            if isinstance(learner, FixedQLearner) and isinstance(envs, Resident):
+                self._player = ResidentPlayer(envs, learner, config, self._tally)
+        self._hosted = on_host(envs)
         self._all_rows, self._next_evaluation = np.arange(envs.num_envs), config.eval_every
         self._losses: dict[str, dict[str, float]] = {name: {} for name in groups}
         self.epsilon = config.epsilon_start
@@ -97,20 +106,25 @@ class C51(Agent):
         self._next_evaluation = state["next_evaluation"]
 
     def _begin(self, seed: int | None) -> None:
-        observations, info = self._envs.reset(seed=seed)
-        self._tally.drop_lives()
-        self._tally.lap(None)
         for learner in self._learners.values():
             learner.replay.drop_open()
         self._explore(0.0)
+        if self._player is not None:
+            self._player.reset(seed, self.epsilon)
+            return
+        observations, info = self._hosted.reset(seed=seed)
+        self._tally.drop_lives()
+        self._tally.lap(None)
         nobody = np.zeros(len(self._all_rows), bool)
         self._actions = self._act(observations, np.zeros(len(nobody)), nobody, nobody, info)
 
     def _in_play(self) -> dict[str, Any]:
-        return {"actions": self._actions}
+        return {"actions": self._actions if self._player is None else self._player.actions}
 
     def _rejoin(self, in_play: dict[str, Any]) -> None:
         self._actions = in_play["actions"]
+        if self._player is not None:
+            self._player.actions = self._actions
 
     def _replay_state(self) -> dict[str, Any]:
         return {name: learner.replay_state() for name, learner in self._learners.items()}
@@ -122,16 +136,12 @@ class C51(Agent):
     def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
         config = self.config
         self._explore(done)
-        with leave_cores_to(self._envs):
-            for _ in range(WARM_UP_TICKS):
-                result = self._envs.step(self._actions)
-                self._tally.lap("envs")
-                self._actions = self._act(*result)
-                self._tally.lap("inference")
-                if any(learner.updates_due for learner in self._learners.values()):
-                    break
-        for name, learner in self._learners.items():
-            self._losses[name] |= learner.learn(learning_rate, done)
+        if self._player is None:
+            self._learn_while_stepping(done, learning_rate)
+        else:
+            self._player.play(self.epsilon)
+            self._learn(done, learning_rate)
+            self._player.settle()
         if self._eval_envs is not None and self._tally.steps >= self._next_evaluation:
             self._next_evaluation = self._tally.steps + config.eval_every
             self._tally.lap("learning")
@@ -140,6 +150,27 @@ class C51(Agent):
             )
             self._tally.lap("evaluation")
         return self._losses
+
+    def _learn_while_stepping(self, done: float, learning_rate: float) -> None:
+        """Make the updates that are due during the envs' next step, and then play until more are."""
+        envs, learners = self._hosted, self._learners.values()
+        if isinstance(envs, VecEnv):
+            envs.step_async(self._actions)
+            self._tally.lap("envs")
+        self._learn(done, learning_rate)
+        with leave_cores_to(envs):
+            for tick in range(WARM_UP_TICKS):
+                result = envs.step_wait() if isinstance(envs, VecEnv) and not tick else envs.step(self._actions)
+                self._tally.lap("envs")
+                self._actions = self._act(*result)
+                self._tally.lap("inference")
+                if any(learner.updates_due for learner in learners):
+                    break
+
+    def _learn(self, done: float, learning_rate: float) -> None:
+        for name, learner in self._learners.items():
+            self._losses[name] |= learner.learn(learning_rate, done)
+        self._tally.lap("learning")
 
     def _explore(self, done: float) -> None:
         config = self.config
@@ -166,9 +197,10 @@ class C51(Agent):
             actions[name] = self._learners[name].act(tick, self.epsilon)
         return actions
 
-    def _check_memory(self, stacked: bool) -> None:
+    def _check_memory(self, stacked: bool, fixed: bool) -> None:
         size, models = self.config.replay_size, self.policy.by_group().values()
-        needs = [Replay.nbytes(model.spaces.observation, len(model.choices), size, stacked) for model in models]
+        shapes = [(model.spaces.observation, len(model.choices), size) for model in models]
+        needs = [(Ring.nbytes(*shape), 0) if fixed else Replay.nbytes(*shape, stacked) for shape in shapes]
         on_device, on_host = map(sum, zip(*needs, strict=True))
         places = [("memory", on_device + on_host, free_memory())]
         if self.device.type == "cuda":
@@ -178,7 +210,9 @@ class C51(Agent):
             ]
         for place, needed, free in places:
             if needed > free:
-                hint = "" if stacked else ", or set stacked_frames=True if the observations are stacks of frames"
+                hint = (
+                    "" if stacked or fixed else ", or set stacked_frames=True if the observations are stacks of frames"
+                )
                 raise MemoryError(
                     f"a replay of {size:,} needs {format_bytes(needed)} of {place}, and {format_bytes(free)} is free; "
                     f"lower replay_size to well under {size * free // needed:,}{hint}"

@@ -2,33 +2,31 @@
 
 import torch
 
+from parenv.agents.descent import Descent
 from parenv.agents.encoding import to_tensors
 from parenv.agents.lifetimes import Lifetimes
 from parenv.agents.masks import legal_actions
-from parenv.agents.model import ActorCritic
+from parenv.agents.model import Model
 
 BATCH_SIZE = 256
 LEARNING_RATE = 3e-3
 """It falls linearly to 0."""
 
 
-def clone(model: ActorCritic, expert: Lifetimes, updates: int, generator: torch.Generator) -> float:
+def clone(model: Model, expert: Lifetimes, updates: int, generator: torch.Generator) -> float:
     """Returns the mean negative log-likelihood over the last tenth of the updates."""
     device, moves = generator.device, len(expert.actions)
     seen = to_tensors(expert.observation_space, expert.observations, device)
     masks = torch.from_numpy(legal_actions(expert.masks, expert.observations, moves, model.mask_width)).to(device)
     choices = torch.tensor(model.head.from_env(expert.actions), dtype=model.head.choice_dtype, device=device)
-    model.encoder.update(seen, torch.arange(moves, device=device))
+    model.encoder.update(seen)
     model.encoder.frozen = True  # or else the clone would drift as its inputs' scales did
-    optimizer, losses = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True), []
+    optimizer, losses = Descent(model.parameters(), max_norm=1.0), []
     for update in range(updates):
         batch = torch.randint(moves, (BATCH_SIZE,), generator=generator, device=device)
         outputs = model.outputs([part[batch] for part in seen])
         loss = -model.head.judge(outputs, masks[batch], choices[batch])[0].mean()
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - update / updates)
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        optimizer.set_rate(LEARNING_RATE * (1 - update / updates))
+        optimizer.step(loss)
         losses.append(loss.detach())
     return float(torch.stack(losses[updates * 9 // 10 :]).mean())

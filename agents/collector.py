@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.device import leave_cores_to
+from parenv.agents.gpu.resident import on_host
 from parenv.agents.rollout import Place, Rollout, Tick
 from parenv.agents.rows import RowView
 from parenv.agents.tally import Tally
@@ -20,10 +20,10 @@ class Collector:
         if first_ready and not isinstance(envs, VecEnv):
             raise ValueError("first_ready needs a parenv vector env with no vector wrapper round it")
         self.tally = Tally(envs.num_envs)
-        self._envs: Any = envs
+        self._envs: Any = on_host(envs)
         self._view, self._rollouts, self._first_ready = view, rollouts, first_ready
         some = next(iter(rollouts.values()))
-        self._length, self._device = len(some.value) - 1, some.value.device
+        self._length = some.length
         self._wants_state = some.model.spaces.state is not None
         self._all_rows = np.arange(envs.num_envs)
         self._group_of, self._place_of = np.empty((2, envs.num_envs), dtype=np.int64)
@@ -35,17 +35,27 @@ class Collector:
         count = len(self._all_rows)
         self.tally.lap(None)
         self.tally.drop_lives()
+        for rollout in self._rollouts.values():
+            rollout.forget_moves()
         self._record((observations, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info), self._length)
 
     def collect(self) -> None:
+        rollouts = self._rollouts
         with leave_cores_to(self._envs):
-            actions = self._for_envs({name: rollout.start_over() for name, rollout in self._rollouts.items()})
+            actions = self._for_envs({name: each.to_env(each.start_over()) for name, each in rollouts.items()})
             self.tally.lap("inference")
             if self._first_ready:
                 self._collect_first_ready(actions)
-                return
-            for tick in range(1, self._length + 1):
-                actions = self._for_envs(self._record(self._envs.step(actions), tick))
+            else:
+                for tick in range(1, self._length + 1):
+                    actions = self._for_envs(self._record(self._envs.step(actions), tick))
+        for rollout in rollouts.values():
+            rollout.check_finite()
+            rollout.finish()
+        self.tally.lap("inference")
+
+    def settle(self) -> None:
+        """The tally is always up to date."""
 
     def _collect_first_ready(self, actions: Any) -> None:
         """Each worker takes the same number of steps, at its own pace."""
@@ -70,20 +80,16 @@ class Collector:
         active, over = self._view.active(terminated, truncated, info), terminated | truncated
         invented = info.get(RESTARTED, np.zeros(len(given), dtype=bool))
         flags = np.array([active, terminated, truncated, invented])
-        self.tally.add(given, rewards, active, over, info)
+        self.tally.add(slice(None) if rows is None else rows, rewards, active, over, info)
         states = self._states(given)
         masks, several, actions = info.get("action_mask"), len(self._rollouts) > 1, {}
         for index, (name, rollout) in enumerate(self._rollouts.items()):
             own = self._group_of[given] == index if several else slice(None)
-            place: Place = (tick, slice(None))
-            if rows is not None:
-                place = self._tensor(tick[own]), self._tensor(self._place_of[rows[own]])
+            place: Place = tick if rows is None else (tick[own], self._place_of[rows[own]])
             inputs = observations[name] if several else observations
             own_masks = (masks or {}).get(name) if several else masks
-            rollout.record(
-                place, Tick(inputs if states is None else (inputs, states[own]), own_masks, rewards[own], flags[:, own])
-            )
-            actions[name] = rollout.act(place)
+            seen = inputs if states is None else (inputs, states[own])
+            actions[name] = rollout.act(place, Tick(seen, own_masks, rewards[own], flags[:, own]))
         self.tally.lap("inference")
         return actions
 
@@ -96,6 +102,3 @@ class Collector:
 
     def _for_envs(self, by_group: dict[str, np.ndarray]) -> Any:
         return by_group if len(by_group) > 1 else next(iter(by_group.values()))
-
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._device)

@@ -11,7 +11,7 @@ from parenv.agents.encoding import is_image
 from parenv.agents.tuned import C51_TUNED, GAIL_TUNED, PPO_TUNED, Table
 from parenv.options import check_choice, check_count, suggestion
 
-Net = Literal["auto", "mlp", "cnn", "transformer"]
+Net = Literal["auto", "mlp", "cnn", "transformer", "afterstates"]
 RewardForm = Literal["logit", "positive", "negative"]
 
 
@@ -35,11 +35,15 @@ class Config:
     nearness: float = 0.0
     """Above 0, the network also gets exp(-|x| / nearness) for each x of a vector, which magnifies small distances."""
     net: Net = "auto"
-    """ "auto" is a CNN for images and an MLP for the rest."""
+    """ "auto" is a CNN for images and an MLP for the rest. "afterstates" is PPO's n-tuple network for 2048."""
     hidden: tuple[int, ...] = (64, 64)
     """The widths of the fully connected layers."""
     activation: Literal["tanh", "relu"] = "tanh"
     """After each hidden layer."""
+    graphs: bool = False
+    """Keep every shape fixed, and on CUDA replay the work as graphs. It has never been run on a GPU."""
+    bfloat16: bool = False
+    """Train the hidden layers in bfloat16, which is for recent GPUs. The weights stay in float32."""
 
     @classmethod
     def tuned(cls, env_id: str | VectorEnv | None, **changes: Any) -> Self:
@@ -49,7 +53,8 @@ class Config:
             if name not in names:
                 raise TypeError(f"{cls.AGENT} has no setting {name!r}{suggestion(name, names)}")
         name = cls._tuned_name(env_id) if isinstance(env_id, VectorEnv) else str(env_id)
-        return cls(**(cls.TUNED.get(name, {}) | changes))
+        for_net = cls.TUNED.get(f"{name} by {changes.get('net')}")
+        return cls(**((for_net or cls.TUNED.get(name, {})) | changes))
 
     @classmethod
     def _tuned_name(cls, envs: VectorEnv) -> str:
@@ -115,6 +120,10 @@ class PPOConfig(Config):
     """Divide rewards by the running standard deviation of the discounted return."""
     max_reward: float | None = None
     """A larger reward counts as this much. Penalties stay whole."""
+    survival: bool = False
+    """Learn from a reward of 1 for every move, in place of the env's. Reported returns stay the env's."""
+    tuple_cells: int = 4
+    """For net="afterstates": 4, 5 or 6. Larger tuples learn more, and more slowly."""
     final_noise: float | None = None
     """Continuous actions' standard deviation is held under a ceiling that falls from 0.5 to this over the budget."""
     share_trunk: bool = False
@@ -129,6 +138,7 @@ class PPOConfig(Config):
         self._check_counts("rollout_steps", "epochs", "minibatch_size")
         self._check_numbers("clip", "entropy_weight", "value_weight")
         self._check_numbers("gae_lambda", most=1)
+        check_choice("tuple_cells", self.tuple_cells, [4, 5, 6])
         if self.max_reward is not None:
             self._check_numbers("max_reward")
         if self.final_noise is not None and not (isinstance(self.final_noise, Real) and self.final_noise > 0):

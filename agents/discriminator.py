@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -12,9 +11,11 @@ from torch.nn.functional import softplus
 from torch.nn.utils.parametrizations import spectral_norm
 
 from parenv.agents.config import GAILConfig, Net
+from parenv.agents.descent import Descent
 from parenv.agents.encoding import Encoder, to_tensors
+from parenv.agents.gpu.graph import graph
 from parenv.agents.lifetimes import Lifetimes
-from parenv.agents.networks import build_trunk, linear
+from parenv.agents.networks import build_trunk, features, linear
 from parenv.agents.objectives import imitation_reward, paid_at_ends
 from parenv.agents.rollout import Rollout
 
@@ -25,24 +26,22 @@ ENDINGS_PER_MOVE = 0.25
 
 
 class Samples(NamedTuple):
-    """Moves, and the final observations of lives that terminated."""
+    """Moves, and the final observations of lives that terminated. Tensors are [n, ...]. A place may be neither."""
 
     raw: list[Tensor]
-    """The leaves of the observations, then the actions, then 1 for an ending and 0 for a move. Each is [n, ...]."""
-    moves: int
-    """They come first."""
+    """The leaves of the observations, then the actions, then 1 for an ending and 0 for a move."""
+    moved: Tensor
+    ended: Tensor
 
     @property
-    def endings(self) -> int:
-        return len(self.raw[0]) - self.moves
+    def endings_per_move(self) -> Tensor:
+        return self.ended.sum() / self.moved.sum().clamp(min=1)
 
-    def draw(self, count: int, ending_weight: float, generator: torch.Generator) -> list[Tensor]:
-        """An ending is `ending_weight` times as likely as a move."""
-        places = torch.rand(count, generator=generator, device=generator.device)
-        places *= self.moves + self.endings * ending_weight
-        places = torch.where(places < self.moves, places, self.moves + (places - self.moves) / ending_weight)
-        chosen = places.long().clamp_(max=len(self.raw[0]) - 1)
-        return [tensor[chosen] for tensor in self.raw]
+    def draw(self, shape: tuple[int, int], ending_weight: Tensor, generator: torch.Generator) -> Tensor:
+        """Places, among which an ending is `ending_weight` times as likely as a move."""
+        sums = self.moved.cumsum(0) + ending_weight * self.ended.cumsum(0)  # whole sums, so no rounding builds up
+        points = sums[-1] * torch.rand(shape, generator=generator, device=sums.device)
+        return torch.searchsorted(sums, points, right=True).clamp_(max=len(sums) - 1)
 
 
 class Discriminator(nn.Module):
@@ -62,6 +61,7 @@ class Discriminator(nn.Module):
                 if isinstance(layer, nn.Linear | nn.Conv2d):
                     spectral_norm(layer)
         self.out = linear(width, 1, gain=0.5)
+        self._in_bfloat16 = config.bfloat16
 
     def encode(self, raw: Sequence[Tensor]) -> list[Tensor]:
         *seen, action, ending = self.encoder(raw)
@@ -69,76 +69,91 @@ class Discriminator(nn.Module):
         return [*seen, action * shown, ending]
 
     def forward(self, encoded: Sequence[Tensor]) -> Tensor:
-        return self.out(self.trunk(encoded)).squeeze(1)
+        return self.out(features(self.trunk, encoded, self._in_bfloat16)).squeeze(1)
 
 
 class Adversary:
     """Trains one group's discriminator on each rollout, and gives the rollout new rewards."""
 
-    def __init__(self, expert: Lifetimes, rollout: Rollout, config: GAILConfig) -> None:
-        self._rollout, self._config, self._device = rollout, config, rollout.value.device
-        self._spaces = space, _ = expert.observation_space, expert.action_space
-        self.network = Discriminator(*self._spaces, config).to(self._device)
-        self.optimizer = torch.optim.Adam(self.network.parameters(), config.discriminator_learning_rate, fused=True)
-        ended = torch.from_numpy(expert.terminated & config.absorbing).to(self._device)
-        endings = [part[ended] for part in to_tensors(space, expert.final_observations, self._device)]
-        self._expert = self._samples(to_tensors(space, expert.observations, self._device), expert.actions, endings)
+    def __init__(self, expert: Lifetimes, rollout: Rollout, config: GAILConfig, fixed: bool) -> None:
+        self._rollout, self._config, self._device, self._fixed = rollout, config, rollout.value.device, fixed
+        self.network = Discriminator(expert.observation_space, expert.action_space, config).to(self._device)
+        self.optimizer = Descent(self.network.parameters(), for_graphs=config.graphs)
+        self._expert = self._samples_of(expert)
+        self._judge = graph(self._learn_and_reward, rollout.generator, config.graphs)
 
-    def judge(self, pace: float, generator: torch.Generator) -> tuple[Tensor, dict[str, float]]:
+    def judge(self, pace: float) -> tuple[Tensor, dict[str, Tensor]]:
         """Learn at `pace` times the learning rate. Returns the rewards [ticks, rows], and how the learning went."""
-        rollout, config = self._rollout, self._config
-        moved, ended = rollout.active.clone(), rollout.terminated & config.absorbing
-        moved[-1] = ended[0] = False  # these are in the rollouts after and before
-        if not moved.any():
-            return torch.zeros_like(rollout.reward), {}
-        seen = rollout.inputs[: len(self._expert.raw) - 2]
-        actions = rollout.model.head.to_env(rollout.choice[moved].cpu().numpy())
-        own = self._samples([part[moved] for part in seen], actions, [part[ended] for part in seen])
+        if not (self._fixed or self._rollout.active[:-1].any()):
+            return torch.zeros_like(self._rollout.reward), {}
+        self.optimizer.set_rate(pace * self._config.discriminator_learning_rate)
+        reward, records = self._judge()
+        return reward, dict(zip(("discriminator", "expert_accuracy", "policy_accuracy"), records, strict=True))
 
-        self.optimizer.param_groups[0]["lr"] = pace * config.discriminator_learning_rate
+    def _samples_of(self, expert: Lifetimes) -> Samples:
+        space, device = expert.observation_space, self._device
+        terminated = torch.from_numpy(expert.terminated & self._config.absorbing).to(device)
+        pairs = zip(
+            *(to_tensors(space, each, device) for each in (expert.observations, expert.final_observations)), strict=True
+        )
+        seen = [torch.cat([moves, finals[terminated]]) for moves, finals in pairs]
+        (actions,) = to_tensors(expert.action_space, expert.actions, device)
+        places = torch.arange(len(seen[0]), device=device)
+        ended = places >= len(actions)
+        return Samples([*seen, actions[places % len(actions)], ended.unsqueeze(1)], ~ended, ended)
+
+    def _own_samples(self) -> Samples:
+        rollout, (*leaves, expert_actions, _) = self._rollout, self._expert.raw
+        moved, ended = rollout.active.clone(), rollout.terminated & self._config.absorbing
+        moved[-1].zero_()  # these are in the rollouts after and before
+        ended[0].zero_()
+        seen = [part.flatten(0, 1) for part in rollout.inputs[: len(leaves)]]
+        actions = rollout.model.head.to_device_env(rollout.choice.flatten(0, 1)).to(expert_actions.dtype)
+        return Samples([*seen, actions, ended.reshape(-1, 1)], moved.flatten(), ended.flatten())
+
+    def _learn_and_reward(self) -> list[Tensor]:
+        rollout, config, own = self._rollout, self._config, self._own_samples()
+        most = torch.maximum(self._expert.endings_per_move, own.endings_per_move)
+        weight = ENDINGS_PER_MOVE / torch.where(most > 0, most, 1.0)
+        shape = config.discriminator_updates, config.discriminator_batch_size
+        drawn = [side.draw(shape, weight, rollout.generator) for side in (self._expert, own)]
         self.network.train()
-        records = torch.stack([self._descend(own, generator) for _ in range(config.discriminator_updates)])
+        records = torch.stack([self._descend(own, *places) for places in zip(*drawn, strict=True)])
         self.network.eval()
+
+        earned = torch.zeros_like(rollout.reward)
+        judged = (
+            torch.arange(len(own.moved), device=self._device)
+            if self._fixed
+            else (own.moved | own.ended).nonzero()[:, 0]
+        )
         with torch.no_grad():
-            chunks = zip(*(tensor.split(CHUNK) for tensor in own.raw), strict=True)
-            logits = torch.cat([self.network(self.network.encode(chunk)) for chunk in chunks])
-        earned = imitation_reward(logits, config.reward_form)
+            for places in judged.split(CHUNK):
+                logits = self.network(self.network.encode([tensor[places] for tensor in own.raw]))
+                earned.view(-1)[places] = imitation_reward(logits, config.reward_form)
+        reward = paid_at_ends(
+            earned * own.moved.view_as(earned), rollout.active | rollout.terminated | rollout.truncated
+        )
+        if config.absorbing:  # each is a state that is never left (after Kostrikov et al. 2019)
+            reward += earned * own.ended.view_as(earned) * (config.gamma / (1 - config.gamma))
+        return [reward + config.env_reward_weight * rollout.reward, records.mean(dim=0)]
 
-        reward = torch.zeros_like(rollout.reward).masked_scatter_(moved, earned[: own.moves])
-        reward = paid_at_ends(reward, rollout.active | rollout.terminated | rollout.truncated)
-        if own.endings:  # each is a state that is never left (after Kostrikov et al. 2019)
-            reward[ended] += earned[own.moves :] * config.gamma / (1 - config.gamma)
-        names = ("discriminator", "expert_accuracy", "policy_accuracy")
-        return reward, dict(zip(names, records.mean(dim=0).tolist(), strict=True))
-
-    def _samples(self, seen: Sequence[Tensor], actions: np.ndarray, endings: Sequence[Tensor]) -> Samples:
-        moves, ends = len(actions), len(endings[0])
-        (done,) = to_tensors(self._spaces[1], actions, self._device)
-        is_end = torch.arange(moves + ends, device=self._device) >= moves
-        raw = [torch.cat(pair) for pair in zip(seen, endings, strict=True)]
-        raw += [torch.cat([done, done[torch.arange(ends, device=self._device) % moves]]), is_end.unsqueeze(1)]
-        return Samples(raw, moves)
-
-    def _descend(self, own: Samples, generator: torch.Generator) -> Tensor:
-        config, network, count = self._config, self.network, self._config.discriminator_batch_size
-        sides = self._expert, own
-        weight = ENDINGS_PER_MOVE / (max(side.endings / side.moves for side in sides) or 1.0)
-        pairs = zip(*(side.draw(count, weight, generator) for side in sides), strict=True)
-        raw = [torch.cat(pair) for pair in pairs]
-        network.encoder.update(raw, torch.arange(2 * count, device=self._device))
+    def _descend(self, own: Samples, theirs_drawn: Tensor, ours_drawn: Tensor) -> Tensor:
+        config, network = self._config, self.network
+        pairs = zip(self._expert.raw, own.raw, strict=True)
+        raw = [torch.cat([theirs[theirs_drawn], ours[ours_drawn]]) for theirs, ours in pairs]
+        network.encoder.update(raw)
         encoded = network.encode(raw)
-        experts, ours = network(encoded).split(count)
+        experts, ours = network(encoded).chunk(2)
         loss = (softplus(-experts) + softplus(ours)).mean()
-        self.optimizer.zero_grad()
-        penalty = config.gradient_penalty * self._steepness(encoded, generator) if config.gradient_penalty else 0.0
-        (loss + penalty).backward()
-        self.optimizer.step()
+        penalty = config.gradient_penalty * self._steepness(encoded) if config.gradient_penalty else 0.0
+        self.optimizer.step(loss + penalty)
         return torch.stack([loss.detach(), (experts > 0).float().mean(), (ours < 0).float().mean()])
 
-    def _steepness(self, encoded: Sequence[Tensor], generator: torch.Generator) -> Tensor:
+    def _steepness(self, encoded: Sequence[Tensor]) -> Tensor:
         """The logit's mean squared gradient, at points between the two sides' samples (Thanh-Tung et al. 2019)."""
         count = len(encoded[0]) // 2
-        shares = torch.rand(count, generator=generator, device=self._device)
+        shares = torch.rand(count, generator=self._rollout.generator, device=self._device)
         between = [
             part[:count].lerp(part[count:], shares.view(-1, *[1] * (part.ndim - 1))).requires_grad_()
             for part in encoded

@@ -40,6 +40,10 @@ def stored_dtype(leaf: Space) -> np.dtype:
     return dtype if dtype.itemsize == 1 else np.dtype(np.float32 if dtype.kind == "f" else np.int64)
 
 
+def stored_torch_dtype(leaf: Space) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, stored_dtype(leaf))).dtype
+
+
 def to_tensors(space: Space, batch: Any, device: torch.device) -> list[Tensor]:
     arrays = (np.require(part, stored_dtype(leaf), ["C", "W"]) for leaf, part in leaves(space, batch))
     return [torch.from_numpy(array).to(device) for array in arrays]
@@ -63,11 +67,11 @@ class Encoder(nn.Module):
     def forward(self, raw: Sequence[Tensor]) -> list[Tensor]:
         return [part(tensor) for part, tensor in zip(self.parts, raw, strict=True)]
 
-    def update(self, raw: Sequence[Tensor], chosen: Tensor) -> None:
-        """Show the normalisers the samples at the indices `chosen`."""
+    def update(self, raw: Sequence[Tensor], counted: Tensor | None = None) -> None:
+        """Show the normalisers the samples, or those that are `counted`."""
         for part, tensor in zip(self.parts, raw, strict=True):
             if isinstance(part, _Standardised) and not self.frozen:
-                part.moments.update(part.features(tensor[chosen]))
+                part.moments.update(part.features(tensor), counted)
 
     def example(self) -> list[Tensor]:
         """One encoded observation, from which a network can read its input shapes."""

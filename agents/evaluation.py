@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from torch import nn
 
+from parenv.agents.gpu.resident import on_host
 from parenv.agents.rows import Lives, RowView, check_finite
 from parenv.batch.autoreset import RESTARTED
 from parenv.options import check_count
@@ -71,7 +72,7 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
     check_count("episodes", episodes)
     if max_steps is not None:
         check_count("max_steps", max_steps)
-    view, nobody = RowView(envs), np.zeros(envs.num_envs, dtype=bool)
+    view, nobody, envs = RowView(envs), np.zeros(envs.num_envs, dtype=bool), on_host(envs)
     num_worlds = envs.num_envs // view.seats
     to_play = (episodes + np.arange(num_worlds)[::-1]) // num_worlds
     is_network = isinstance(getattr(policy, "policy", policy), nn.Module)  # a script may give NaN a meaning

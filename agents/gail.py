@@ -46,7 +46,7 @@ class GAIL(PPO):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._sampling_seed + 1)
             self._adversaries = {
-                name: Adversary(self._experts[name], learner.rollout, self.config)
+                name: Adversary(self._experts[name], learner.rollout, self.config, self._fixed)
                 for name, learner in self._learners.items()
             }
 
@@ -72,12 +72,10 @@ class GAIL(PPO):
         super().load_state_dict(state)
         for name, adversary in self._adversaries.items():
             adversary.network.load_state_dict(state["adversaries"][name]["network"])
-            adversary.optimizer.load_state_dict(deepcopy(state["adversaries"][name]["optimizer"]))
+            adversary.optimizer.load_state_dict(state["adversaries"][name]["optimizer"])
             self.policy.by_group()[name].encoder.frozen = state["cloned"]
 
-    def _update(self, group: str, learning_rate: float) -> dict[str, float]:
-        learner, config = self._learners[group], self.config
-        pace = learning_rate / config.learning_rate if config.learning_rate else 1.0
-        reward, losses = self._adversaries[group].judge(pace, self._generator)
-        reward += config.env_reward_weight * learner.rollout.reward
-        return learner.update(reward, learning_rate, self._generator) | losses
+    def _update(self, group: str, learning_rate: float) -> dict[str, torch.Tensor]:
+        pace = learning_rate / self.config.learning_rate if self.config.learning_rate else 1.0
+        reward, losses = self._adversaries[group].judge(pace)
+        return self._learners[group].update(reward, learning_rate) | losses

@@ -23,8 +23,16 @@ class Head(nn.Module):
     choice_size: int
     choice_dtype = torch.float32
 
-    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Choices [batch, choice size], and their log probabilities [batch]."""
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return (self.width,)
+
+    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+        """Fill `out` [..., *noise_shape], for any number of samples to come."""
+        raise NotImplementedError
+
+    def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+        """Choices [batch, choice size]."""
         raise NotImplementedError
 
     def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,6 +43,10 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def to_env(self, choices: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def to_device_env(self, choices: Tensor) -> Tensor:
+        """As `to_env`, but without leaving the device, and in any dtype."""
         raise NotImplementedError
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
@@ -48,26 +60,32 @@ class Categorical(Head):
     """For `Discrete`, and for `MultiDiscrete`, whose parts are independent."""
 
     choice_dtype = torch.int64
+    _start: Tensor
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__()
         self._space = space
         self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         self.width, self.choice_size = sum(self._sizes), len(self._sizes)
+        self.register_buffer("_start", torch.tensor(np.asarray(space.start, np.int64)), persistent=False)
 
-    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        log_probs = self._log_probs(outputs, mask)
-        # The Gumbel-max trick. The clamp keeps the noise finite, so that it never outweighs the mask.
-        uniform = torch.rand(log_probs.shape, generator=generator, device=log_probs.device).clamp_(min=1e-20)
-        choices = (log_probs - uniform.log_().neg_().log_()).argmax(dim=1)
-        return choices, log_probs.gather(1, choices.unsqueeze(1)).sum(dim=(1, 2))
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return max(self._sizes), self.choice_size
+
+    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+        """For the Gumbel-max trick. The clamp keeps the noise finite, so that it never outweighs the mask."""
+        out.uniform_(generator=generator).clamp_(min=1e-20).log_().neg_().log_().neg_()
+
+    def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+        return (self._logits(outputs, mask) + noise).argmax(dim=1)
 
     def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        log_probs = self._log_probs(outputs, mask)
+        log_probs = self._logits(outputs, mask).log_softmax(dim=1)
         return log_probs.gather(1, choices.unsqueeze(1)).sum(dim=(1, 2)), -(log_probs.exp() * log_probs).sum(dim=(1, 2))
 
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
-        return self._log_probs(outputs, mask).argmax(dim=1)
+        return self._logits(outputs, mask).argmax(dim=1)
 
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         return (choices.reshape(len(choices), *(self._space.shape or ())) + self._space.start).astype(self._space.dtype)
@@ -75,17 +93,20 @@ class Categorical(Head):
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return super().from_env(actions.astype(np.int64) - self._space.start)
 
-    def _log_probs(self, outputs: Tensor, mask: Tensor) -> Tensor:
+    def to_device_env(self, choices: Tensor) -> Tensor:
+        return choices.view(len(choices), *self._start.shape) + self._start
+
+    def _logits(self, outputs: Tensor, mask: Tensor) -> Tensor:
         """[batch, most options, parts]. A part with fewer options is padded with illegal ones."""
         logits = torch.where(mask, outputs, _ILLEGAL)
         if len(self._sizes) == 1:
-            return logits.unsqueeze(2).log_softmax(dim=1)
+            return logits.unsqueeze(2)
         most = max(self._sizes)
         parts = [
             nn.functional.pad(part, (0, most - part.shape[1]), value=2 * _ILLEGAL)
             for part in logits.split(self._sizes, 1)
         ]
-        return torch.stack(parts, dim=2).log_softmax(dim=1)
+        return torch.stack(parts, dim=2)
 
 
 class Bernoulli(Head):
@@ -94,9 +115,11 @@ class Bernoulli(Head):
         self._space = space
         self.width = self.choice_size = math.prod(space.shape)
 
-    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        choices = (torch.rand(outputs.shape, generator=generator, device=outputs.device) < outputs.sigmoid()).float()
-        return choices, self._log_prob(outputs, choices)
+    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+        out.uniform_(generator=generator)
+
+    def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+        return (noise < outputs.sigmoid()).float()
 
     def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         return self._log_prob(outputs, choices), -self._log_prob(outputs, outputs.sigmoid())
@@ -107,6 +130,9 @@ class Bernoulli(Head):
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         return choices.reshape(len(choices), *self._space.shape).astype(self._space.dtype)
 
+    def to_device_env(self, choices: Tensor) -> Tensor:
+        return choices.view(len(choices), *self._space.shape)
+
     @staticmethod
     def _log_prob(logits: Tensor, ones: Tensor) -> Tensor:
         return (ones * logits - nn.functional.softplus(logits)).sum(dim=1)
@@ -114,6 +140,8 @@ class Bernoulli(Head):
 
 class Gaussian(Head):
     """For `Box`. Where it is bounded, choices from -1 to 1 span the bounds, and actions are clipped to them."""
+
+    _frame: Tensor
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__()
@@ -124,10 +152,14 @@ class Gaussian(Head):
         bounded = (np.abs(space.low.astype(float)) < 1e9) & (np.abs(space.high.astype(float)) < 1e9)
         low, high = np.where(bounded, space.low, -1.0).astype(float), np.where(bounded, space.high, 1.0).astype(float)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        frame = np.stack([self._centre, self._radius, space.low, space.high])
+        self.register_buffer("_frame", torch.from_numpy(frame).float(), persistent=False)
 
-    def sample(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        noise = torch.randn(outputs.shape, generator=generator, device=outputs.device)
-        return outputs + noise * self.log_std.exp(), self._log_prob(noise)
+    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+        out.normal_(generator=generator)
+
+    def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+        return outputs.addcmul(noise, self.log_std.exp())
 
     def judge(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         entropy = (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
@@ -142,6 +174,11 @@ class Gaussian(Head):
             self._centre + self._radius * choices.reshape(len(choices), *space.shape), space.low, space.high
         )
         return (actions if space.low.dtype.kind == "f" else actions.round()).astype(space.dtype)
+
+    def to_device_env(self, choices: Tensor) -> Tensor:
+        centre, radius, low, high = self._frame
+        actions = centre.addcmul(radius, choices.view(len(choices), *centre.shape)).clamp(low, high)
+        return actions if self._space.low.dtype.kind == "f" else actions.round()
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         actions = actions.clip(self._space.low, self._space.high)  # logs often hold them as they were before clipping

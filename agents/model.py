@@ -10,7 +10,7 @@ from parenv.agents.config import PPOConfig
 from parenv.agents.encoding import Encoder
 from parenv.agents.heads import build_head
 from parenv.agents.moments import Moments
-from parenv.agents.networks import Network, build_trunk, linear
+from parenv.agents.networks import Network, build_trunk, features, linear
 from parenv.batch.rows import mask_width
 
 
@@ -26,43 +26,69 @@ class Spaces(NamedTuple):
         return self.observation if self.state is None else spaces.Tuple((self.observation, self.state))
 
 
-class ActorCritic(nn.Module):
-    """Takes the raw leaves of `spaces.inputs`, each [batch, ...]."""
+class Model(nn.Module):
+    """What PPO trains. It takes the raw leaves of `spaces.inputs`, each [batch, ...].
 
-    def __init__(self, spaces: Spaces, config: PPOConfig, network: Network | None) -> None:
+    Calling it gives the head's inputs [batch, width], and the values [batch].
+    """
+
+    critic_is_free = True
+    """The values come from the same features as the actions."""
+
+    def __init__(self, spaces: Spaces, config: PPOConfig) -> None:
         super().__init__()
         self.spaces, self.mask_width = spaces, mask_width(spaces.action)
         self.head = build_head(spaces.action)
         self.encoder = Encoder(spaces.observation, config.normalize_observations, config.nearness)
+        self.critic_encoder: Encoder | None = None
+        self.return_moments = Moments(())
+        self.in_bfloat16 = False
+
+    def outputs(self, observation: Sequence[Tensor]) -> Tensor:
+        """The head's inputs alone."""
+        return self(observation)[0]
+
+    def values(self, raw: Sequence[Tensor]) -> Tensor:
+        return self(raw)[1]
+
+    def infer(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
+        """The head's inputs, and the values if they are free."""
+        return self(raw) if self.critic_is_free else (self.outputs(raw[: len(self.encoder.parts)]), None)
+
+    def greedy(self, observation: Sequence[Tensor], mask: Tensor) -> Tensor:
+        return self.head.greedy(self.outputs(observation), mask)
+
+    def update_normalisers(self, raw: Sequence[Tensor], counted: Tensor) -> None:
+        self.encoder.update(raw[: len(self.encoder.parts)], counted)
+        if self.critic_encoder is not None:
+            self.critic_encoder.update(raw, counted)
+
+
+class ActorCritic(Model):
+    def __init__(self, spaces: Spaces, config: PPOConfig, network: Network | None) -> None:
+        super().__init__(spaces, config)
         self.trunk, width = build_trunk(self.encoder, config, network)
         self.actor = linear(width, self.head.width, gain=0.01)
-        self.critic_encoder: Encoder | None = None
         self.critic_trunk: nn.Module | None = None
         if spaces.state is not None:
             self.critic_encoder = Encoder(spaces.inputs, config.normalize_observations, config.nearness)
             self.critic_trunk, width = build_trunk(self.critic_encoder, config, None)
         elif not (config.share_trunk or isinstance(network, nn.Module)):
             self.critic_trunk, width = build_trunk(self.encoder, config, network)
-        self.critic = linear(width, 1, gain=1.0)
-        self.return_moments = Moments(())
+        self.critic, self.critic_is_free = linear(width, 1, gain=1.0), self.critic_trunk is None
 
     def forward(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """The head's inputs [batch, width], and the values [batch]."""
         encoded = self.encoder(raw[: len(self.encoder.parts)])
-        features = self.trunk(encoded)
-        outputs = self.actor(features)
+        found = features(self.trunk, encoded, self.in_bfloat16)
+        outputs = self.actor(found)
         if self.critic_trunk is not None:
-            features = self.critic_trunk(encoded if self.critic_encoder is None else self.critic_encoder(raw))
-        return outputs, self.critic(features).squeeze(1)
+            encoded = encoded if self.critic_encoder is None else self.critic_encoder(raw)
+            found = features(self.critic_trunk, encoded, self.in_bfloat16)
+        return outputs, self.critic(found).squeeze(1)
 
     def outputs(self, observation: Sequence[Tensor]) -> Tensor:
-        """The head's inputs alone."""
-        return self.actor(self.trunk(self.encoder(observation)))
+        return self.actor(features(self.trunk, self.encoder(observation), self.in_bfloat16))
 
-    def greedy(self, observation: Sequence[Tensor], mask: Tensor) -> Tensor:
-        return self.head.greedy(self.outputs(observation), mask)
-
-    def update_normalisers(self, raw: Sequence[Tensor], chosen: Tensor) -> None:
-        self.encoder.update(raw[: len(self.encoder.parts)], chosen)
-        if self.critic_encoder is not None:
-            self.critic_encoder.update(raw, chosen)
+    def values(self, raw: Sequence[Tensor]) -> Tensor:
+        encoder, trunk = self.critic_encoder or self.encoder, self.critic_trunk or self.trunk
+        return self.critic(features(trunk, encoder(raw), self.in_bfloat16)).squeeze(1)

@@ -7,6 +7,14 @@ LIMIT = 10.0
 """Normalised values are clipped to this many standard deviations."""
 
 
+def weighted_moments(samples: Tensor, counted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The count, mean and variance of the `samples` [n, ...] that are `counted` [n]. No shape depends on which are."""
+    count = counted.sum()
+    weights = (counted / count.clamp(min=1)).view(-1, *[1] * (samples.ndim - 1))
+    mean = (weights * samples).sum(dim=0)
+    return count, mean, (weights * (samples - mean).square()).sum(dim=0)
+
+
 class Moments(nn.Module):
     """The mean and variance of everything that it has been shown. They are buffers, so they are saved with a policy."""
 
@@ -20,13 +28,13 @@ class Moments(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
-    def update(self, samples: Tensor) -> None:
-        """Take in `samples` [n, *shape] (Chan, Golub and LeVeque 1979)."""
-        if not len(samples):
-            return
-        variance, mean = torch.var_mean(samples.float(), dim=0, correction=0)
-        self.count += len(samples)
-        share, shift = len(samples) / self.count, mean - self.mean
+    def update(self, samples: Tensor, counted: Tensor | None = None) -> None:
+        """Take in `samples` [n, *shape], or those that are `counted` [n] (Chan, Golub and LeVeque 1979)."""
+        if counted is None:
+            counted = torch.ones(len(samples), dtype=torch.bool, device=samples.device)
+        count, mean, variance = weighted_moments(samples.float(), counted)
+        self.count += count
+        share, shift = count / self.count.clamp(min=1), mean - self.mean
         self.mean += share * shift
         self.variance.copy_((1 - share) * self.variance + share * variance + share * (1 - share) * shift**2)
 

@@ -21,15 +21,31 @@ MAX_TOKENS = 512
 
 def build_trunk(encoder: Encoder, config: Config, network: Network | None) -> tuple[nn.Module, int]:
     """A trunk and its width."""
+    if config.net == "afterstates":
+        raise ValueError("net='afterstates' is a whole model for PPO, and not a trunk; use 'auto' here")
     example = encoder.example()
     if network is None:
         return _built_in(encoder, example, config), config.hidden[-1]
     trunk = _Custom(encoder.space, network if isinstance(network, nn.Module) else network(encoder.space)).cpu()
     with torch.no_grad():
-        features = trunk.eval()(example)
-    if not isinstance(features, Tensor) or features.ndim != 2:
+        found = trunk.eval()(example)
+    if not isinstance(found, Tensor) or found.ndim != 2:
         raise ValueError("your network must return one tensor of features, [batch, width]; parenv adds the heads")
-    return trunk, features.shape[1]
+    return trunk, found.shape[1]
+
+
+def features(trunk: nn.Module, encoded: Sequence[Tensor], in_bfloat16: bool) -> Tensor:
+    """In float32 either way, since values and log probabilities need more than bfloat16's three digits."""
+    if not in_bfloat16:
+        return trunk(encoded)
+    with torch.autocast(encoded[0].device.type, torch.bfloat16, cache_enabled=False):  # a graph cannot hold the cache
+        return trunk(encoded).float()
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """[batch, all their elements]."""
+    flat = [part if part.ndim == 2 else part.reshape(len(part), -1) for part in parts]
+    return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
 
 
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
@@ -39,12 +55,13 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return layer
 
 
-class _Trunk(nn.Module):
+class Trunk(nn.Module):
     """Each leaf goes through a branch of its own, and then all of them through an MLP."""
 
     def __init__(self, branches: Sequence[nn.Module], example: Sequence[Tensor], config: Config) -> None:
         super().__init__()
         self.branches = nn.ModuleList(branches)
+        self.is_mlp = all(isinstance(branch, nn.Identity) for branch in branches)
         activation = nn.Tanh if config.activation == "tanh" else nn.ReLU
         widths = pairwise((self._joined(example).shape[1], *config.hidden))
         self.mlp = nn.Sequential(*(layer for pair in widths for layer in (linear(*pair), activation())))
@@ -53,8 +70,7 @@ class _Trunk(nn.Module):
         return self.mlp(self._joined(encoded))
 
     def _joined(self, encoded: Sequence[Tensor]) -> Tensor:
-        parts = [branch(leaf).reshape(len(leaf), -1) for branch, leaf in zip(self.branches, encoded, strict=True)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return joined([branch(leaf) for branch, leaf in zip(self.branches, encoded, strict=True)])
 
 
 class _Grid(nn.Module):
@@ -116,7 +132,7 @@ def _built_in(encoder: Encoder, example: Sequence[Tensor], config: Config) -> nn
         raise ValueError(
             f"net={config.net!r} needs a board or an image, but observations are {encoder.space}; use 'mlp'"
         )
-    return _Trunk(branches, example, config)
+    return Trunk(branches, example, config)
 
 
 def _convolutions(channels: int, side: int) -> nn.Module:

@@ -16,7 +16,7 @@ from parenv.agents.device import pick_device
 from parenv.agents.encoding import leaves, to_tensors
 from parenv.agents.files import reading
 from parenv.agents.masks import legal_actions
-from parenv.agents.model import ActorCritic, Spaces
+from parenv.agents.model import Model, Spaces
 from parenv.agents.networks import Network
 from parenv.agents.policy_file import CHECKPOINT_NAME, FILE_NAME, KINDS, Description, only_weights, write_policy
 from parenv.agents.qnetwork import QNetwork
@@ -101,7 +101,7 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     return policy.to(target)
 
 
-def _act(model: ActorCritic | QNetwork, observations: Any, masks: Any) -> np.ndarray:
+def _act(model: Model | QNetwork, observations: Any, masks: Any) -> np.ndarray:
     inputs = _inputs(model, observations)
     if not (count := len(inputs[0])):
         return model.head.to_env(np.zeros((0, model.head.choice_size), np.int64))
@@ -113,7 +113,7 @@ def _distributions(model: QNetwork, observations: Any, masks: None) -> np.ndarra
     return model(_inputs(model, observations)).softmax(dim=2).cpu().numpy()
 
 
-def _inputs(model: ActorCritic | QNetwork, observations: Any) -> list[torch.Tensor]:
+def _inputs(model: Model | QNetwork, observations: Any) -> list[torch.Tensor]:
     space = model.spaces.observation
     try:
         shapes = [(leaf.shape, np.shape(part)) for leaf, part in leaves(space, observations)]

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, Self
 from torch import Tensor
 
 from parenv.agents import space_json, tensor_file
+from parenv.agents.afterstates import AfterstateModel
 from parenv.agents.config import C51Config, Config, GAILConfig, PPOConfig
 from parenv.agents.files import check_version
-from parenv.agents.model import ActorCritic, Spaces
+from parenv.agents.model import ActorCritic, Model, Spaces
 from parenv.agents.networks import Network
 from parenv.agents.qnetwork import QNetwork
 
 FILE_NAME, CHECKPOINT_NAME = "policy.safetensors", "latest.safetensors"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER = "parenv"
 STATE = "state"
 """Begins the names of a checkpoint's tensors that are not the policy's."""
@@ -24,13 +25,19 @@ STATE = "state"
 
 class _Kind(NamedTuple):
     config: type[Config]
-    model: Callable[[Spaces, Any, Network | None], ActorCritic | QNetwork]
+    model: Callable[[Spaces, Any, Network | None], Model | QNetwork]
+
+
+def _actor_critic(spaces: Spaces, config: PPOConfig, network: Network | None) -> Model:
+    if config.net == "afterstates" and network is None:
+        return AfterstateModel(spaces, config)
+    return ActorCritic(spaces, config, network)
 
 
 KINDS = {
-    "ppo": _Kind(PPOConfig, ActorCritic),
+    "ppo": _Kind(PPOConfig, _actor_critic),
     "c51": _Kind(C51Config, QNetwork),
-    "gail": _Kind(GAILConfig, ActorCritic),
+    "gail": _Kind(GAILConfig, _actor_critic),
 }
 
 

@@ -8,15 +8,18 @@ from typing import Any
 import torch
 from gymnasium.vector import VectorEnv
 
+from parenv.agents.afterstates import AfterstateModel
 from parenv.agents.agent import Agent
 from parenv.agents.agent import Progress as Progress
 from parenv.agents.collector import Collector
 from parenv.agents.config import PPOConfig
+from parenv.agents.gpu.collector import ResidentCollector
 from parenv.agents.model import Spaces
 from parenv.agents.networks import Network
 from parenv.agents.ppo_learner import PPOLearner
 from parenv.agents.rollout import Rollout
 from parenv.agents.rows import RowView
+from parenv.batch.protocol import Resident
 
 
 class PPO(Agent):
@@ -54,12 +57,23 @@ class PPO(Agent):
         }
         super().__init__(groups, config, seed, device, network)
         self._generator = torch.Generator(self.device).manual_seed(self._sampling_seed)
-        self._learners = {
-            name: PPOLearner(Rollout(model, config.rollout_steps, len(view.groups[name].rows), self._generator), config)
-            for name, model in self.policy.by_group().items()
-        }
-        rollouts = {name: learner.rollout for name, learner in self._learners.items()}
-        self._collector = Collector(envs, view, rollouts, config.first_ready)
+        self._fixed = config.graphs or isinstance(envs, Resident)
+        """No shape depends on the data."""
+        self._learners, rollouts = {}, {}
+        for name, model in self.policy.by_group().items():
+            if isinstance(model, AfterstateModel):
+                model.take_moves(envs.metadata)
+            rollouts[name] = rollout = Rollout(
+                model, config.rollout_steps, len(view.groups[name].rows), self._generator, view.multi_agent
+            )
+            if config.graphs or getattr(envs.unwrapped, "pin_memory", False):
+                rollout.upload_packed(config.graphs)
+            self._learners[name] = PPOLearner(rollout, config, self._fixed)
+        self._collector = (
+            ResidentCollector(envs, rollout, config.graphs)
+            if isinstance(envs, Resident)
+            else Collector(envs, view, rollouts, config.first_ready)
+        )
         self._tally = self._collector.tally
 
     def state_dict(self) -> dict[str, Any]:
@@ -72,7 +86,7 @@ class PPO(Agent):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.policy.load_state_dict(state["policy"])
         for name, learner in self._learners.items():
-            learner.optimizer.load_state_dict(deepcopy(state["optimizers"][name]))
+            learner.optimizer.load_state_dict(state["optimizers"][name])
         if (random := state["random"].cpu()).shape == self._generator.get_state().shape:
             self._generator.set_state(random)
         else:  # each kind of device has its own kind of generator
@@ -94,10 +108,10 @@ class PPO(Agent):
             for learner in self._learners.values():
                 learner.rollout.model.head.quieten(self.config.final_noise, done)
         self._collector.collect()
-        for learner in self._learners.values():
-            learner.rollout.check_finite()
-        return {name: self._update(name, learning_rate) for name in self._learners}
+        losses = {name: self._update(name, learning_rate) for name in self._learners}
+        self._collector.settle()
+        return {name: {key: float(loss) for key, loss in own.items()} for name, own in losses.items()}
 
-    def _update(self, group: str, learning_rate: float) -> dict[str, float]:
+    def _update(self, group: str, learning_rate: float) -> dict[str, torch.Tensor]:
         learner = self._learners[group]
-        return learner.update(learner.rollout.reward, learning_rate, self._generator)
+        return learner.update(learner.rollout.reward, learning_rate)

@@ -1,90 +1,131 @@
 """PPO's update."""
 
+import math
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 
 from parenv.agents.config import PPOConfig
+from parenv.agents.descent import Descent
+from parenv.agents.fused import fused_ppo
+from parenv.agents.gpu.graph import graph
+from parenv.agents.moments import weighted_moments
 from parenv.agents.objectives import advantages, clipped_surrogate, running_returns
 from parenv.agents.rollout import Rollout
 
+LOSSES = ("policy", "value", "entropy", "kl")
+
 
 class PPOLearner:
-    """Updates one group's model from its rollout."""
+    """Updates one group's model from its rollout.
 
-    def __init__(self, rollout: Rollout, config: PPOConfig) -> None:
-        self.rollout, self._model, self._config = rollout, rollout.model, config
-        self._parameters = list(rollout.model.parameters())
-        self.optimizer = torch.optim.Adam(self._parameters, config.learning_rate, eps=1e-5, fused=True)
-        self._returns_so_far = torch.zeros_like(rollout.value[0])
+    It learns from the usable samples alone, or with `fixed` shapes from all, of which the others have no weight.
+    """
 
-    def update(self, reward: Tensor, learning_rate: float, generator: torch.Generator) -> dict[str, float]:
-        """`reward` [ticks, rows] is the rollout's own, or takes its place."""
-        rollout, config = self.rollout, self._config
-        flags = rollout.active, rollout.terminated, rollout.truncated, rollout.invented
-        advantage, usable = advantages(self._scaled(reward), rollout.value, *flags, config.gamma, config.gae_lambda)
-        chosen = usable.flatten().nonzero()[:, 0]
-        if len(chosen) < 2:
+    def __init__(self, rollout: Rollout, config: PPOConfig, fixed: bool) -> None:
+        self.rollout, self._model, self._config, self._fixed = rollout, rollout.model, config, fixed
+        self.optimizer = Descent(
+            rollout.model.parameters(), eps=1e-5, max_norm=config.max_grad_norm, for_graphs=config.graphs
+        )
+        self._returns_so_far, self._reward = torch.zeros_like(rollout.value[0]), rollout.reward
+        self._inputs = [tensor.flatten(0, 1) for tensor in rollout.inputs]
+        self._advantage, self._target = torch.zeros((2, rollout.value.numel()), device=rollout.value.device)
+        self._usable = torch.zeros_like(self._target, dtype=torch.bool)
+        moves = (tensor.flatten(0, 1) for tensor in (rollout.mask, rollout.choice, rollout.log_prob))
+        self._samples = [*moves, self._advantage, self._target]
+        self._totals = self._target.new_zeros(len(LOSSES))
+
+        self._descend: Callable[[Tensor], None] = self._descend_by_autograd
+        if not fixed and (
+            fused := fused_ppo(self._model, config, self.optimizer, self._inputs, self._samples, self._totals)
+        ):
+            self._descend, rollout.infer = fused.descend, fused.infer
+        count = rollout.value[:-1].numel()
+        self._batch = self._target.new_zeros(math.ceil(count / self._batches(count)), dtype=torch.int64)
+        self._prepare, self._normalise, self._shuffle, self._descend_on_batch = (
+            graph(work, rollout.generator, config.graphs)
+            for work in (self._estimate, self._show_normalisers, self._shuffled, lambda: self._descend(self._batch))
+        )
+
+    def update(self, reward: Tensor, learning_rate: float) -> dict[str, Tensor]:
+        """`reward` [ticks, rows] is the rollout's own, or takes its place, in the same tensor each time."""
+        self._reward = reward
+        self._prepare()
+        chosen = None if self._fixed else self._usable.nonzero()[:, 0]
+        if chosen is not None and len(chosen) < 2:
             return {}
-        target, advantage = (advantage + rollout.value).flatten(), advantage.flatten()
-        spread, centre = torch.std_mean(advantage[chosen])
-        advantage = (advantage - centre) / (spread + 1e-8)
-        inputs = [tensor.flatten(0, 1) for tensor in rollout.inputs]
-        samples = [
-            *(tensor.flatten(0, 1) for tensor in (rollout.mask, rollout.choice, rollout.log_prob)),
-            advantage,
-            target,
-        ]
-
         # The normalisers change after an update, so that it and its rollout agree on the probabilities. The first is
         # the exception: the policy is still uniform then, and raw observations may be of any size.
-        first = not self.optimizer.state
-        if first:
-            self._model.update_normalisers(inputs, chosen)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        records = []
-        for _ in range(config.epochs):
-            order = chosen[torch.randperm(len(chosen), generator=generator, device=chosen.device)]
-            for batch in order.tensor_split(max(1, round(len(order) / config.minibatch_size))):
-                records.append(
-                    self._descend([tensor[batch] for tensor in inputs], *(tensor[batch] for tensor in samples))
-                )
+        if first := not self.optimizer.started:
+            self._normalise()
+        self.optimizer.set_rate(learning_rate)
+        steps = sum(self._fixed_epoch() if chosen is None else self._epoch(chosen) for _ in range(self._config.epochs))
         if not first:
-            self._model.update_normalisers(inputs, chosen)
-        return dict(zip(("policy", "value", "entropy", "kl"), torch.stack(records).mean(dim=0).tolist(), strict=True))
+            self._normalise()
+        return dict(zip(LOSSES, self._totals / steps, strict=True))
 
     def in_play(self) -> list[Tensor]:
         """The live tensors that pass from one rollout to the next."""
         return [self._returns_so_far, *(tensor[-1] for tensor in self.rollout.tensors)]
 
-    def _scaled(self, reward: Tensor) -> Tensor:
+    def _estimate(self) -> None:
         rollout, config = self.rollout, self._config
+        flags = rollout.active, rollout.terminated, rollout.truncated, rollout.invented
+        advantage, usable = advantages(self._scaled(), rollout.value, *flags, config.gamma, config.gae_lambda)
+        self._usable.copy_(usable.flatten())
+        self._target.copy_((advantage + rollout.value).flatten())
+        _, centre, variance = weighted_moments(advantage.flatten(), self._usable)
+        self._advantage.copy_((advantage.flatten() - centre) / (variance.sqrt() + 1e-8))
+        self._totals.zero_()
+
+    def _scaled(self) -> Tensor:
+        rollout, config, reward = self.rollout, self._config, self._reward
+        if config.survival:
+            reward = torch.ones_like(reward)
         if config.max_reward is not None:
             reward = reward.clamp(max=config.max_reward)
         if not config.normalize_rewards:
             return reward
         over = (rollout.terminated | rollout.truncated)[1:]
-        sums, self._returns_so_far = running_returns(reward[1:], over, self._returns_so_far, config.gamma)
-        self._model.return_moments.update(sums[rollout.active[1:] | over])
+        sums, carried = running_returns(reward[1:], over, self._returns_so_far, config.gamma)
+        self._returns_so_far.copy_(carried)
+        self._model.return_moments.update(sums.flatten(), (rollout.active[1:] | over).flatten())
         return self._model.return_moments.rescale(reward)
 
-    def _descend(
-        self,
-        inputs: list[Tensor],
-        mask: Tensor,
-        choice: Tensor,
-        old_log_prob: Tensor,
-        advantage: Tensor,
-        target: Tensor,
-    ) -> Tensor:
+    def _show_normalisers(self) -> None:
+        self._model.update_normalisers(self._inputs, self._usable)
+
+    def _batches(self, samples: int) -> int:
+        return max(1, round(samples / self._config.minibatch_size))
+
+    def _epoch(self, chosen: Tensor) -> int:
+        order = chosen[torch.randperm(len(chosen), generator=self.rollout.generator, device=chosen.device)]
+        for batch in (batches := order.tensor_split(self._batches(len(order)))):
+            self._descend(batch)
+        return len(batches)
+
+    def _fixed_epoch(self) -> int:
+        for batch in (batches := self._shuffle()[0]):
+            self._batch.copy_(batch)
+            self._descend_on_batch()
+        return len(batches)
+
+    def _shuffled(self) -> Sequence[Tensor]:
+        """[batches, batch size]. The last is filled up with a sample of the last tick, which is never usable."""
+        count, size = self.rollout.value[:-1].numel(), len(self._batch)
+        order = torch.rand(count, generator=self.rollout.generator, device=self._batch.device).argsort()
+        return [torch.nn.functional.pad(order, (0, -count % size), value=count).view(-1, size)]
+
+    def _descend_by_autograd(self, batch: Tensor) -> None:
         config = self._config
-        outputs, value = self._model(inputs)
+        mask, choice, old_log_prob, advantage, target = (tensor.index_select(0, batch) for tensor in self._samples)
+        outputs, value = self._model([tensor.index_select(0, batch) for tensor in self._inputs])
         log_prob, entropy = self._model.head.judge(outputs, mask, choice)
-        log_ratio = log_prob - old_log_prob
-        policy_loss = clipped_surrogate(log_ratio, advantage, config.clip).mean()
-        value_loss, mean_entropy = 0.5 * (value - target).square().mean(), entropy.mean()
-        self.optimizer.zero_grad()
-        (policy_loss + config.value_weight * value_loss - config.entropy_weight * mean_entropy).backward()
-        torch.nn.utils.clip_grad_norm_(self._parameters, config.max_grad_norm)
-        self.optimizer.step()
-        with torch.no_grad():
-            return torch.stack([policy_loss, value_loss, mean_entropy, (log_ratio.expm1() - log_ratio).mean()])
+        weight = self._usable.index_select(0, batch)
+        log_ratio = (log_prob - old_log_prob) * weight
+        terms = clipped_surrogate(log_ratio, advantage, config.clip), 0.5 * (value - target).square(), entropy
+        means = torch.stack([*terms, (log_ratio.expm1() - log_ratio).detach()]) @ (weight / weight.sum().clamp(min=1))
+        policy_loss, value_loss, mean_entropy, _ = means
+        self.optimizer.step(policy_loss + config.value_weight * value_loss - config.entropy_weight * mean_entropy)
+        self._totals += means.detach()

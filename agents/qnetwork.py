@@ -12,7 +12,7 @@ from parenv.agents.config import C51Config
 from parenv.agents.encoding import Encoder
 from parenv.agents.heads import build_head
 from parenv.agents.model import Spaces
-from parenv.agents.networks import Network, build_trunk, linear
+from parenv.agents.networks import Network, build_trunk, features, linear
 from parenv.batch.rows import mask_width
 
 MAX_ACTIONS = 2**15
@@ -36,13 +36,14 @@ class QNetwork(nn.Module):
         self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
         self.encoder = Encoder(spaces.observation, config.normalize_observations, config.nearness)
         self.trunk, width = build_trunk(self.encoder, config, network)
-        self._dueling = config.dueling
+        self.dueling, self.in_bfloat16 = config.dueling, False
         self.output = linear(width, (len(choices) + config.dueling) * config.atoms, gain=0.1)
 
     def forward(self, raw: Sequence[Tensor]) -> Tensor:
         """Logits [batch, actions, atoms]."""
-        logits = self.output(self.trunk(self.encoder(raw))).unflatten(1, (-1, len(self.support)))
-        if not self._dueling:
+        found = features(self.trunk, self.encoder(raw), self.in_bfloat16)
+        logits = self.output(found).unflatten(1, (-1, len(self.support)))
+        if not self.dueling:
             return logits
         state, advantages = logits.split([1, len(self.choices)], dim=1)
         return advantages + (state - advantages.mean(dim=1, keepdim=True))

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from parenv.agents.encoding import leaves
+from parenv.agents.jit import kernel
 from parenv.agents.sum_tree import SumTree
 
 NONE = -1
@@ -32,7 +33,7 @@ class Moment(NamedTuple):
 class Transitions(NamedTuple):
     """Each is [batch, ...]. A target is `rewards + discounts * value(later)`."""
 
-    slots: np.ndarray
+    slots: Any
     observations: list[Tensor]
     actions: Tensor
     rewards: Tensor
@@ -89,13 +90,16 @@ class Replay:
             "last_stacks": self._last_stacks,
         }
 
+    def fits(self, state: dict[str, Any]) -> bool:
+        return "count" in state
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self.new_priority = state["count"], state["new_priority"]
         filled = min(self._count, self._size)
         for name, store in self._stores().items():
             store[:filled] = state["slots"][name]
         self.priorities = SumTree(self._size)
-        self.priorities.fill(state["priorities"])
+        self.priorities[np.arange(filled)] = state["priorities"]
         self.drop_open()
         if len(state["open"]) == len(self._open):
             self._open[:], self._last_stacks[:] = state["open"], state["last_stacks"]
@@ -110,36 +114,25 @@ class Replay:
         frames, serials = self._split(moment, earlier)
         filled = np.arange(self._count, self._count + len(frames[0])) % self._size
         self._count += len(filled)
-        lost = self._built_on(filled) if self._count > self._size else filled[:0]
+        if self._count > self._size:
+            self.priorities[self._built_on(filled)] = 0.0
         self._next[filled] = NONE
         for store, frame, dtype in zip(self.frames, frames, self._dtypes, strict=True):
-            store[self._tensor(filled)] = self._tensor(frame.astype(dtype, copy=False))
-        newest = serials[:, -1]
-        slots = newest % self._size
+            self._put(store, filled, frame.astype(dtype, copy=False))
+        slots = serials[:, -1] % self._size
         self._serials[slots], self._actions[slots] = serials, moment.actions
         self._rewards[slots], self._terminated[slots] = moment.rewards, moment.terminated
-        self._legal[self._tensor(slots)] = self._tensor(moment.legal)
-        self._open[moment.rows] = np.where(moment.actions == NONE, NONE, newest)
-
-        oldest = max(self._count - self._size, 0)
-        linked = earlier >= oldest
-        starts = earlier[linked] % self._size
-        self._next[starts] = newest[linked]
-        whole = starts[self._serials[starts, 0] >= oldest]
-        self.priorities[np.concatenate([lost, whole])] = np.repeat([0, self.new_priority], [len(lost), len(whole)])
+        self._put(self._legal, slots, moment.legal)
+        links = self._serials, self._next, self._open
+        whole = _link(*links, moment.rows, earlier, serials, moment.actions, max(self._count - self._size, 0))
+        self.priorities[whole] = self.new_priority
 
     def sample(self, count: int, steps: int, gamma: float, random: np.random.Generator) -> Transitions:
         """Transitions of `steps` steps, or of fewer where the agent's life, or what is known of it, ends sooner."""
-        slots = ends = self.priorities.draw(count, random)
-        rewards, discounts = np.zeros(count, np.float32), np.ones(count, np.float32)
-        for _ in range(steps):
-            going = self._next[ends] != NONE
-            ends = np.where(going, self._next[ends] % self._size, ends)
-            rewards += going * discounts * self._rewards[ends]
-            discounts[going] *= gamma
-        discounts[self._terminated[ends]] = 0
+        slots = self.priorities.draw(count, random)
+        ends, rewards, discounts = _walk(slots, self._next, self._rewards, self._terminated, steps, float(gamma))
         actions, gains, factors = map(self._tensor, (self._actions[slots], rewards, discounts))
-        later_legal = self._legal[self._tensor(ends)]
+        later_legal = self._legal.index_select(0, self._tensor(ends))
         return Transitions(slots, self._gather(slots), actions, gains, factors, self._gather(ends), later_legal)
 
     def _stores(self) -> dict[str, Any]:
@@ -184,8 +177,54 @@ class Replay:
         frames = self.frames[0].index_select(0, self._tensor(self._serials[slots].ravel() % self._size))
         return [frames.unflatten(0, (len(slots), self._depth))]
 
+    def _put(self, store: Tensor, slots: np.ndarray, values: np.ndarray) -> None:
+        if store.is_cpu:
+            store.numpy()[slots] = values
+        else:
+            store[self._tensor(slots)] = self._tensor(values)
+
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
+
+
+@kernel
+def _link(
+    stored: np.ndarray,
+    following: np.ndarray,
+    awaiting: np.ndarray,
+    rows: np.ndarray,
+    earlier: np.ndarray,
+    serials: np.ndarray,
+    actions: np.ndarray,
+    oldest: int,
+) -> np.ndarray:
+    """Join the rows' `earlier` moments to their new ones. Returns the slots at which a whole transition now starts."""
+    whole, count = np.empty_like(earlier), 0
+    for index in range(len(rows)):
+        awaiting[rows[index]] = NONE if actions[index] == NONE else serials[index, -1]
+        if earlier[index] >= oldest:
+            whole[count] = start = earlier[index] % len(following)
+            following[start] = serials[index, -1]
+            count += stored[start, 0] >= oldest
+    return whole[:count]
+
+
+@kernel
+def _walk(
+    slots: np.ndarray, following: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, steps: int, gamma: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each transition ends, what it gains, and the discount on what comes after."""
+    ends, gains, discounts = np.empty_like(slots), np.empty(len(slots), np.float32), np.empty(len(slots), np.float32)
+    for index in range(len(slots)):
+        end, gain, discount = slots[index], 0.0, 1.0
+        for _ in range(steps):
+            if following[end] == NONE:
+                break
+            end = following[end] % len(following)
+            gain += discount * rewards[end]
+            discount *= gamma
+        ends[index], gains[index], discounts[index] = end, gain, 0.0 if terminated[end] else discount
+    return ends, gains, discounts
 
 
 def _frames(space: Space, stacked: bool) -> tuple[int, list[tuple[tuple[int, ...], np.dtype]]]:

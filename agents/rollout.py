@@ -1,18 +1,23 @@
 """One group's experience between two updates, in tensors that are allocated once, on the training device."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from parenv.agents.encoding import leaves, stored_dtype, to_tensors
+from parenv.agents.encoding import leaves, stored_dtype, stored_torch_dtype
+from parenv.agents.gpu.graph import graph
+from parenv.agents.gpu.upload import Uploader
 from parenv.agents.masks import legal_actions
-from parenv.agents.model import ActorCritic
+from parenv.agents.model import Model, Spaces
 from parenv.agents.rows import not_finite
 
-Place = tuple[int, slice] | tuple[Tensor, Tensor]
-"""A tick and all rows, or a tick for each of some rows."""
+Place = int | tuple[Any, Any]
+"""A tick of all rows, or an array of ticks and one of rows."""
+CHUNK = 2**22
+"""Elements of observations in one forward pass, where there are many to make."""
 
 
 class Tick(NamedTuple):
@@ -24,19 +29,28 @@ class Tick(NamedTuple):
     flags: np.ndarray
     """[4, rows]: active, terminated, truncated, and invented for a failed worker."""
 
+    def arrays(self, spaces: Spaces, mask_width: int) -> list[np.ndarray]:
+        """Each [rows, ...], as it is stored: flags, rewards, legal actions, and the inputs' leaves."""
+        observations = self.inputs if spaces.state is None else self.inputs[0]
+        legal = legal_actions(self.masks, observations, len(self.rewards), mask_width)
+        seen = [np.asarray(part, stored_dtype(leaf)) for leaf, part in leaves(spaces.inputs, self.inputs)]
+        return [self.flags.T, self.rewards.astype(np.float32), legal, *seen]
+
 
 class Rollout:
-    """Tensors [steps + 1, rows, ...]. The last tick ends the transitions before it, and is the next rollout's first."""
+    """Tensors [length + 1, rows, ...]. The last tick ends the transitions before it, and is the next rollout's first.
 
-    def __init__(self, model: ActorCritic, steps: int, num_rows: int, generator: torch.Generator) -> None:
-        self.model, self._generator, self._device = model, generator, generator.device
+    A tick does only what its actions need. The noise is drawn beforehand, and `finish` does the rest in large batches.
+    """
+
+    def __init__(self, model: Model, length: int, num_rows: int, generator: torch.Generator, may_wait: bool) -> None:
+        self.model, self.length, self.generator, self._device = model, length, generator, generator.device
 
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-            return torch.zeros((steps + 1, num_rows, *shape), dtype=dtype, device=self._device)
+            return torch.zeros((length + 1, num_rows, *shape), dtype=dtype, device=self._device)
 
         self.inputs = [
-            zeros(*(leaf.shape or ()), dtype=torch.from_numpy(np.zeros(0, stored_dtype(leaf))).dtype)
-            for leaf, _ in leaves(model.spaces.inputs)
+            zeros(*(leaf.shape or ()), dtype=stored_torch_dtype(leaf)) for leaf, _ in leaves(model.spaces.inputs)
         ]
         self.mask = zeros(model.mask_width, dtype=torch.bool)
         self.choice = zeros(model.head.choice_size, dtype=model.head.choice_dtype)
@@ -44,22 +58,52 @@ class Rollout:
         self._flags = zeros(4, dtype=torch.bool)
         self.active, self.terminated, self.truncated, self.invented = self._flags.unbind(dim=2)
         self.tensors = [*self.inputs, self.mask, self.choice, self.log_prob, self.value, self.reward, self._flags]
+        self._recorded = [self._flags, self.reward, self.mask, *self.inputs]
+        self._outputs, self._noise = zeros(model.head.width), zeros(*model.head.noise_shape)
+        self._rows, self._may_wait = np.arange(num_rows), may_wait
+        self.infer: Callable[[Sequence[Tensor]], tuple[Tensor, Tensor | None]] = model.infer
+        self._arrays = [tensor.numpy() for tensor in self._recorded] if self._device.type == "cpu" else None
+        self._uploader: Uploader | None = None
 
-    def record(self, place: Place, tick: Tick) -> None:
-        model, count = self.model, len(tick.rewards)
-        for stored, given in zip(self.inputs, to_tensors(model.spaces.inputs, tick.inputs, self._device), strict=True):
+    def upload_packed(self, graphs: bool) -> None:
+        """From now on, a tick reaches the device in one copy. With `graphs`, a graph acts on a tick of all rows."""
+        self._uploader = Uploader(self._device)
+        self._act_on_all = graph(self._act_on_uploaded, self.generator, graphs)
+
+    def forget_moves(self) -> None:
+        """A reset leaves no move waiting for its outcome."""
+        self._flags.zero_()
+
+    def act(self, place: Place, tick: Tick) -> np.ndarray:
+        """Store a tick, and sample and store its actions, all in one forward pass."""
+        arrays = tick.arrays(self.model.spaces, self.model.mask_width)
+        if self._uploader is not None:
+            lock_step = isinstance(place, int)
+            places = (np.full_like(self._rows, place), self._rows) if isinstance(place, int) else place
+            self._uploaded = self._uploader([*places, *arrays])
+            return self.to_env((self._act_on_all if lock_step else self._act_on_uploaded)()[0])
+        if self._arrays is not None:
+            for stored, array in zip(self._arrays, arrays, strict=True):
+                stored[place] = array
+        where = place if isinstance(place, int) else (self._tensor(place[0]), self._tensor(place[1]))
+        if self._arrays is None:
+            self.store(where, [self._tensor(array) for array in arrays])
+        return self.to_env(self.choose(where))
+
+    def store(self, place: Place, tick: Sequence[Tensor]) -> None:
+        for stored, given in zip(self._recorded, tick, strict=True):
             stored[place] = given
-        observations = tick.inputs if model.spaces.state is None else tick.inputs[0]
-        self.mask[place] = self._tensor(legal_actions(tick.masks, observations, count, model.mask_width))
-        self.reward[place] = self._tensor(tick.rewards.astype(np.float32))
-        self._flags[place] = self._tensor(tick.flags.T)
 
     @torch.no_grad()
-    def act(self, place: Place) -> np.ndarray:
-        """Sample and store the actions for a recorded tick, all in one forward pass."""
-        outputs, self.value[place] = self.model([stored[place] for stored in self.inputs])
-        choices, self.log_prob[place] = self.model.head.sample(outputs, self.mask[place], self._generator)
-        self.choice[place] = choices
+    def choose(self, place: Place) -> Tensor:
+        outputs, value = self.infer([stored[place] for stored in self.inputs])
+        self._outputs[place] = outputs
+        if value is not None:
+            self.value[place] = value
+        self.choice[place] = choices = self.model.head.sample(outputs, self.mask[place], self._noise[place])
+        return choices
+
+    def to_env(self, choices: Tensor) -> np.ndarray:
         actions = choices.cpu().numpy()
         if actions.dtype.kind == "f" and not np.isfinite(actions).all():  # before an env chokes on them
             self.check_finite()
@@ -71,22 +115,43 @@ class Rollout:
             if not all(tensor.isfinite().all() for tensor in tensors if tensor.is_floating_point()):
                 raise not_finite(name)
 
-    def start_over(self) -> np.ndarray:
-        """Make the last tick the first, and act on it with the policy as it is now.
+    def start_over(self) -> Tensor:
+        """Make the last tick the first, and choose for it with the policy as it is now.
 
         A player who is still waiting for their turn takes their last move along, so that it is learned from once it
         has an outcome.
         """
-        ends = self.active | self.terminated | self.truncated
-        last_end = (ends * torch.arange(len(ends), device=self._device).unsqueeze(1)).amax(dim=0, keepdim=True)
-        waiting = (self.active.gather(0, last_end)[0] & ~ends[-1]).nonzero()[:, 0]
-        moves = [tensor[last_end[0, waiting], waiting] for tensor in self.tensors]
-        for tensor in self.tensors:
+        self.model.head.draw_noise(self._noise, self.generator)
+        carried = [*self.tensors, self._outputs]
+        if self._may_wait:
+            ends = self.active | self.terminated | self.truncated
+            ticks, rows = (torch.arange(count, device=self._device) for count in ends.shape)
+            last_end = (ends * ticks.unsqueeze(1)).amax(dim=0)
+            waiting = self.active[last_end, rows] & ~ends[-1]
+            moves = [tensor[last_end, rows] for tensor in carried]
+        for tensor in self._recorded:
             tensor[0] = tensor[-1]
-        actions = self.act((0, slice(None)))
-        for tensor, move in zip(self.tensors, moves, strict=True):
-            tensor[0, waiting] = move
-        return actions
+        choices = self.choose(0)
+        if self._may_wait:
+            for tensor, move in zip(carried, moves, strict=True):
+                tensor[0] = torch.where(waiting.view(-1, *[1] * (move.ndim - 1)), move, tensor[0])
+        return choices
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Work out the log probabilities, and the values that acting did not give."""
+        flat = (tensor.flatten(0, 1) for tensor in (self._outputs, self.mask, self.choice))
+        self.log_prob.view(-1).copy_(self.model.head.judge(*flat)[0])
+        if not self.model.critic_is_free:
+            count = max(1, CHUNK // sum(tensor[0, 0].numel() for tensor in self.inputs))
+            chunks = (tensor.flatten(0, 1).split(count) for tensor in (self.value, *self.inputs))
+            for value, *raw in zip(*chunks, strict=True):
+                value.copy_(self.model.values(raw))
+
+    def _act_on_uploaded(self) -> list[Tensor]:
+        ticks, rows, *tick = self._uploaded
+        self.store((ticks, rows), tick)
+        return [self.choose((ticks, rows))]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)

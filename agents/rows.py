@@ -38,12 +38,12 @@ class Lives:
         self.returns, self.lengths = np.zeros(num_rows), np.zeros(num_rows, dtype=np.int64)
 
     def add(
-        self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, over: np.ndarray
+        self, rows: np.ndarray | slice, rewards: np.ndarray, active: np.ndarray, over: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Take in one tick of `rows`. Returns the returns and lengths of the lives that are `over`."""
+        """Take in one tick of `rows`, which a slice makes all. Gives the returns and lengths of the lives `over`."""
         self.returns[rows] += rewards
         self.lengths[rows] += active
-        ended = rows[over]
+        ended = over.nonzero()[0] if isinstance(rows, slice) else rows[over]
         results = self.returns[ended], self.lengths[ended]
         self.returns[ended], self.lengths[ended] = 0.0, 0
         return results

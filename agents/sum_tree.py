@@ -2,41 +2,63 @@
 
 import numpy as np
 
-FAN = 32
-"""A wide tree is shallow, and each level costs a few NumPy calls however wide it is."""
+from parenv.agents.jit import kernel
+
+FAN = 8
+"""A node's children fill one cache line."""
 
 
 class SumTree:
     def __init__(self, size: int) -> None:
-        self._levels: list[np.ndarray] = []
-        """From the leaves up, each [parents, FAN]."""
-        while size > 1 or not self._levels:
+        counts: list[int] = []
+        while size > 1 or not counts:
             size = -(-size // FAN)
-            self._levels.append(np.zeros((size, FAN)))
+            counts.append(FAN * size)
+        self._starts = np.cumsum([0, *counts])
+        """Of each level among the nodes, from the leaves up. The last level is the root alone."""
+        self._nodes = np.zeros(self._starts[-1] + 1)
 
     @property
     def total(self) -> float:
-        return float(self._levels[-1].sum())
+        return float(self._nodes[-1])
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        return self._levels[0].reshape(-1)[indices]
+        return self._nodes[indices]
 
     def __setitem__(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
-        for level in self._levels:
-            level.reshape(-1)[indices] = weights
-            indices = indices // FAN
-            weights = level[indices].sum(axis=1)  # afresh, so that rounding never builds up
-
-    def fill(self, weights: np.ndarray) -> None:
-        """Set the first so many at once."""
-        for level in self._levels:
-            level.reshape(-1)[: len(weights)] = weights
-            weights = level.sum(axis=1)
+        self._nodes[indices] = weights
+        _sum_upwards(self._nodes, self._starts, indices)
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """With replacement, and never an index whose weight is 0."""
-        indices = np.zeros(count, np.int64)
-        for level, uniform in zip(reversed(self._levels), random.random((len(self._levels), count, 1)), strict=True):
-            sums = level[indices].cumsum(axis=1)
-            indices = FAN * indices + (sums > uniform * sums[:, -1:]).argmax(axis=1)
-        return indices
+        return _find(self._nodes, self._starts, random.random(count))
+
+
+@kernel
+def _sum_upwards(nodes: np.ndarray, starts: np.ndarray, leaves: np.ndarray) -> None:
+    """Each sum is made afresh, so that rounding never builds up."""
+    span = 1
+    for level in range(len(starts) - 1):
+        span, last = span * FAN, -1
+        for leaf in leaves:
+            if (parent := leaf // span) != last:
+                total, last = 0.0, parent
+                for child in range(FAN):
+                    total += nodes[starts[level] + FAN * parent + child]
+                nodes[starts[level + 1] + parent] = total
+
+
+@kernel
+def _find(nodes: np.ndarray, starts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The leaves that lie these `shares` of the way through the total."""
+    found, rests = np.zeros(len(shares), np.int64), shares * nodes[-1]
+    for level in range(len(starts) - 2, -1, -1):
+        for index in range(len(shares)):
+            first, chosen, before, total = FAN * found[index], 0, 0.0, 0.0
+            for child in range(FAN):
+                weight = nodes[starts[level] + first + child]
+                taken = (weight > 0) & (total <= rests[index])
+                chosen, before = child if taken else chosen, total if taken else before
+                total += weight
+            found[index], rests[index] = first + chosen, rests[index] - before
+    return found

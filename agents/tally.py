@@ -27,7 +27,7 @@ class Tally:
     def __init__(self, num_rows: int) -> None:
         self.steps = self.episodes = 0
         self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.lives = Lives(num_rows)
+        self.lives, self._rows = Lives(num_rows), np.arange(num_rows)
         self.endings: list[Endings] | None = None
         """They are gathered only for one who puts a list here, and empties it."""
         self.seconds: defaultdict[str, float] = defaultdict(float)
@@ -37,7 +37,7 @@ class Tally:
         self.lives = Lives(len(self.lives.returns))
 
     def add(
-        self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, over: np.ndarray, info: dict[str, Any]
+        self, rows: np.ndarray | slice, rewards: np.ndarray, active: np.ndarray, over: np.ndarray, info: dict[str, Any]
     ) -> None:
         """Take in one tick of `rows`. An ending that was invented for a failed worker is no episode."""
         self.steps += int(np.count_nonzero(active))
@@ -48,10 +48,15 @@ class Tally:
         if RESTARTED in info:
             real = ~info[RESTARTED][places]
             places, returns, lengths = places[real], returns[real], lengths[real]
-        self.recent_returns.extend(returns.tolist())
-        self.episodes += len(returns)
+        self.end(
+            Endings(self._rows[rows][places], returns, lengths, {} if self.endings is None else _numbers(info, places))
+        )
+
+    def end(self, lives: Endings) -> None:
+        self.recent_returns.extend(lives.returns[-RECENT_EPISODES:].tolist())
+        self.episodes += len(lives.returns)
         if self.endings is not None:
-            self.endings.append(Endings(rows[places], returns, lengths, _numbers(info, places)))
+            self.endings.append(lives)
 
     def lap(self, activity: str | None) -> None:
         """Charge the time since the last lap to `activity`, or to nothing."""

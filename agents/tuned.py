@@ -18,6 +18,20 @@ PPO_TUNED: Table = {
         "activation": "relu",
         "share_trunk": True,
     },
+    # The tables' entries are in moves still to be made, and so are the logits: hence the sizes of these.
+    "parenv/2048-v0 by afterstates": {
+        "rollout_steps": 16,
+        "epochs": 1,
+        "minibatch_size": 2048,
+        "learning_rate": 0.15,
+        "max_grad_norm": 100.0,
+        "gamma": 0.999,
+        "gae_lambda": 0.4,
+        "entropy_weight": 0.0,
+        "value_weight": 0.05,
+        "normalize_rewards": False,
+        "survival": True,  # an afterstate does not show the points of the move that made it
+    },
     "metadrive_v0": {
         "minibatch_size": 512,
         "learning_rate": 4e-4,

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 import numba
 import numpy as np
 
+from parenv.batch.protocol import Batch
 from parenv.batch.single import WorldView
 from parenv.batch.spec import WorldSpec
 
@@ -75,6 +76,28 @@ class Streams:
             worlds = np.fromiter(seeds, np.int64)
             self.state[worlds] = np.fromiter((seed % 2**64 for seed in seeds.values()), np.uint64)
             _scramble(self.state, worlds)
+
+
+Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Rewards, terminated and truncated, each [worlds]."""
+
+
+class Portable(NamedTuple):
+    """A game's tick for one world, with all that it reads and writes, so that a GPU can run it on copies."""
+
+    tick: Callable[..., None]
+    """A rule, `tick(world, *arguments)`."""
+    arguments: tuple[Any, ...]
+    """Whole numbers, contiguous arrays, and tuples of them. The rest are views of these arrays."""
+    streams: Streams
+    observations: np.ndarray | dict[str, np.ndarray]
+    infos: dict[str, np.ndarray]
+    final_infos: dict[str, np.ndarray]
+    """Those that only an episode's last tick has."""
+
+
+class PortableGame(Batch, Protocol):
+    def portable(self, orders: np.ndarray, actions: np.ndarray, outcomes: Outcomes) -> Portable: ...
 
 
 class Views(Sequence[WorldView]):

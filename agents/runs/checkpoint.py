@@ -23,6 +23,7 @@ FRESH_SEEDS = 10**8
 """Episodes that start afresh take a seed below this, apart from those of recording and evaluation."""
 FIXED = (
     *("net", "hidden", "activation", "normalize_observations", "nearness", "share_trunk", "central_critic"),
+    "tuple_cells",
     *("atoms", "v_min", "v_max", "dueling", "replay_size", "stacked_frames"),
     *("discriminator_hidden", "spectral_norm", "use_actions"),
 )

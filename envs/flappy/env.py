@@ -13,10 +13,10 @@ from parenv.batch.rows import Rows
 from parenv.batch.single import BatchOfOne
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import ArrayStore
-from parenv.envs.compiled import NO_LIMIT, Streams, Views
+from parenv.envs.compiled import NO_LIMIT, Outcomes, Portable, Streams, Views
 from parenv.envs.flappy import kernels, render, rules
+from parenv.envs.placing import make_game
 from parenv.infos.columns import Column
-from parenv.make import make_compiled
 from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv
 
@@ -112,6 +112,14 @@ class FlappyBird:
     def last_observation(self, rows: Rows, world: int) -> Any:
         return rows.observations[0].unbatch(slice(world, world + 1))[0]
 
+    def portable(self, orders: np.ndarray, actions: np.ndarray, outcomes: Outcomes) -> Portable:
+        space = self.specs[0].groups[0].observation_space
+        out = np.zeros((len(orders), *(space.shape or ())), space.dtype)
+        inputs = orders, actions, self._settings, self._games, self._streams.state, outcomes
+        tick = kernels.tick_with_pixels if self._pixels else kernels.tick_with_features
+        arguments = (inputs, self._past, out) if self._pixels else (inputs, out)
+        return Portable(tick, arguments, self._streams, out, {"score": self._games["score"]}, {})
+
     def _render(self, world: int) -> np.ndarray | None:
         game = self._games[world]
         if self._render_mode is None:
@@ -131,7 +139,7 @@ class FlappyBirdEnv(BatchOfOne):
 
 def make_vector_env(num_envs: int = 1, backend: str = "auto", **kwargs: Any) -> VecEnv:
     """The vector entry point, for `parenv.make_vec` and `gymnasium.make_vec`."""
-    return make_compiled(FlappyBird, num_envs, backend, kwargs)
+    return make_game(FlappyBird, num_envs, backend, kwargs)
 
 
 def _check_pixels(name: str, value: object, low: int, high: int) -> None:

@@ -12,15 +12,29 @@ from parenv.batch.rows import Rows
 from parenv.batch.single import BatchOfOne
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import ArrayStore
-from parenv.envs.compiled import NO_LIMIT, Streams, Views
+from parenv.envs.compiled import NO_LIMIT, Outcomes, Portable, Streams, Views
 from parenv.envs.game2048 import kernels, render
 from parenv.envs.game2048.rules import MAX_EXPONENT
+from parenv.envs.placing import make_game
 from parenv.infos.columns import Column
-from parenv.make import make_compiled
 from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv
 
+
+def line_moves(levels: int) -> tuple[np.ndarray, np.ndarray]:
+    """The moves as data, for a network that judges the boards that they leave. Cells are capped at `levels - 1`.
+
+    Returns each move's lines [moves, 4, 4], as cells' indices from the end that the tiles slide towards; and what any
+    move leaves of a line [levels ** 4, 4], by the number that has the line's first cell as its last digit.
+    """
+    grid = np.arange(16).reshape(4, 4)
+    lines = np.ascontiguousarray(np.indices([levels] * 4, np.uint8).reshape(4, -1)[::-1].T)
+    kernels.slide_lines(lines.view("<i4").reshape(-1))
+    return np.stack([grid.T, grid[:, ::-1], grid.T[:, ::-1], grid]), np.minimum(lines, levels - 1)
+
+
 METADATA = {
+    "line_moves": line_moves,
     "render_modes": ["ansi", "rgb_array", "human"],
     "render_fps": 10,
     "figures": {"score": "score {mean:,.0f}", "max_tile": "largest tile {most:,.0f}"},
@@ -90,9 +104,8 @@ class Game2048:
         assert isinstance(rows.actions[0], ArrayStore)
         actions = rows.actions[0].array
         self._streams.seed(seeds)
-        state = self._boards, self._results, self._scores, self._moves, self._steps, self._streams.state
         outputs = rows.rewards, rows.terminated, rows.truncated, self._mask_words
-        if (bad := kernels.advance(orders, actions, self._max_steps, state, outputs)) >= 0:
+        if (bad := kernels.advance(orders, actions, self._max_steps, self._kernel_state, outputs)) >= 0:
             raise ValueError(
                 f"game {rows.worlds[bad]} got the action {actions[bad]}; use 0 up, 1 right, 2 down or 3 left"
             )
@@ -109,6 +122,19 @@ class Game2048:
 
     def last_observation(self, rows: Rows, world: int) -> Any:
         return rows.observations[0].unbatch(slice(world, world + 1))[0]
+
+    def portable(self, orders: np.ndarray, actions: np.ndarray, outcomes: Outcomes) -> Portable:
+        count = len(orders)
+        shown, finals = np.zeros((count, 2), np.float32), np.zeros((3, count), np.int64)
+        extras = int(self._score_features or self._shaped_reward), int(self._shaped_reward), self._features, shown
+        arguments = orders, actions, self._max_steps, self._kernel_state, (*outcomes, self._mask_words), extras, finals
+        observations = {"board": self._cells, "features": shown} if self._score_features else self._cells
+        infos = {"action_mask": self._masks}, dict(zip(("score", "max_tile", "moves"), finals, strict=True))
+        return Portable(kernels.tick, arguments, self._streams, observations, *infos)
+
+    @property
+    def _kernel_state(self) -> kernels.State:
+        return self._boards, self._results, self._scores, self._moves, self._steps, self._streams.state
 
     def _infos(self, orders: np.ndarray, ended: np.ndarray) -> list[Column]:
         if orders.max() == SKIP:
@@ -142,4 +168,4 @@ class Game2048Env(BatchOfOne):
 
 def make_vector_env(num_envs: int = 1, backend: str = "auto", **kwargs: Any) -> VecEnv:
     """The vector entry point, for `parenv.make_vec` and `gymnasium.make_vec`."""
-    return make_compiled(Game2048, num_envs, backend, kwargs)
+    return make_game(Game2048, num_envs, backend, kwargs)

@@ -133,17 +133,25 @@ def add_tile(board: Board, bits: np.uint64) -> Board:
 
 
 @rule
+def largest_exponent(board: Board) -> int:
+    largest = 0
+    for row in board:
+        for shift in range(0, 32, 8):
+            largest = max(largest, row >> shift & 255)
+    return largest
+
+
+@rule
 def quality(board: Board) -> int:
     """How promising a board is.
 
     4 for each empty cell, 3 for each pair of neighbouring tiles of which one is twice the other, 5 for each doubling in
     the largest tile, and 6 for each row or column that never rises or never falls.
     """
-    empty = largest = chains = monotonic = 0
+    empty = chains = monotonic = 0
     for row in board:
         for shift in range(0, 32, 8):
             empty += row >> shift & 255 == 0
-            largest = max(largest, row >> shift & 255)
     for line in board + _transpose(board):
         rises = falls = False
         for shift in range(0, 24, 8):
@@ -152,4 +160,4 @@ def quality(board: Board) -> int:
             rises |= second > first
             falls |= second < first
         monotonic += not (rises & falls)
-    return 4 * empty + 3 * chains + 5 * largest + 6 * monotonic
+    return 4 * empty + 3 * chains + 5 * largest_exponent(board) + 6 * monotonic

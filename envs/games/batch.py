@@ -13,11 +13,11 @@ from parenv.batch.rows import Rows
 from parenv.batch.single import BatchOfOne
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import ArrayStore
-from parenv.envs.compiled import NO_LIMIT, Streams, Views
+from parenv.envs.compiled import NO_LIMIT, Outcomes, Portable, Streams, Views
 from parenv.envs.games.chance import STREAM
 from parenv.envs.games.rules import Rules, bind
+from parenv.envs.placing import make_game
 from parenv.infos.columns import Column
-from parenv.make import make_compiled
 from parenv.options import check_choice, check_count, suggestion
 from parenv.vector import VecEnv
 
@@ -40,7 +40,7 @@ class Game:
         self._worlds, self._blank = np.zeros(num_worlds, rules.record), np.zeros(1, rules.record)
         self._streams = Streams(num_worlds, self._worlds[STREAM])
         self.envs = Views(spec, self._streams, self._render)
-        self._kernel = bind(rules.reset, rules.step, rules.observe)
+        self._tick, self._kernel = bind(rules.reset, rules.step, rules.observe)
         try:  # now, so that no step's timeout covers the compiling
             self._run(Rows(spec, 1, range(1)), np.full(1, SKIP, np.int8), self._blank)
         except KeyError as error:  # Numba's way to say that a record lacks a field
@@ -67,6 +67,13 @@ class Game:
 
     def last_observation(self, rows: Rows, world: int) -> Any:
         return rows.observations[0].unbatch(slice(world, world + 1))[0]
+
+    def portable(self, orders: np.ndarray, actions: np.ndarray, outcomes: Outcomes) -> Portable:
+        space, kinds = self._rules.observation_space, self._rules.state
+        out = np.zeros((len(orders), *(space.shape or ())), space.dtype)
+        arguments = orders, actions, self._limit, self._worlds, self._blank, (out, *outcomes)
+        infos = {key: self._worlds[key].view(kinds[key].base) for key in self._rules.infos}
+        return Portable(self._tick, arguments, self._streams, out, infos, {})
 
     def _run(self, rows: Rows, orders: np.ndarray, worlds: np.ndarray) -> None:
         actions, observations = rows.actions[0], rows.observations[0]
@@ -105,4 +112,4 @@ class GameEnv(BatchOfOne):
 
 def make_vector_env(num_envs: int = 1, backend: str = "auto", **kwargs: Any) -> VecEnv:
     """The vector entry point, for `parenv.make_vec` and `gymnasium.make_vec`."""
-    return make_compiled(Game, num_envs, backend, kwargs)
+    return make_game(Game, num_envs, backend, kwargs)

@@ -12,6 +12,7 @@ from gymnasium import Space, spaces
 from parenv.batch.protocol import RESET, SKIP
 from parenv.batch.stores import FIXED_SIZE
 from parenv.envs.compiled import RULE_OPTIONS
+from parenv.envs.compiled import rule as unchecked_rule
 from parenv.envs.games.chance import STREAM
 from parenv.options import suggestion
 
@@ -62,27 +63,33 @@ def rule(function: Function) -> Function:
 
 
 @cache
-def bind(reset: Function, step: Function, observe: Function) -> Function:
-    """The loop over worlds. It is not cached on disk, since Numba would not notice a change in the rules."""
+def bind(reset: Function, step: Function, observe: Function) -> tuple[Function, Function]:
+    """One world's tick, and the loop over them. Neither is cached on disk: Numba would miss a change in the rules."""
     reset, step, observe = (rule(getattr(each, "py_func", each)) for each in (reset, step, observe))
+
+    @unchecked_rule
+    def tick(index: int, orders: Any, actions: Any, max_steps: int, worlds: Any, blank: Any, outputs: Any) -> None:
+        observations, rewards, terminated, truncated = outputs
+        world = worlds[index]
+        if orders[index] == SKIP:
+            return
+        if orders[index] == RESET:
+            stream = world._random
+            worlds[index] = blank[0]
+            world._random, rewards[index], terminated[index] = stream, 0.0, False
+            reset(world)
+        else:
+            world._steps += 1
+            rewards[index], terminated[index] = step(world, actions[index])
+        truncated[index] = world._steps >= max_steps
+        out = observations[index]
+        for place in range(out.size):  # its memory may have held any earlier tick's
+            out.flat[place] = 0
+        observe(world, out)
 
     @numba.njit(nogil=True, error_model="numpy")
     def advance(orders: Any, actions: Any, max_steps: int, worlds: Any, blank: Any, outputs: Any) -> None:
-        observations, rewards, terminated, truncated = outputs
         for index in range(len(orders)):
-            world = worlds[index]
-            if orders[index] == SKIP:
-                continue
-            if orders[index] == RESET:
-                stream = world._random
-                worlds[index] = blank[0]
-                world._random, rewards[index], terminated[index] = stream, 0.0, False
-                reset(world)
-            else:
-                world._steps += 1
-                rewards[index], terminated[index] = step(world, actions[index])
-            truncated[index] = world._steps >= max_steps
-            observations[index] = 0  # its memory may have held any earlier tick's
-            observe(world, observations[index])
+            tick(index, orders, actions, max_steps, worlds, blank, outputs)
 
-    return advance
+    return tick, advance

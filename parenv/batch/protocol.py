@@ -1,7 +1,7 @@
 """The one primitive: advance these worlds, writing into these rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -47,3 +47,21 @@ class Batch(Protocol):
 
     def last_observation(self, rows: Rows, world: int) -> Any:
         """A copy of a one-row world's latest observation, in the form in which the env gave it."""
+
+
+@runtime_checkable
+class Resident(Protocol):
+    """A vector env whose worlds live on a device. Its tensors keep their addresses, so a CUDA graph can hold them."""
+
+    device: Any
+
+    def advance(self, actions: Any) -> None:
+        """Queue a step, with no check and no wait."""
+
+    def latest(self) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """What the last step or reset gave, as the very tensors that the next will overwrite."""
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """The same arrays as the game gives on the CPU."""
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None: ...

@@ -72,10 +72,13 @@ def test_heads_agree_with_torchs_distributions(space, reference):
     head = build_head(space)
     outputs = torch.tensor([0.3, -1.0, 2.0, 0.0, 0.8]).expand(20_000, 5)
     mask = torch.tensor([True, True, False, True, True]).expand(20_000, 5)
-    choices, log_prob = head.sample(outputs, mask, torch.Generator().manual_seed(0))
+    head.draw_noise(noise := torch.empty(20_000, *head.noise_shape), torch.Generator().manual_seed(0))
+    choices = head.sample(outputs, mask, noise).detach()
     parts = reference(outputs, mask)
     expected = sum(part.log_prob(choice) for part, choice in zip(parts, choices.T, strict=True))
     entropy = sum(part.entropy() for part in parts)
-    torch.testing.assert_close((log_prob, *head.judge(outputs, mask, choices)), (expected, expected, entropy))
-    assert -log_prob.mean().item() == pytest.approx(entropy[0].item(), abs=0.04)  # the samples follow the distribution
-    assert all(map(space.contains, head.to_env(choices[:200].detach().numpy())))
+    torch.testing.assert_close(head.judge(outputs, mask, choices), (expected, entropy))
+    assert -expected.mean().item() == pytest.approx(entropy[0].item(), abs=0.04)  # the samples follow the distribution
+    actions = head.to_env(choices[:200].numpy())
+    assert all(map(space.contains, actions))
+    np.testing.assert_allclose(head.to_device_env(choices[:200]), actions, atol=1e-6)

@@ -1,0 +1,148 @@
+"""A built-in MLP's forward and backward passes, and Adam's step, with no autograd."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from parenv.agents.descent import BETAS, Descent
+from parenv.agents.jit import kernel
+from parenv.agents.networks import Trunk
+
+
+def is_plain(model: Any, *trunks: nn.Module | None) -> bool:
+    """Whether these passes would do all that autograd would."""
+    parameters_suit = all(each.is_cpu and each.requires_grad for each in model.parameters())
+    trunks_suit = all(trunk is None or (isinstance(trunk, Trunk) and trunk.is_mlp) for trunk in trunks)
+    return parameters_suit and trunks_suit and not model.in_bfloat16
+
+
+class Slopes:
+    """The gradient of each of an optimiser's parameters, in one array."""
+
+    def __init__(self, optimizer: Descent) -> None:
+        self._optimizer, parameters = optimizer, optimizer.parameters
+        flat = torch.zeros(sum(sizes := [each.numel() for each in parameters]))
+        self.of = {each: part.view_as(each) for each, part in zip(parameters, flat.split(sizes), strict=True)}
+        self._flat, self._steps = flat.numpy(), optimizer.steps.numpy()
+        self._arrays = [
+            [tensor.detach().view(-1).numpy() for tensor in (each, self.of[each], own["exp_avg"], own["exp_avg_sq"])]
+            for each, own in zip(parameters, optimizer.state, strict=True)
+        ]
+
+    def descend(self) -> None:
+        """As `Descent.step` does after its backward pass."""
+        optimizer = self._optimizer
+        self._steps += 1
+        step, scale = float(self._steps[0]), min(optimizer.max_norm / (_length(self._flat) + 1e-6), 1.0)
+        correction = math.sqrt(1 - BETAS[1] ** step)
+        size, eps = optimizer.rate * correction / (1 - BETAS[0] ** step), optimizer.eps * correction
+        for weights, slopes, means, squares in self._arrays:
+            _adam(weights, slopes, means, squares, scale, size, eps)
+        optimizer.started = True
+
+
+class Dense:
+    """A trunk with linear heads. It reads the modules' own weights, and so follows every change to them."""
+
+    def __init__(self, trunk: Any, heads: Sequence[nn.Linear], slopes: Slopes | None = None) -> None:
+        self._tanh = isinstance(trunk.mlp[1], nn.Tanh)
+        self._hidden, self._heads = ([_Layer(each, slopes) for each in group] for group in (trunk.mlp[::2], heads))
+        self._inputs: list[Tensor] = []
+
+    def forward(self, joined: Tensor) -> list[Tensor]:
+        """Each head's outputs [batch, width]. The layers' inputs are kept for `backward`."""
+        self._inputs = [joined]
+        for layer in self._hidden:
+            joined = layer.forward(joined, relu=not self._tanh)
+            self._inputs.append(joined.tanh_() if self._tanh else joined)
+        return [head.forward(joined, relu=False) for head in self._heads]
+
+    def backward(self, of_outputs: Sequence[Tensor]) -> None:
+        """Fill the slopes, from the loss's gradient for each head's outputs."""
+        inputs = self._inputs
+        below = self._heads[0].backward(of_outputs[0], inputs[-1]) @ self._heads[0].weight
+        for head, slope in zip(self._heads[1:], of_outputs[1:], strict=True):
+            below.addmm_(head.backward(slope, inputs[-1]), head.weight)
+        for depth, layer in reversed(list(enumerate(self._hidden))):
+            _through_activation(below.numpy(), inputs[depth + 1].numpy(), self._tanh)
+            layer.backward(below, inputs[depth])
+            if depth:
+                below = below @ layer.weight
+
+
+class _Layer:
+    def __init__(self, layer: nn.Linear, slopes: Slopes | None) -> None:
+        self.weight, self._bias = layer.weight.detach(), layer.bias.detach().numpy()
+        self._transposed = self.weight.t()
+        if slopes is not None:
+            self._of_weight, self._of_bias = slopes.of[layer.weight], slopes.of[layer.bias].numpy()
+
+    def forward(self, inputs: Tensor, relu: bool) -> Tensor:
+        outputs = torch.mm(inputs, self._transposed)
+        _add_bias(outputs.numpy(), self._bias, relu)
+        return outputs
+
+    def backward(self, slope: Tensor, inputs: Tensor) -> Tensor:
+        torch.mm(slope.t(), inputs, out=self._of_weight)
+        _sum_rows(slope.numpy(), self._of_bias)
+        return slope
+
+
+@kernel
+def _add_bias(outputs: np.ndarray, bias: np.ndarray, relu: bool) -> None:
+    least = np.float32(0 if relu else -np.inf)
+    for row in range(len(outputs)):
+        for unit in range(len(bias)):
+            value = outputs[row, unit] + bias[unit]
+            outputs[row, unit] = least if value < least else value
+
+
+@kernel
+def _through_activation(slopes: np.ndarray, activations: np.ndarray, tanh: bool) -> None:
+    slopes, activations = slopes.reshape(-1), activations.reshape(-1)
+    for index in range(len(slopes)):
+        value = activations[index]
+        slopes[index] *= np.float32(1) - value * value if tanh else np.float32(value > 0)
+
+
+@kernel
+def _sum_rows(rows: np.ndarray, out: np.ndarray) -> None:
+    out[:] = 0
+    for row in range(len(rows)):
+        for unit in range(len(out)):
+            out[unit] += rows[row, unit]
+
+
+@kernel
+def _length(vector: np.ndarray) -> float:
+    total = 0.0
+    for index in range(len(vector)):
+        total += vector[index] * vector[index]
+    return math.sqrt(total)
+
+
+@kernel
+def _adam(
+    weights: np.ndarray,
+    slopes: np.ndarray,
+    means: np.ndarray,
+    squares: np.ndarray,
+    scale: float,
+    size: float,
+    eps: float,
+) -> None:
+    """`size` and `eps` carry the bias corrections."""
+    factor, step, floor = np.float32(scale), np.float32(size), np.float32(eps)
+    first, second = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1])
+    for index in range(len(weights)):
+        slope = factor * slopes[index]
+        mean = means[index] + first * (slope - means[index])
+        square = squares[index] + second * (slope * slope - squares[index])
+        # A dead unit's moments would decay into subnormal numbers, which are a hundred times as slow.
+        means[index] = np.float32(0) if abs(mean) < 1e-30 else mean
+        squares[index] = np.float32(0) if square < 1e-30 else square
+        weights[index] -= step * mean / (np.sqrt(square) + floor)

@@ -1,0 +1,51 @@
+"""Work of a fixed shape, captured once as a CUDA graph and then replayed with no Python and no allocation."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+Work = Callable[[], Sequence[Tensor] | None]
+WARM_UPS = 2
+"""Calls before the capture, in which kernels are compiled and libraries take their memory."""
+
+
+def graph(work: Work, generator: torch.Generator, wanted: bool) -> Callable[[], Sequence[Tensor]]:
+    return _Graph(work, generator) if wanted else lambda: work() or ()
+
+
+class _Graph:
+    """`work` may read only tensors that keep their addresses, draw only from `generator`, and never ask for a value.
+
+    Every call returns the same tensors, so another graph can read them. On any device but CUDA, the work is simply run.
+    """
+
+    def __init__(self, work: Work, generator: torch.Generator) -> None:
+        self._work, self._generator, self._calls = work, generator, 0
+        self._results: list[Tensor] = []
+        self._replay: Callable[[], None] = self._run
+
+    def __call__(self) -> Sequence[Tensor]:
+        if self._calls == WARM_UPS:
+            self._replay = capture(self._run, self._generator)
+        self._calls += 1
+        self._replay()
+        return self._results
+
+    def _run(self) -> None:
+        results = [result.detach() for result in self._work() or ()]
+        self._results = self._results or [torch.empty_like(result) for result in results]
+        for kept, result in zip(self._results, results, strict=True):
+            kept.copy_(result)
+
+
+def capture(run: Callable[[], None], generator: torch.Generator) -> Callable[[], None]:
+    """Record what `run` would do, without doing it. Returns what does it."""
+    if generator.device.type != "cuda":
+        return run
+    with torch.cuda.device(generator.device):
+        recording = torch.cuda.CUDAGraph()
+        recording.register_generator_state(generator)
+        with torch.cuda.graph(recording, stream=torch.cuda.Stream()):
+            run()
+    return recording.replay

@@ -1,0 +1,94 @@
+"""The games on a device beside their twins on the CPU. As a script, it runs them in Numba's CUDA simulator."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+import parenv
+from parenv.envs.games import random_below, random_float, register_game, rule
+from parenv.snapshots import snapshot
+
+
+@rule
+def wrapped(place):
+    return place % 5
+
+
+def reset(world):
+    world.place, world.luck = random_below(world, 5), random_float(world)
+    world.action_mask[0] = world.action_mask[1] = True
+
+
+def step(world, action):
+    world.place = wrapped(world.place + action)
+    world.trail[world.place] += 1
+    world.action_mask[2] = world.place > 1
+    return world.luck, random_below(world, 6) == 0
+
+
+def observe(world, out):
+    out[0, world.place] = 1
+    for place in range(5):
+        out[1, place] = world.trail[place]
+
+
+register_game(
+    "Ring-v0",
+    state=[("place", np.int64), ("luck", np.float64), ("trail", np.uint8, 5), ("action_mask", np.bool_, 3)],
+    reset=reset,
+    step=step,
+    observe=observe,
+    observation_space=spaces.Box(0, 9, (2, 5), np.uint8),
+    action_space=spaces.Discrete(3, start=-1),
+    max_episode_steps=9,
+    infos=["luck", "action_mask"],
+)
+
+GAMES = {
+    "2048": ("parenv/2048-v0", {}, 330),
+    "2048 with features": (
+        "parenv/2048-v0",
+        {"score_features": True, "shaped_reward": True, "max_episode_steps": 20},
+        45,
+    ),
+    "flappy": ("parenv/FlappyBird-v0", {"frame_skip": 2, "gap": 230, "flap_speed": -2, "max_pipes": 1}, 80),
+    "flappy from pixels": ("parenv/FlappyBird-v0", {"obs_type": "pixels", "frame_stack": 2, "frame_skip": 9}, 12),
+    "a user's": ("Ring-v0", {}, 40),
+}
+
+
+def assert_same(theirs, ours):
+    """Bit for bit. An info that the CPU leaves out must be marked as given to no row."""
+    if isinstance(ours, tuple):
+        for pair in zip(theirs, ours, strict=True):
+            assert_same(*pair)
+    elif isinstance(ours, dict):
+        assert ours.keys() <= theirs.keys()
+        for key, value in theirs.items():
+            assert_same(value, ours[key]) if key in ours else np.testing.assert_array_equal(value.cpu(), 0)
+    else:
+        theirs = theirs.cpu().numpy()
+        assert (theirs.dtype, theirs.shape, theirs.tobytes()) == (ours.dtype, ours.shape, ours.tobytes())
+
+
+def compare(name, worlds, repeats=1):
+    env_id, options, ticks = GAMES[name]
+    twins = device, host = [parenv.make_vec(env_id, worlds, device=kind, **options) for kind in ("cuda", "cpu")]
+    assert_same(*(envs.reset(seed=7) for envs in twins))
+    host.action_space.seed(0)
+    endings = 0
+    for _ in range(ticks * repeats):
+        actions = host.action_space.sample()
+        assert_same(device.step(torch.from_numpy(actions).to(device.device)), result := host.step(actions))
+        endings += (result[2] | result[3]).sum()
+    assert endings >= worlds
+    some = {"reset_mask": np.arange(worlds) % 2 == 0}
+    assert_same(*(envs.reset(seed=9, options=some)[0] for envs in twins))
+    assert_same(*(envs.step(actions) for envs in twins))
+    np.testing.assert_equal(snapshot(device), snapshot(host))
+
+
+if __name__ == "__main__":
+    for name in GAMES:
+        compare(name, 3)
+        print(name, "is the same")

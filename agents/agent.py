@@ -14,13 +14,16 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.config import Config
-from parenv.agents.device import pick_device
+from parenv.agents.device import one_thread, pick_device
 from parenv.agents.evaluation import Evaluation
 from parenv.agents.model import Spaces
-from parenv.agents.networks import Network
+from parenv.agents.networks import Network, Trunk
 from parenv.agents.policy import Policy
 from parenv.agents.tally import Tally
 from parenv.arguments import seeds_by_world
+
+LIGHT_WORK = 2**24
+"""Multiplications in a batch's forward pass, under which a second thread costs more than it gives."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +92,11 @@ class Agent(ABC):
         for model in self.policy.by_group().values():
             model.in_bfloat16 = config.bfloat16
         self._evaluation: Evaluation | None = None
+        is_mlp = all(
+            isinstance(trunk := getattr(each, "trunk", None), Trunk) and trunk.is_mlp for each in self.policy.models
+        )
+        batch = getattr(config, "minibatch_size", None) or getattr(config, "batch_size", 1)
+        self._is_light = is_mlp and batch * sum(each.numel() for each in self.policy.parameters()) < LIGHT_WORK
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
         """Greedy actions, as `Policy.act` gives them."""
@@ -151,7 +159,8 @@ class Agent(ABC):
         tally, config = self._tally, self.policy.config
         start, first_step, first_episode = time.perf_counter(), tally.steps, tally.episodes
         tally.lap(None)
-        by_group = self._advance(last.done, config.learning_rate * (1 - last.done * config.anneal))
+        with one_thread(self._is_light):
+            by_group = self._advance(last.done, config.learning_rate * (1 - last.done * config.anneal))
         tally.lap("learning")
         losses = {
             f"{group}/{key}" if len(by_group) > 1 else key: loss

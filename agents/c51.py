@@ -78,7 +78,7 @@ class C51(Agent):
             if isinstance(learner, FixedQLearner) and isinstance(envs, Resident):
                 self._player = ResidentPlayer(envs, learner, config, self._tally)
         self._hosted = on_host(envs)
-        self._all_rows, self._next_evaluation = np.arange(envs.num_envs), config.eval_every
+        self._nobody, self._next_evaluation = np.zeros(envs.num_envs, bool), config.eval_every
         self._losses: dict[str, dict[str, float]] = {name: {} for name in groups}
         self.epsilon = config.epsilon_start
         """The chance, at present, that an action in training is a random legal one."""
@@ -115,7 +115,7 @@ class C51(Agent):
         observations, info = self._hosted.reset(seed=seed)
         self._tally.drop_lives()
         self._tally.lap(None)
-        nobody = np.zeros(len(self._all_rows), bool)
+        nobody = self._nobody
         self._actions = self._act(observations, np.zeros(len(nobody)), nobody, nobody, info)
 
     def _in_play(self) -> dict[str, Any]:
@@ -185,8 +185,8 @@ class C51(Agent):
         truncated: np.ndarray,
         info: dict[str, Any],
     ) -> Any:
-        active, invented = self._view.active(terminated, truncated, info), info.get(RESTARTED, np.zeros_like(truncated))
-        self._tally.add(self._all_rows, rewards, active, terminated | truncated, info)
+        active, invented = self._view.active(terminated, truncated, info), info.get(RESTARTED, self._nobody)
+        self._tally.add(slice(None), rewards, active, terminated | truncated, info)
         flags, masks = np.array([active, terminated, truncated, invented]), info.get("action_mask")
         if len(self._learners) == 1:
             (learner,) = self._learners.values()

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
@@ -21,11 +22,19 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-@contextlib.contextmanager
-def leave_cores_to(envs: VectorEnv) -> Iterator[None]:
+def on_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.to(device)
+
+
+def leave_cores_to(envs: VectorEnv) -> contextlib.AbstractContextManager[None]:
     """Torch's idle threads spin, on the very cores that the workers need next."""
-    threads = torch.get_num_threads()
-    if threads == 1 or getattr(envs.unwrapped, "num_workers", 1) == 1:
+    return one_thread(getattr(envs.unwrapped, "num_workers", 1) > 1)
+
+
+@contextlib.contextmanager
+def one_thread(wanted: bool) -> Iterator[None]:
+    if not wanted or (threads := torch.get_num_threads()) == 1:
         yield
         return
     torch.set_num_threads(1)

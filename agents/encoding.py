@@ -70,7 +70,7 @@ class Encoder(nn.Module):
     def update(self, raw: Sequence[Tensor], counted: Tensor | None = None) -> None:
         """Show the normalisers the samples, or those that are `counted`."""
         for part, tensor in zip(self.parts, raw, strict=True):
-            if isinstance(part, _Standardised) and not self.frozen:
+            if isinstance(part, Standardised) and not self.frozen:
                 part.moments.update(part.features(tensor), counted)
 
     def example(self) -> list[Tensor]:
@@ -102,7 +102,7 @@ class _Scaled(nn.Module):
         return raw.float() * self.factor
 
 
-class _Standardised(nn.Module):
+class Standardised(nn.Module):
     def __init__(self, shape: tuple[int, ...], nearness: float) -> None:
         super().__init__()
         self.nearness = nearness if len(shape) == 1 else 0.0
@@ -129,4 +129,4 @@ def _part(leaf: Space, normalize: bool, nearness: float) -> nn.Module:
             return _Scaled(1 / max(abs(low), abs(high), 1))
         if high - low < MAX_LEVELS and math.prod(leaf.shape) <= MAX_CELLS:
             return _OneHot(low, high - low + 1)
-    return _Standardised(leaf.shape, nearness) if normalize else _Scaled(1.0)
+    return Standardised(leaf.shape, nearness) if normalize else _Scaled(1.0)

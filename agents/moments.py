@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 LIMIT = 10.0
 """Normalised values are clipped to this many standard deviations."""
+LEAST_VARIANCE = 1e-8
 
 
 def weighted_moments(samples: Tensor, counted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -42,4 +43,4 @@ class Moments(nn.Module):
         return self.rescale(values - self.mean)
 
     def rescale(self, values: Tensor) -> Tensor:
-        return (values * (self.variance + 1e-8).rsqrt()).clamp(-LIMIT, LIMIT)
+        return (values * (self.variance + LEAST_VARIANCE).rsqrt()).clamp(-LIMIT, LIMIT)

@@ -1,5 +1,7 @@
 """The agents' advantages, rewards and losses, as pure functions."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
@@ -24,15 +26,18 @@ def advantages(
     ended by the last tick does not count, nor does one that ends on a tick `invented` for a failed worker.
     """
     ends = active | terminated | truncated
-    target = reward + gamma * torch.where(terminated, 0.0, value)
-    advantage, usable = torch.zeros_like(value), torch.zeros_like(active)
-    ahead, known = torch.zeros_like(value[0]), torch.zeros_like(active[0])
-    for t in range(len(value) - 2, -1, -1):
-        ahead = torch.where(ends[t + 1], target[t + 1] + gamma * lam * advantage[t + 1], ahead)
-        known = torch.where(ends[t + 1], ~invented[t + 1], known)
-        usable[t] = active[t] & known
-        advantage[t] = torch.where(usable[t], ahead - value[t], 0.0)
-    return advantage, usable
+    ticks = torch.arange(len(ends), device=ends.device).unsqueeze(1)
+    first_end = torch.where(ends, ticks, len(ends)).flip(0).cummin(dim=0).values.flip(0)
+    ending = torch.cat([first_end[1:], torch.full_like(first_end[:1], len(ends))])
+    within, ending = ending < len(ends), ending.clamp(max=len(ends) - 1)
+    usable = active & within & ~invented.gather(0, ending)
+    target = (reward + gamma * torch.where(terminated, 0.0, value)).gather(0, ending)
+    # A tick that ends nothing hands on the advantage of the next one whole.
+    advantage = torch.where(usable, target - value, 0.0)
+    shares = torch.where(ends, usable * (gamma * lam), 1.0).unbind()
+    for (later, now), share in zip(pairwise(advantage.unbind()[::-1]), shares[-2::-1], strict=True):
+        now.addcmul_(share, later)
+    return advantage * usable, usable
 
 
 def running_returns(reward: Tensor, over: Tensor, carried: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
@@ -40,12 +45,11 @@ def running_returns(reward: Tensor, over: Tensor, carried: Tensor, gamma: float)
 
     Rewards are scaled by their spread (Engstrom et al. 2020).
     """
-    sums = torch.empty_like(reward)
-    decay = gamma * ~over
-    for t in range(len(reward)):
-        sums[t] = carried + reward[t]
-        carried = sums[t] * decay[t]
-    return sums, carried
+    sums, decay = reward.clone(), gamma * ~over
+    sums[0].add_(carried)
+    for (earlier, now), share in zip(pairwise(sums.unbind()), decay.unbind(), strict=False):
+        now.addcmul_(share, earlier)
+    return sums, sums[-1] * decay[-1]
 
 
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from parenv.agents.config import C51Config
 from parenv.agents.descent import Descent
+from parenv.agents.device import on_device
 from parenv.agents.encoding import leaves, stored_dtype
 from parenv.agents.fused import fused_c51
 from parenv.agents.masks import legal_actions
@@ -123,30 +124,31 @@ class EagerQLearner(QLearner):
             model.spaces.observation, len(model.choices), rows, config.replay_size, stacked, self._device
         )
         self._step = fused_c51(model, self.target, config.double, self.optimizer, self._totals) or self._step
+        self._dtypes = [stored_dtype(leaf) for leaf, _ in leaves(model.spaces.observation)]
         self._even = torch.ones(config.batch_size, device=self._device)
 
     def act(self, tick: Tick, epsilon: float) -> np.ndarray:
         model, (active, terminated, truncated, invented) = self.model, tick.flags
         chosen = np.zeros(len(active), np.int64)
-        if invented.any():
+        if np.count_nonzero(invented):
             self.replay.drop_open(invented)
-        rows = np.flatnonzero(active | (terminated | truncated) & ~invented)
+        (rows,) = (active | (terminated | truncated) & ~invented).nonzero()
         if len(rows):
-            parts = [(leaf, np.asarray(part)[rows]) for leaf, part in leaves(model.spaces.observation, tick.inputs)]
-            observations, rewards = [part for _, part in parts], tick.rewards[rows]
-            check_finite(rewards, tuple(observations))
-            masks = legal_actions(tick.masks, tick.inputs, len(active), model.mask_width)[rows]
+            own = slice(None) if len(rows) == len(active) else rows
+            observations = [np.asarray(part)[own] for _, part in leaves(model.spaces.observation, tick.inputs)]
+            check_finite(rewards := tick.rewards[own], tuple(observations))
+            masks = legal_actions(tick.masks, tick.inputs, len(active), model.mask_width)[own]
             legal = model.legal(self._tensor(masks))
-            inputs = [self._tensor(part.astype(stored_dtype(leaf), copy=False)) for leaf, part in parts]
-            actions, legal_here = self._step.best(inputs, legal).cpu().numpy(), legal.cpu().numpy()
-            if len(exploring := np.flatnonzero(self._random.random(len(rows)) < epsilon)):
+            inputs = [self._tensor(np.array(*pair, order="C")) for pair in zip(observations, self._dtypes, strict=True)]
+            actions, legal_here = self._step.best(inputs, legal).numpy(force=True), legal.numpy(force=True)
+            if len(exploring := (self._random.random(len(rows)) < epsilon).nonzero()[0]):
                 noise = 1 + self._random.random((len(exploring), len(self._choices)))
                 actions[exploring] = (noise * legal_here[exploring]).argmax(axis=1)
-            chosen[rows] = actions
-            actions[~active[rows]] = NONE
-            self.replay.add(Moment(rows, observations, legal_here, rewards, terminated[rows], actions))
+            chosen[own] = actions
+            actions[~active[own]] = NONE
+            self.replay.add(Moment(rows, observations, legal_here, rewards, terminated[own], actions))
             self.steps += np.count_nonzero(active)
-        return model.head.to_env(self._choices[chosen])
+        return model.head.to_env(self._choices.take(chosen, axis=0))
 
     def _can_learn(self) -> bool:
         return self.replay.priorities.total > 0
@@ -166,7 +168,7 @@ class EagerQLearner(QLearner):
         self.model.encoder.update(self.replay.sample(NORMALISER_SAMPLES, 1, 1.0, self._random).observations)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return on_device(array, self._device)
 
 
 def as_priorities(divergences: Tensor, config: C51Config) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 
+from parenv.agents.device import on_device
 from parenv.agents.encoding import leaves
 from parenv.agents.jit import kernel
 from parenv.agents.sum_tree import SumTree
@@ -119,12 +120,10 @@ class Replay:
         self._next[filled] = NONE
         for store, frame, dtype in zip(self.frames, frames, self._dtypes, strict=True):
             self._put(store, filled, frame.astype(dtype, copy=False))
-        slots = serials[:, -1] % self._size
-        self._serials[slots], self._actions[slots] = serials, moment.actions
-        self._rewards[slots], self._terminated[slots] = moment.rewards, moment.terminated
-        self._put(self._legal, slots, moment.legal)
-        links = self._serials, self._next, self._open
-        whole = _link(*links, moment.rows, earlier, serials, moment.actions, max(self._count - self._size, 0))
+        self._put(self._legal, serials[:, -1] % self._size, moment.legal)
+        books = self._serials, self._next, self._actions, self._rewards, self._terminated, self._open
+        news = moment.rows, earlier, serials, moment.actions, moment.rewards, moment.terminated
+        whole = _enter(books, news, max(self._count - self._size, 0))
         self.priorities[whole] = self.new_priority
 
     def sample(self, count: int, steps: int, gamma: float, random: np.random.Generator) -> Transitions:
@@ -132,7 +131,7 @@ class Replay:
         slots = self.priorities.draw(count, random)
         ends, rewards, discounts = _walk(slots, self._next, self._rewards, self._terminated, steps, float(gamma))
         actions, gains, factors = map(self._tensor, (self._actions[slots], rewards, discounts))
-        later_legal = self._legal.index_select(0, self._tensor(ends))
+        later_legal = self._take(self._legal, ends)
         return Transitions(slots, self._gather(slots), actions, gains, factors, self._gather(ends), later_legal)
 
     def _stores(self) -> dict[str, Any]:
@@ -173,9 +172,13 @@ class Replay:
 
     def _gather(self, slots: np.ndarray) -> list[Tensor]:
         if not self._stacked:
-            return [store.index_select(0, self._tensor(slots)) for store in self.frames]
-        frames = self.frames[0].index_select(0, self._tensor(self._serials[slots].ravel() % self._size))
+            return [self._take(store, slots) for store in self.frames]
+        frames = self._take(self.frames[0], self._serials[slots].ravel() % self._size)
         return [frames.unflatten(0, (len(slots), self._depth))]
+
+    def _take(self, store: Tensor, slots: np.ndarray) -> Tensor:
+        """NumPy indexes small rows several times as fast as torch does."""
+        return torch.from_numpy(store.numpy().take(slots, axis=0)) if store.is_cpu else store[self._tensor(slots)]
 
     def _put(self, store: Tensor, slots: np.ndarray, values: np.ndarray) -> None:
         if store.is_cpu:
@@ -184,28 +187,26 @@ class Replay:
             store[self._tensor(slots)] = self._tensor(values)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return on_device(array, self._device)
 
 
 @kernel
-def _link(
-    stored: np.ndarray,
-    following: np.ndarray,
-    awaiting: np.ndarray,
-    rows: np.ndarray,
-    earlier: np.ndarray,
-    serials: np.ndarray,
-    actions: np.ndarray,
-    oldest: int,
-) -> np.ndarray:
-    """Join the rows' `earlier` moments to their new ones. Returns the slots at which a whole transition now starts."""
+def _enter(books: Any, news: Any, oldest: int) -> np.ndarray:
+    """Write new moments down, and join the rows' earlier ones to them. Returns where whole transitions now start."""
+    all_serials, following, all_actions, all_rewards, all_terminated, awaiting = books
+    rows, earlier, serials, actions, rewards, terminated = news
     whole, count = np.empty_like(earlier), 0
     for index in range(len(rows)):
-        awaiting[rows[index]] = NONE if actions[index] == NONE else serials[index, -1]
+        newest = serials[index, -1]
+        slot = newest % len(following)
+        for frame in range(serials.shape[1]):
+            all_serials[slot, frame] = serials[index, frame]
+        all_actions[slot], all_rewards[slot], all_terminated[slot] = actions[index], rewards[index], terminated[index]
+        awaiting[rows[index]] = NONE if actions[index] == NONE else newest
         if earlier[index] >= oldest:
             whole[count] = start = earlier[index] % len(following)
-            following[start] = serials[index, -1]
-            count += stored[start, 0] >= oldest
+            following[start] = newest
+            count += all_serials[start, 0] >= oldest
     return whole[:count]
 
 

@@ -53,7 +53,7 @@ def _is_finite(value: Any) -> bool:
     """Of an array, or of dicts and tuples of them."""
     if isinstance(value, dict | tuple):
         return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
-    return (array := np.asarray(value)).dtype.kind != "f" or bool(np.isfinite(array).all())
+    return (array := np.asarray(value)).dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size
 
 
 def check_finite(rewards: np.ndarray, observations: Any) -> None:

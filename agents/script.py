@@ -23,6 +23,10 @@ class RunFlags:
     seed: int = 0
     device: str = "auto"
     """auto takes CUDA, then MPS, then the CPU."""
+    graphs: bool = False
+    """On CUDA, replay the work as graphs, and put a compiled game there too. It has never been run on a GPU."""
+    bfloat16: bool = False
+    """Train the hidden layers in bfloat16, which is for recent GPUs."""
     out: Path | None = None
     """The folder for the run. By default, a new one under runs/."""
 
@@ -52,7 +56,8 @@ def refuse(flags: RunFlags, names: Iterable[str], where: str) -> None:
 
 
 def _train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Saved:
-    job = replace(job, seed=flags.seed, device=flags.device)
+    for_gpus = {name: True for name in ("graphs", "bfloat16") if getattr(flags, name)}
+    job = replace(job, seed=flags.seed, device=flags.device, changes=job.changes | for_gpus)
     if isinstance(flags, ImitationFlags):
         mix = {"env_reward_weight": flags.env_reward_weight} if job.agent == "gail" else {}
         job = replace(job, demos=flags.demos, clone_updates=flags.clone_updates, changes=job.changes | mix)

@@ -37,15 +37,16 @@ class SumTree:
 @kernel
 def _sum_upwards(nodes: np.ndarray, starts: np.ndarray, leaves: np.ndarray) -> None:
     """Each sum is made afresh, so that rounding never builds up."""
-    span = 1
+    parents = leaves.copy()
     for level in range(len(starts) - 1):
-        span, last = span * FAN, -1
-        for leaf in leaves:
-            if (parent := leaf // span) != last:
-                total, last = 0.0, parent
-                for child in range(FAN):
-                    total += nodes[starts[level] + FAN * parent + child]
-                nodes[starts[level + 1] + parent] = total
+        for index in range(len(parents)):
+            parents[index] //= FAN
+            if index == 0 or parents[index] != parents[index - 1]:
+                first = starts[level] + FAN * parents[index]
+                total = 0.0
+                for child in range(first, first + FAN):
+                    total += nodes[child]
+                nodes[starts[level + 1] + parents[index]] = total
 
 
 @kernel
@@ -54,11 +55,13 @@ def _find(nodes: np.ndarray, starts: np.ndarray, shares: np.ndarray) -> np.ndarr
     found, rests = np.zeros(len(shares), np.int64), shares * nodes[-1]
     for level in range(len(starts) - 2, -1, -1):
         for index in range(len(shares)):
-            first, chosen, before, total = FAN * found[index], 0, 0.0, 0.0
-            for child in range(FAN):
-                weight = nodes[starts[level] + first + child]
-                taken = (weight > 0) & (total <= rests[index])
-                chosen, before = child if taken else chosen, total if taken else before
-                total += weight
-            found[index], rests[index] = first + chosen, rests[index] - before
+            children = nodes[starts[level] + FAN * found[index] :]
+            chosen, before, total = 0, 0.0, 0.0
+            for child in range(FAN - 1):  # by arithmetic, since no branch here could be predicted
+                total += children[child]
+                passed = total <= rests[index]
+                chosen, before = chosen + passed, before + passed * children[child]
+            while chosen and children[chosen] == 0:  # rounding has carried it past the last
+                chosen -= 1
+            found[index], rests[index] = FAN * found[index] + chosen, rests[index] - before
     return found

@@ -30,6 +30,7 @@ PPO_TUNED: Table = {
         "entropy_weight": 0.0,
         "value_weight": 0.05,
         "normalize_rewards": False,
+        "tuple_cells": 5,
         "survival": True,  # an afterstate does not show the points of the move that made it
     },
     "metadrive_v0": {

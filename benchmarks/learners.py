@@ -1,7 +1,7 @@
 """Training's steps a second on CartPole-v1, against Stable-Baselines3 with the same network, batch and update ratio.
 
-Each library has its usual vector env. Stable-Baselines3 runs with one torch thread and with one for each core, and the
-faster is the one to compare with.
+Stable-Baselines3 steps its envs in its own process, as "serial" does. It runs with one torch thread and with one for
+each core, and the faster is the one to compare with.
 """
 
 import argparse
@@ -25,8 +25,8 @@ PLAIN_C51_SETTINGS = C51Config.tuned(ENV, double=False, dueling=False, n_step=1)
 """Without the extensions that the peer's DQN lacks."""
 
 
-def ours(kind: type[PPO] | type[C51], config: PPOConfig | C51Config) -> Contender:
-    envs = parenv.make_vec(ENV, NUM_ENVS)
+def ours(kind: type[PPO] | type[C51], config: PPOConfig | C51Config, backend: str) -> Contender:
+    envs = parenv.make_vec(ENV, NUM_ENVS, backend)
     updates, taken = kind(envs, config, seed=0, device="cpu").train(steps=10**6), 0
 
     def update() -> int:
@@ -70,13 +70,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=11)
     rounds = parser.parse_args().rounds
     print(hardware())
-    for peer, contenders in {
-        "PPO": {"parenv's PPO": partial(ours, PPO, PPO_SETTINGS)},
-        "DQN": {
-            "parenv's C51, plain": partial(ours, C51, PLAIN_C51_SETTINGS),
-            "parenv's C51, as tuned": partial(ours, C51, C51_SETTINGS),
-        },
+    for peer, ways in {
+        "PPO": {"PPO": (PPO, PPO_SETTINGS)},
+        "DQN": {"C51, plain": (C51, PLAIN_C51_SETTINGS), "C51, as tuned": (C51, C51_SETTINGS)},
     }.items():
+        contenders = {
+            f"{name}, {backend}": partial(ours, *way, backend)
+            for name, way in ways.items()
+            for backend in ("serial", "subproc")
+        }
         peers = {f"SB3, threads={count}": partial(Theirs, peer, count) for count in (1, usable_cores())}
         report(f"Against Stable-Baselines3's {peer}", race(contenders | peers, rounds, 1.0), *peers)
 

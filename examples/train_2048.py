@@ -15,12 +15,14 @@ from parenv.cli import plain_errors
 from parenv.options import check_count
 
 ENV = "parenv/2048-v0"
+Agent = Literal["ppo", "c51", "gail"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(ImitationFlags):
-    agent: Literal["ppo", "c51", "gail"] = "ppo"
-    net: Literal["mlp", "cnn", "transformer"] = "mlp"
+    agent: Agent = "ppo"
+    net: Literal["auto", "afterstates", "mlp", "cnn", "transformer"] = "auto"
+    """auto is the n-tuple network over afterstates, which is the strongest, for PPO on the plain game; else an MLP."""
     num_envs: int = 512
     """Games that are played at once."""
     eval_games: int = 1000
@@ -33,22 +35,21 @@ class Flags(ImitationFlags):
 def main(flags: Flags) -> None:
     check_count("--eval-games", flags.eval_games)
     options = {"score_features": flags.score_features}
-    job = Job(
-        env="2048",
-        env_args=options,
-        train_args={"shaped_reward": flags.shaped_reward},
-        num_envs=flags.num_envs,
-        agent=flags.agent,
-        changes={"net": flags.net},
-    )
-    demos = teach(replace(job, agent="ppo"), flags, episodes=200) if flags.agent == "gail" and not flags.demos else None
-    with train(job, flags, demos).open(flags.eval_games) as (policy, envs):
+    job = Job(env="2048", env_args=options, train_args={"shaped_reward": flags.shaped_reward}, num_envs=flags.num_envs)
+    demos = teach(played_by("ppo", job, flags), flags, 200) if flags.agent == "gail" and not flags.demos else None
+    with train(played_by(flags.agent, job, flags), flags, demos).open(flags.eval_games) as (policy, envs):
         result = evaluate(policy, envs, flags.eval_games)
 
     play(policy, gymnasium.make(ENV, render_mode="ansi", **options), flags.seed)
     print(f"Mean greedy score of {flags.eval_games:,} games: {result.mean:,.0f} ± {result.interval:,.0f}")
     tiles, counts = np.unique(result.infos["max_tile"], return_counts=True)
     print("Largest tile:", ", ".join(f"{t:.0f} in {n / counts.sum():.1%}" for t, n in zip(tiles, counts, strict=True)))
+
+
+def played_by(agent: Agent, job: Job, flags: Flags) -> Job:
+    is_plain = agent == "ppo" and not (flags.score_features or flags.shaped_reward)
+    net = flags.net if flags.net != "auto" else "afterstates" if is_plain else "mlp"
+    return replace(job, agent=agent, changes={"net": net})
 
 
 def play(policy: Policy, env: gymnasium.Env, seed: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from gymnasium.vector import AutoresetMode
 
+from parenv import pinning
 from parenv.batch.sources import Compiled, EnvFactory, Factories, Source
 from parenv.batch.stores import variable_parts
 from parenv.errors import OnePerProcessError
@@ -116,7 +117,25 @@ class SubprocVecEnv(VecEnv):
 
 
 class ShmVecEnv(SubprocVecEnv):
-    """A `SubprocVecEnv` that guarantees shared memory: it refuses a space whose values would be pickled."""
+    """A `SubprocVecEnv` that guarantees shared memory: it refuses a space whose values would be pickled.
+
+    With `pin_memory=True` and `copy=False`, its observations are page-locked, for non-blocking copies to a GPU.
+    """
+
+    def _start(self, source: Source, options: Options) -> None:
+        runtime = pinning.cuda_runtime() if options.pin_memory else None
+        super()._start(source, replace(options, pin_memory=False))
+        self.pin_memory = options.pin_memory
+        if runtime is not None:
+            try:
+                self._unpin = pinning.pin(self._pool.crew.memory, self, runtime)
+            except OSError:
+                self.close()
+                raise
+
+    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
+        super().close_extras(timeout, terminate)
+        vars(self).pop("_unpin", lambda: None)()
 
     def _refusal(self, options: Options) -> str | None:
         if not options.shared_memory:
@@ -129,6 +148,8 @@ class ShmVecEnv(SubprocVecEnv):
 
 def _parse(envs: VecEnv, env_fns: EnvFactories, given: dict[str, Any]) -> tuple[Source, Options]:
     options = Options.parse(given)
+    if options.pin_memory and (options.copy or not isinstance(envs, ShmVecEnv)):
+        raise ValueError("pin_memory is for the shared buffers themselves; use ShmVecEnv, with copy=False")
     if isinstance(env_fns, Compiled):
         return env_fns, options
     factories = Factories.checked(env_fns, options.max_agents)

@@ -49,15 +49,9 @@ def make_vec(
     check_choice("backend", backend, ["auto", *BACKENDS])
     if isinstance(env, str | EnvSpec):
         spec = env if isinstance(env, EnvSpec) else find_spec(env)
-        entry_point = spec.vector_entry_point
-        # Another package's vector entry point may differ from its single env in observations and seeding.
-        if (
-            isinstance(entry_point, str)
-            and entry_point.startswith("parenv.")
-            and not (wrappers or spec.additional_wrappers)
-        ):
+        if is_compiled(spec) and not wrappers:
             limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
-            make: Callable[..., Any] = load_env_creator(entry_point)
+            make: Callable[..., Any] = load_env_creator(str(spec.vector_entry_point))
             envs = make(num_envs=num_envs, backend=backend, **(spec.kwargs | limit | kwargs))
         else:
             envs = _of_factory(partial(gymnasium.make, env), num_envs, backend, wrappers, kwargs)
@@ -66,6 +60,12 @@ def make_vec(
     if not callable(env):
         raise TypeError(f"env must be a Gymnasium id or a function that makes an env, not {env!r}")
     return _of_factory(env, num_envs, backend, wrappers, kwargs)
+
+
+def is_compiled(spec: EnvSpec) -> bool:
+    """Another package's vector entry point may differ from its single env in observations and seeding."""
+    entry_point = spec.vector_entry_point
+    return isinstance(entry_point, str) and entry_point.startswith("parenv.") and not spec.additional_wrappers
 
 
 def make_compiled(game: Callable[..., Batch], num_envs: int, backend: str, kwargs: dict[str, Any]) -> VecEnv:

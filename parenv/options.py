@@ -24,6 +24,7 @@ class Keywords(TypedDict, total=False):
     on_error: Literal["raise", "restart"]
     recycle_after: int | None
     max_agents: int | None
+    pin_memory: bool
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Options:
     """Replace a worker, between episodes, when it has finished this many."""
     max_agents: int | None = None
     """Rows for each world, where `possible_agents` does not bound them."""
+    pin_memory: bool = False
+    """For `ShmVecEnv` with `copy=False`: page-lock the observations for a GPU."""
     shared_memory: bool = True
     context: str | None = None
     """A `multiprocessing` start method. By default a worker is a fresh interpreter that does not run your script."""
@@ -70,7 +73,7 @@ class Options:
         for name in ("num_workers", "recycle_after", "max_agents", "max_concurrency"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        for name in ("copy", "shared_memory", "daemon"):
+        for name in ("copy", "shared_memory", "daemon", "pin_memory"):
             if getattr(self, name) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):

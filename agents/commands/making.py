@@ -17,12 +17,13 @@ from parenv.agents.commands import bundled
 from parenv.agents.commands.job import Job
 from parenv.agents.config import C51Config, Config, GAILConfig, PPOConfig
 from parenv.agents.demonstrations import Demonstrations
+from parenv.agents.device import pick_device
 from parenv.agents.encoding import is_image, leaves
 from parenv.agents.gail import GAIL
 from parenv.agents.policy_file import KINDS
 from parenv.agents.ppo import PPO
 from parenv.agents.tuned import BY_SPACE
-from parenv.make import find_spec, make_vec
+from parenv.make import find_spec, is_compiled, make_vec
 from parenv.options import OPTION_NAMES, check_keywords
 from parenv.tools.target import resolve
 from parenv.vector import VecEnv
@@ -49,7 +50,7 @@ def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
 def open_agent(job: Job, demos: Demonstrations | None) -> Iterator[Agent]:
     """`job` must be `filled`."""
     with contextlib.ExitStack() as stack:
-        envs = stack.enter_context(make_envs(job, job.num_envs or 1, **job.train_args))
+        envs = stack.enter_context(make_envs(job, job.num_envs or 1, **_near_the_gpu(job) | job.train_args))
         config = _config(job, envs)
         if isinstance(config, C51Config):
             greedy = stack.enter_context(make_envs(job, job.greedy_envs)) if job.greedy_envs else None
@@ -60,6 +61,17 @@ def open_agent(job: Job, demos: Demonstrations | None) -> Iterator[Agent]:
         else:
             assert isinstance(config, PPOConfig)
             yield PPO(envs, config, seed=job.seed, device=job.device)
+
+
+def _near_the_gpu(job: Job) -> dict[str, Any]:
+    """With `graphs` on CUDA, a compiled game goes there too, and shared memory is pinned."""
+    if not job.changes.get("graphs") or (device := pick_device(job.device)).type != "cuda":
+        return {}
+    if job.backend == "shm":
+        return {"pin_memory": True, "copy": False}
+    in_process = job.backend == "auto" and not (job.num_workers or job.timeout) and job.on_error == "raise"
+    target = _target(job.env)
+    return {"device": str(device)} if in_process and isinstance(target, str) and is_compiled(find_spec(target)) else {}
 
 
 def _config(job: Job, envs: VecEnv) -> Config:

@@ -1,7 +1,7 @@
 """The built-in MLPs on a CPU, with their gradients written out by hand.
 
-There, a small network's step is mostly overhead: some hundreds of calls into torch, each on cold caches. This leaves
-torch the matrix products, and does the rest in a few Numba kernels. Autograd serves every other case, and is what the
+There, a small network's step is mostly overhead: some hundreds of calls into torch, each on cold caches. This does
+it in a few Numba kernels. Autograd serves every other case, and is what the
 tests compare this with.
 """
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from parenv.agents.descent import Descent
 from parenv.agents.fused.dense import Dense, Slopes, is_plain
+from parenv.agents.fused.inputs import Inputs
 from parenv.agents.jit import kernel
-from parenv.agents.networks import joined
 from parenv.agents.q_update import QUpdate
 from parenv.agents.qnetwork import QNetwork
 from parenv.agents.replay import Transitions
@@ -25,42 +25,41 @@ LEAST_LOGIT = -50.0
 class FusedC51(QUpdate):
     def __init__(self, model: QNetwork, target: QNetwork, double: bool, optimizer: Descent, totals: Tensor) -> None:
         super().__init__(model, target, double, optimizer, totals)
-        self._slopes, self._support = Slopes(optimizer), model.support.numpy()
+        self._slopes, self._support, self._dueling = Slopes(optimizer), model.support.numpy(), model.dueling
         self._learning, self._lagging = (
             Dense(model.trunk, [model.output], self._slopes),
             Dense(target.trunk, [target.output]),
         )
-        self._encode = model.encoder.forward  # the target's is always the same
+        self._encode = Inputs(model.encoder)  # the target's is always the same
 
     def best(self, raw: Sequence[Tensor], legal: Tensor) -> Tensor:
-        return torch.from_numpy(self._best(self._outputs(self._learning, joined(self._encode(raw))), legal))
+        return torch.from_numpy(self._best(self._outputs(self._learning, self._encode(raw)), legal))
 
     def descend(self, batch: Transitions, weights: Tensor) -> Tensor:
-        dueling, totals, later = self._model.dueling, self._totals.numpy(), joined(self._encode(batch.later))
+        dueling, totals, later = self._dueling, self._totals.numpy(), self._encode(batch.later)
         outputs = self._outputs(self._lagging, later)
         best = self._best(self._outputs(self._learning, later) if self._double else outputs, batch.later_legal)
-        odds = np.exp(_logits(outputs, best.reshape(-1, 1), dueling))
+        odds = np.exp(_logits(outputs, best, dueling))
         targets = _project(odds, batch.rewards.numpy(), batch.discounts.numpy(), self._support, totals)
 
         outputs, actions = (
-            self._outputs(self._learning, joined(self._encode(batch.observations))),
+            self._outputs(self._learning, self._encode(batch.observations)),
             batch.actions.numpy(),
         )
-        logits = _logits(outputs, actions.reshape(-1, 1), dueling)
+        logits = _logits(outputs, actions, dueling)
         slopes = np.exp(logits)
         divergences = _judge(logits, slopes, targets, np.log(targets + 1e-30), weights.numpy(), totals)
         _spread(slopes, actions, dueling, outputs)
-        self._learning.backward([torch.from_numpy(outputs.reshape(len(outputs), -1))])
+        self._learning.backward([outputs.reshape(len(outputs), -1)])
         self._slopes.descend()
         return torch.from_numpy(divergences)
 
-    def _outputs(self, network: Dense, encoded: Tensor) -> np.ndarray:
+    def _outputs(self, network: Dense, encoded: np.ndarray) -> np.ndarray:
         """[batch, heads, atoms]. A dueling network's first head is the state's."""
-        return network.forward(encoded)[0].numpy().reshape(len(encoded), -1, len(self._support))
+        return network.forward(encoded)[0].reshape(len(encoded), -1, len(self._support))
 
     def _best(self, outputs: np.ndarray, legal: Tensor) -> np.ndarray:
-        every = np.arange(legal.shape[1]).reshape(1, -1).repeat(len(outputs), axis=0)
-        return _largest_mean(np.exp(_logits(outputs, every, self._model.dueling)), legal.numpy(), self._support)
+        return _largest_mean(np.exp(_logits(outputs, None, self._dueling)), legal.numpy(), self._support)
 
 
 def fused_c51(model: QNetwork, *rest: Any) -> FusedC51 | None:
@@ -69,10 +68,11 @@ def fused_c51(model: QNetwork, *rest: Any) -> FusedC51 | None:
 
 
 @kernel
-def _logits(outputs: np.ndarray, actions: np.ndarray, dueling: bool) -> np.ndarray:
-    """[batch * n, atoms] for `actions` [batch, n], each less its largest."""
+def _logits(outputs: np.ndarray, actions: np.ndarray | None, dueling: bool) -> np.ndarray:
+    """[batch, atoms] for `actions`, or [batch * actions, atoms] for all. Each is less its largest."""
     count, heads, atoms = outputs.shape
-    logits, shared = np.empty((actions.size, atoms), np.float32), np.zeros(atoms, np.float32)
+    each = heads - dueling if actions is None else 1
+    logits, shared = np.empty((count * each, atoms), np.float32), np.zeros(atoms, np.float32)
     share = np.float32(1 / max(heads - 1, 1))
     for row in range(count):
         if dueling:
@@ -81,8 +81,8 @@ def _logits(outputs: np.ndarray, actions: np.ndarray, dueling: bool) -> np.ndarr
             for head in range(1, heads):
                 for atom in range(atoms):
                     shared[atom] -= share * outputs[row, head, atom]
-        for column in range(actions.shape[1]):
-            place, head = row * actions.shape[1] + column, actions[row, column] + dueling
+        for column in range(each):
+            place, head = row * each + column, dueling + (column if actions is None else actions[row])
             for atom in range(atoms):
                 logits[place, atom] = shared[atom] + outputs[row, head, atom]
     for place in range(len(logits)):

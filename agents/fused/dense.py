@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from parenv.agents.descent import BETAS, Descent
+from parenv.agents.fused.products import product
 from parenv.agents.jit import kernel
 from parenv.agents.networks import Trunk
+
+LINEAR, RELU, TANH = range(3)
 
 
 def is_plain(model: Any, *trunks: nn.Module | None) -> bool:
@@ -25,12 +27,13 @@ class Slopes:
 
     def __init__(self, optimizer: Descent) -> None:
         self._optimizer, parameters = optimizer, optimizer.parameters
-        flat = torch.zeros(sum(sizes := [each.numel() for each in parameters]))
-        self.of = {each: part.view_as(each) for each, part in zip(parameters, flat.split(sizes), strict=True)}
-        self._flat, self._steps = flat.numpy(), optimizer.steps.numpy()
+        ends = np.cumsum([each.numel() for each in parameters])
+        self._flat, self._steps = np.zeros(ends[-1], np.float32), optimizer.steps.numpy()
+        parts = np.split(self._flat, ends[:-1])
+        self.of = {each: part.reshape(each.shape) for each, part in zip(parameters, parts, strict=True)}
         self._arrays = [
-            [tensor.detach().view(-1).numpy() for tensor in (each, self.of[each], own["exp_avg"], own["exp_avg_sq"])]
-            for each, own in zip(parameters, optimizer.state, strict=True)
+            [part, *(tensor.detach().view(-1).numpy() for tensor in (each, own["exp_avg"], own["exp_avg_sq"]))]
+            for part, each, own in zip(parts, parameters, optimizer.state, strict=True)
         ]
 
     def descend(self) -> None:
@@ -40,7 +43,7 @@ class Slopes:
         step, scale = float(self._steps[0]), min(optimizer.max_norm / (_length(self._flat) + 1e-6), 1.0)
         correction = math.sqrt(1 - BETAS[1] ** step)
         size, eps = optimizer.rate * correction / (1 - BETAS[0] ** step), optimizer.eps * correction
-        for weights, slopes, means, squares in self._arrays:
+        for slopes, weights, means, squares in self._arrays:
             _adam(weights, slopes, means, squares, scale, size, eps)
         optimizer.started = True
 
@@ -49,56 +52,69 @@ class Dense:
     """A trunk with linear heads. It reads the modules' own weights, and so follows every change to them."""
 
     def __init__(self, trunk: Any, heads: Sequence[nn.Linear], slopes: Slopes | None = None) -> None:
-        self._tanh = isinstance(trunk.mlp[1], nn.Tanh)
+        self._activation = TANH if isinstance(trunk.mlp[1], nn.Tanh) else RELU
         self._hidden, self._heads = ([_Layer(each, slopes) for each in group] for group in (trunk.mlp[::2], heads))
-        self._inputs: list[Tensor] = []
+        self._inputs: list[np.ndarray] = []
 
-    def forward(self, joined: Tensor) -> list[Tensor]:
+    def forward(self, joined: np.ndarray) -> list[np.ndarray]:
         """Each head's outputs [batch, width]. The layers' inputs are kept for `backward`."""
         self._inputs = [joined]
         for layer in self._hidden:
-            joined = layer.forward(joined, relu=not self._tanh)
-            self._inputs.append(joined.tanh_() if self._tanh else joined)
-        return [head.forward(joined, relu=False) for head in self._heads]
+            self._inputs.append(joined := layer.forward(joined, self._activation))
+        return [head.forward(joined, LINEAR) for head in self._heads]
 
-    def backward(self, of_outputs: Sequence[Tensor]) -> None:
+    def backward(self, of_outputs: Sequence[np.ndarray]) -> None:
         """Fill the slopes, from the loss's gradient for each head's outputs."""
         inputs = self._inputs
-        below = self._heads[0].backward(of_outputs[0], inputs[-1]) @ self._heads[0].weight
-        for head, slope in zip(self._heads[1:], of_outputs[1:], strict=True):
-            below.addmm_(head.backward(slope, inputs[-1]), head.weight)
+        for head, slope in zip(self._heads, of_outputs, strict=True):
+            head.backward(slope, inputs[-1])
+        if len(of_outputs) == 1:
+            below = product(of_outputs[0], self._heads[0].weight)
+        else:
+            below = product(np.hstack(of_outputs), np.vstack([head.weight for head in self._heads]))
         for depth, layer in reversed(list(enumerate(self._hidden))):
-            _through_activation(below.numpy(), inputs[depth + 1].numpy(), self._tanh)
+            _through_activation(below, inputs[depth + 1], self._activation == TANH)
             layer.backward(below, inputs[depth])
             if depth:
-                below = below @ layer.weight
+                below = product(below, layer.weight)
 
 
 class _Layer:
     def __init__(self, layer: nn.Linear, slopes: Slopes | None) -> None:
-        self.weight, self._bias = layer.weight.detach(), layer.bias.detach().numpy()
-        self._transposed = self.weight.t()
+        self.weight, self._bias = layer.weight.detach().numpy(), layer.bias.detach().numpy()
         if slopes is not None:
-            self._of_weight, self._of_bias = slopes.of[layer.weight], slopes.of[layer.bias].numpy()
+            self._of_weight, self._of_bias = slopes.of[layer.weight], slopes.of[layer.bias]
 
-    def forward(self, inputs: Tensor, relu: bool) -> Tensor:
-        outputs = torch.mm(inputs, self._transposed)
-        _add_bias(outputs.numpy(), self._bias, relu)
+    def forward(self, inputs: np.ndarray, activation: int) -> np.ndarray:
+        _activate(outputs := product(inputs, self.weight.T), self._bias, activation)
         return outputs
 
-    def backward(self, slope: Tensor, inputs: Tensor) -> Tensor:
-        torch.mm(slope.t(), inputs, out=self._of_weight)
-        _sum_rows(slope.numpy(), self._of_bias)
-        return slope
+    def backward(self, slope: np.ndarray, inputs: np.ndarray) -> None:
+        product(slope.T, inputs, self._of_weight)
+        _sum_rows(slope, self._of_bias)
 
 
 @kernel
-def _add_bias(outputs: np.ndarray, bias: np.ndarray, relu: bool) -> None:
-    least = np.float32(0 if relu else -np.inf)
+def _activate(outputs: np.ndarray, bias: np.ndarray, activation: int) -> None:
+    least = np.float32(0 if activation == RELU else -np.inf)
     for row in range(len(outputs)):
         for unit in range(len(bias)):
             value = outputs[row, unit] + bias[unit]
             outputs[row, unit] = least if value < least else value
+    if activation == TANH:
+        flat = outputs.reshape(-1)
+        for index in range(len(flat)):
+            flat[index] = _tanh(flat[index])
+
+
+@kernel
+def _tanh(x: np.float32) -> np.float32:
+    """Lambert's continued fraction, within 1e-6. Unlike the C library's, it runs in SIMD lanes."""
+    x = np.float32(9) if x > 9 else np.float32(-9) if x < -9 else x
+    square, above, below = x * x, np.float32(1), np.float32(27)
+    for odd in range(25, 0, -2):
+        above, below = below, np.float32(odd) * below + square * above
+    return x * above / below
 
 
 @kernel

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from parenv.agents.config import PPOConfig
 from parenv.agents.descent import Descent
 from parenv.agents.fused.dense import Dense, Slopes, is_plain
+from parenv.agents.fused.inputs import Inputs
 from parenv.agents.heads import Categorical, Gaussian
 from parenv.agents.jit import kernel
 from parenv.agents.model import ActorCritic, Model
-from parenv.agents.networks import joined
 
 POLICY, VALUE, ENTROPY, KL = range(4)
 """Places among the totals."""
@@ -36,20 +37,21 @@ class FusedPPO:
         self._slopes = slopes = Slopes(optimizer)
         self._critic = model.critic_trunk and Dense(model.critic_trunk, [model.critic], slopes)
         self._actor = Dense(model.trunk, [model.actor] if self._critic else [model.actor, model.critic], slopes)
-        self._head, self._encode = model.head, model.encoder.forward
-        self._leaves = len(model.encoder.parts)
+        self._head, self._encode = model.head, Inputs(model.encoder)
+        self._central = model.critic_encoder and Inputs(model.critic_encoder)
 
     def infer(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-        outputs, *value = self._actor.forward(joined(self._encode(raw[: self._leaves])))
-        return outputs, value[0].view(-1) if value else None
+        outputs, *value = self._actor.forward(self._encode(raw))
+        return torch.from_numpy(outputs), torch.from_numpy(value[0][:, 0]) if value else None
 
     def descend(self, batch: Tensor) -> None:
-        raw, central = [tensor.index_select(0, batch) for tensor in self._inputs], self._model.critic_encoder
-        encoded = joined(self._encode(raw[: self._leaves]))
+        places = batch.numpy()
+        raw = [torch.from_numpy(tensor.numpy().take(places, axis=0)) for tensor in self._inputs]
+        encoded = self._encode(raw)
         results = self._actor.forward(encoded)
         if self._critic:
-            results += self._critic.forward(encoded if central is None else joined(central(raw)))
-        self._turn_into_slopes(results[0].numpy(), results[1].numpy(), batch.numpy())
+            results += self._critic.forward(self._central(raw) if self._central else encoded)
+        self._turn_into_slopes(results[0], results[1], places)
         if self._critic:
             self._critic.backward([results.pop()])
         self._actor.backward(results)
@@ -67,7 +69,7 @@ class FusedPPO:
             float(config.entropy_weight),
         )
         if isinstance(head, Gaussian):
-            of_log_std = self._slopes.of[head.log_std].numpy()
+            of_log_std = self._slopes.of[head.log_std]
             _gaussian_slopes(outputs, head.log_std.detach().numpy(), of_log_std, judged, self._totals)
         else:
             _categorical_slopes(outputs, self._mask, judged, self._totals)

@@ -40,7 +40,8 @@ class Crew:
             self.spec = common_spec(self.specs, options.observation_mode)
             nbytes, num_rows = Rows.measure(self.spec, source.total), source.total * self.spec.num_seats
             check_batch_size(source.total, nbytes)
-            self.rows = Rows(self.spec, source.total, range(source.total), transport.map(ROWS_REGION, nbytes))
+            self.memory = transport.map(ROWS_REGION, nbytes)
+            self.rows = Rows(self.spec, source.total, range(source.total), self.memory)
             self.board: Board | None = None
             if transport.shares_memory and not transport.in_process:
                 self.board = Board(transport.map(BOARD_REGION, Board.nbytes(num_rows)), num_rows, range(num_rows))

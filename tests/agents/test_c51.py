@@ -205,7 +205,8 @@ def test_the_schedule_the_update_rate_and_the_greedy_evaluations_are_as_set():
     for steps, epsilon in epsilons.items():
         assert epsilon == pytest.approx(max(0.1 - 1e-4 * steps, 0.01), abs=0.007)
     assert [(steps, result and result.mean) for steps, result in evaluations[1:]] == [(496, 7), (996, 7)]
-    assert agent.state_dict()["learners"]["agent"]["updates"] == (4 + progress.steps - 100) // 20
+    *_, last_but_one, _ = epsilons  # the updates that the last steps make due would go with the next ones
+    assert agent.state_dict()["learners"]["agent"]["updates"] == (4 + last_but_one - 100) // 20
     assert "greedy 7.00" in str(progress)
 
 

@@ -41,7 +41,7 @@ def stored_dtype(leaf: Space) -> np.dtype:
 
 
 def stored_torch_dtype(leaf: Space) -> torch.dtype:
-    return torch.from_numpy(np.zeros(0, stored_dtype(leaf))).dtype
+    return getattr(torch, stored_dtype(leaf).name)
 
 
 def to_tensors(space: Space, batch: Any, device: torch.device) -> list[Tensor]:

@@ -43,9 +43,9 @@ class PPOLearner:
             self._descend, rollout.infer = fused.descend, fused.infer
         count = rollout.value[:-1].numel()
         self._batch = self._target.new_zeros(math.ceil(count / self._batches(count)), dtype=torch.int64)
-        self._prepare, self._normalise, self._shuffle, self._descend_on_batch = (
+        self._prepare, self._shuffle, self._descend_on_batch = (
             graph(work, rollout.generator, config.graphs)
-            for work in (self._estimate, self._show_normalisers, self._shuffled, lambda: self._descend(self._batch))
+            for work in (self._estimate, self._shuffled, lambda: self._descend(self._batch))
         )
 
     def update(self, reward: Tensor, learning_rate: float) -> dict[str, Tensor]:
@@ -93,7 +93,8 @@ class PPOLearner:
         self._model.return_moments.update(sums.flatten(), (rollout.active[1:] | over).flatten())
         return self._model.return_moments.rescale(reward)
 
-    def _show_normalisers(self) -> None:
+    def _normalise(self) -> None:
+        """Not a graph, since cloning may freeze the normalisers at any time."""
         self._model.update_normalisers(self._inputs, self._usable)
 
     def _batches(self, samples: int) -> int:

@@ -1,0 +1,97 @@
+"""What one GPU does: each part takes under ten minutes. `make bench-gpu` runs them all, after the `gpu` tests."""
+
+import argparse
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import parenv
+from benchmarks.harness import hardware
+from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate
+from parenv.agents.device import pick_device
+from parenv.cli import plain_errors
+
+GAME, BIRD = "parenv/2048-v0", "parenv/FlappyBird-v0"
+DEVICE = "cuda"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The share of the full time and batch, for a trial."""
+
+    time: float = 1.0
+    batch: float = 1.0
+
+    def count(self, full: int) -> int:
+        return max(4, int(full * self.batch))
+
+
+def simulation(scale: Scale) -> str:
+    """Through `step`, with observations and masks, and random moves that may be illegal."""
+    count = scale.count(2**22)
+    with parenv.make_vec(GAME, count, device="cuda", copy=False) as envs:
+        envs.reset(seed=0)
+        moves, steps, start = torch.randint(4, (64, count), device=envs.device), 0, time.perf_counter()
+        while time.perf_counter() - start < 10 * scale.time:
+            for actions in moves:
+                envs.step(actions)
+            steps += count * len(moves)
+            envs.active.sum().item()  # waits for the device
+        return f"2048 alone, {count:,} boards: {steps / (time.perf_counter() - start):,.0f} steps/s"
+
+
+def loop(scale: Scale) -> str:
+    """The first updates, which capture the graphs, are left out."""
+    lines = []
+    for changes in ({}, {"graphs": True}, {"graphs": True, "bfloat16": True}):
+        with parenv.make_vec(GAME, scale.count(2**16), device="cuda") as envs:
+            config = PPOConfig.tuned(envs, hidden=(256, 256), minibatch_size=scale.count(2**16), **changes)
+            agent = PPO(envs, config, seed=0, device=DEVICE)
+            for _ in range(4):
+                agent.learn(steps=1)
+            progress = agent.learn(minutes=0.5 * scale.time)
+        size = sum(each.numel() for each in agent.policy.parameters())
+        lines.append(f"PPO on 2048, {size:,} parameters, {changes}: {progress.steps / progress.seconds:,.0f} steps/s")
+    return "\n".join(lines)
+
+
+def score(scale: Scale) -> str:
+    with parenv.make_vec(GAME, scale.count(2**14), device="cuda") as envs:
+        changes: dict[str, Any] = {"tuple_cells": 6 if scale.batch == 1 else 4, "minibatch_size": scale.count(2**16)}
+        agent = PPO(envs, PPOConfig.tuned(envs, net="afterstates", graphs=True, **changes), seed=0, device=DEVICE)
+        progress = agent.learn(minutes=8 * scale.time)
+    with parenv.make_vec(GAME, games := scale.count(1000)) as envs:
+        return f"2048 after {progress.seconds:.0f} s and {progress.steps:,} steps: {evaluate(agent, envs, games)}"
+
+
+def pixels(scale: Scale) -> str:
+    with parenv.make_vec(BIRD, scale.count(1024), device="cuda", obs_type="pixels") as envs:
+        sizes = {"batch_size": scale.count(1024), "train_every": 256, "replay_size": scale.count(1_000_000)}
+        agent = C51(envs, C51Config.tuned(envs, graphs=True, **sizes), seed=0, device=DEVICE)
+        progress = agent.learn(minutes=5 * scale.time)
+    with parenv.make_vec(BIRD, games := scale.count(100), obs_type="pixels", max_pipes=1000) as envs:
+        pipes = evaluate(agent, envs, games).infos["score"].mean()
+    return f"C51 on Flappy Bird from pixels after {progress.seconds:.0f} s and {progress.steps:,} steps: {pipes} pipes"
+
+
+PARTS: dict[str, Callable[[Scale], str]] = {part.__name__: part for part in (simulation, loop, score, pixels)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
+    parser.add_argument("--time", type=float, default=1.0, help="the share of each part's full time")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - PARTS.keys():
+        parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(PARTS)}")
+    print(f"{torch.cuda.get_device_name(pick_device(DEVICE))}, torch {torch.__version__}, {hardware()}")
+    for name in args.parts or PARTS:
+        print(PARTS[name](Scale(args.time)), flush=True)
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main()

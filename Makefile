@@ -1,8 +1,9 @@
-# Every target installs what it needs into .venv, at the versions in constraints.txt.
+# Every target but bench-gpu installs what it needs into .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test pytest lint bench
+
+.PHONY: demo test pytest lint bench bench-gpu
 
 demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
@@ -20,6 +21,9 @@ lint: .venv/dev.installed
 
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.throughput
+
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu $(PARTS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("parenv needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -44,6 +44,13 @@ PPO_TUNED: Table = {
         "nearness": 0.1,  # without it, cars creep into each other: 2 m and 3 m look alike on a 40 m beam
         "hidden": (128, 128),
     },
+    "Hopper-v5": {  # for 8 envs; after Schulman et al. (2017)
+        "rollout_steps": 256,
+        "epochs": 10,
+        "minibatch_size": 64,
+        "learning_rate": 3e-4,
+        "entropy_weight": 0.0,
+    },
     "connect_four_v3": {
         "rollout_steps": 32,
         "epochs": 3,

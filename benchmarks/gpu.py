@@ -1,9 +1,13 @@
-"""What one GPU does: each part takes under ten minutes. `make bench-gpu` runs them all, after the `gpu` tests."""
+"""The `gpu` tests, and what one GPU does. Each part takes under ten minutes, and a failed one stops no other."""
 
 import argparse
+import subprocess
+import sys
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +31,14 @@ class Scale:
 
     def count(self, full: int) -> int:
         return max(4, int(full * self.batch))
+
+
+def tests(_: Scale) -> str:
+    """They include the games' comparison with the CPU's. A file that lacks a package is named, and fails the part."""
+    files = [path for path in sorted(Path("tests").rglob("test_*.py")) if "mark.gpu" in path.read_text()]
+    options = ["-q", "-m", "gpu", "--continue-on-collection-errors"]
+    subprocess.run([sys.executable, "-m", "pytest", *options, *files], check=True, timeout=590)
+    return "The gpu tests pass, and so the games are bit-identical to the CPU's"
 
 
 def simulation(scale: Scale) -> str:
@@ -77,7 +89,7 @@ def pixels(scale: Scale) -> str:
     return f"C51 on Flappy Bird from pixels after {progress.seconds:.0f} s and {progress.steps:,} steps: {pipes} pipes"
 
 
-PARTS: dict[str, Callable[[Scale], str]] = {part.__name__: part for part in (simulation, loop, score, pixels)}
+PARTS: dict[str, Callable[[Scale], str]] = {part.__name__: part for part in (tests, simulation, loop, score, pixels)}
 
 
 def main() -> None:
@@ -88,8 +100,15 @@ def main() -> None:
     if unknown := set(args.parts) - PARTS.keys():
         parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(PARTS)}")
     print(f"{torch.cuda.get_device_name(pick_device(DEVICE))}, torch {torch.__version__}, {hardware()}")
+    failed = []
     for name in args.parts or PARTS:
-        print(PARTS[name](Scale(args.time)), flush=True)
+        try:
+            print(PARTS[name](Scale(args.time)), flush=True)
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -10,13 +10,14 @@ import parenv
 from benchmarks.harness import hardware
 from parenv.agents import C51, PPO, evaluate
 
-NUM_ENVS = 32
 AGENTS = {"ppo": PPO, "c51": C51}
 
 
-def run(name: str, env_id: str, steps: int, seed: int, kill_every: float) -> None:
-    with parenv.make_vec(env_id, NUM_ENVS, on_error="restart" if kill_every < math.inf else "raise") as envs:
-        agent, next_kill = AGENTS[name](envs, seed=seed), kill_every
+def run(args: argparse.Namespace, env_id: str, seed: int) -> None:
+    kill_every, steps = args.kill_every, args.steps
+    on_error = "restart" if kill_every < math.inf else "raise"
+    with parenv.make_vec(env_id, args.num_envs, args.backend, on_error=on_error) as envs:
+        agent, next_kill = AGENTS[args.agent](envs, seed=seed), kill_every
         for progress in agent.train(steps=steps):
             if progress.seconds > next_kill:
                 os.kill(envs.worker_pids[envs.restarts % envs.num_workers], signal.SIGKILL)
@@ -32,6 +33,8 @@ if __name__ == "__main__":
     parser.add_argument("--agent", choices=AGENTS, default="ppo")
     parser.add_argument("--envs", nargs="+", default=["CartPole-v1", "Acrobot-v1"])
     parser.add_argument("--steps", type=int, default=498_000, help="the last rollout takes it to just under 500,000")
+    parser.add_argument("--num-envs", type=int, default=32)
+    parser.add_argument("--backend", default="auto")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--kill-every", type=float, default=math.inf, help="seconds between SIGKILLs of a worker")
     args = parser.parse_args()
@@ -39,4 +42,4 @@ if __name__ == "__main__":
     print(hardware())
     for env_id in args.envs:
         for seed in range(args.seeds):
-            run(args.agent, env_id, args.steps, seed, args.kill_every)
+            run(args, env_id, seed)

@@ -26,7 +26,14 @@ from parenv.agents import PPO, evaluate
 from parenv.limits import usable_cores
 
 ENV, GOAL, EVERY, BUDGET = "CartPole-v1", 475, 2048, 100_000
-ZOO: dict[str, Any] = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20, "ent_coef": 0}
+ZOO: dict[str, Any] = {
+    "n_steps": 32,
+    "batch_size": 256,
+    "gae_lambda": 0.8,
+    "gamma": 0.98,
+    "n_epochs": 20,
+    "ent_coef": 0,
+}
 """From RL Baselines3 Zoo's hyperparams/ppo.yml, which also has 8 envs, and lowers the rate and the clip to 0."""
 Stages = Iterator[tuple[Any, float]]
 """A policy, and training's own mean return."""

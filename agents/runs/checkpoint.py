@@ -17,7 +17,7 @@ from parenv.agents.files import check_version, reading
 from parenv.agents.policy_file import STATE, Description, only_weights, unshared
 from parenv.agents.runs.tree import flatten, unflatten
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "parenv.checkpoint"
 FRESH_SEEDS = 10**8
 """Episodes that start afresh take a seed below this, apart from those of recording and evaluation."""

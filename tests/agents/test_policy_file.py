@@ -1,6 +1,7 @@
 """Saved policies: every format version opens, and a bad file gets one clear error."""
 
 import json
+import lzma
 import pickle
 from pathlib import Path
 
@@ -26,6 +27,12 @@ def test_a_policy_of_every_format_version_still_plays(version):
 def test_a_stored_2048_player_still_plays():
     player = load(FIXTURES / "2048-policy-v1")
     assert evaluate(player, parenv.make_vec("parenv/2048-v0", 200), 200).mean > 3000
+
+
+def test_a_stored_afterstate_player_still_plays(tmp_path):
+    packed = (FIXTURES / "2048-afterstates-policy-v3.safetensors.xz").read_bytes()
+    (tmp_path / "policy.safetensors").write_bytes(lzma.decompress(packed))
+    assert evaluate(load(tmp_path), parenv.make_vec("parenv/2048-v0", 100), 100).mean > 3000
 
 
 @pytest.mark.parametrize(

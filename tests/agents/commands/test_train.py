@@ -168,9 +168,9 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_over(parenv):
     torch.testing.assert_close(load("run").state_dict(), load("whole").state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("agent", ["ppo", "c51", "gail"])
-def test_a_run_of_format_version_1_resumes(parenv, agent):
-    shutil.copytree(ROOT / f"tests/fixtures/{agent}-run-v1", "run")
+@pytest.mark.parametrize("name", ["ppo-run-v1", "c51-run-v1", "gail-run-v1", "c51-run-v2"])
+def test_a_run_of_every_format_version_resumes(parenv, name):
+    shutil.copytree(ROOT / "tests/fixtures" / name, "run")
     earlier = logged("run")
     assert "Saved the run" in parenv("train --resume run --steps 400")
     assert logged("run")[: len(earlier)] == earlier

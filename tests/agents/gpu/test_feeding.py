@@ -30,7 +30,9 @@ def play(ring, ticks, random):
         rewards, actions, legal = random.integers(8, size=ROWS), random.integers(2, size=ROWS), random.random((ROWS, 2))
         for row in np.flatnonzero(random.random(ROWS) < [0.9, 0.9, 0.3]):
             life = lives[row] or []
-            fate = random.choice(["moves", "terminated", "truncated", "lost"], p=[0.7, 0.1, 0.1, 0.1]) if life else "moves"
+            fate = (
+                random.choice(["moves", "terminated", "truncated", "lost"], p=[0.7, 0.1, 0.1, 0.1]) if life else "moves"
+            )
             flags[row] = fate == "moves", fate == "terminated", fate in ("truncated", "lost"), fate == "lost"
             lives[row] = life if fate == "moves" else None
             if fate != "lost":
@@ -55,7 +57,11 @@ def test_every_transition_is_a_true_stretch_of_one_life(seed, steps, size):
         life, place = found[start]
         (_, action, *_), *rest = life[place : place + steps + 1]
         frame, _, _, legal, fate = rest[-1]
-        assert (batch.actions[index], batch.later[0][index], batch.later_legal[index].tolist()) == (action, frame, legal)
+        assert (batch.actions[index], batch.later[0][index], batch.later_legal[index].tolist()) == (
+            action,
+            frame,
+            legal,
+        )
         assert batch.rewards[index] == sum(GAMMA**k * moment[2] for k, moment in enumerate(rest))
         assert batch.discounts[index] == (0 if fate == "terminated" else GAMMA ** len(rest))
 

@@ -8,6 +8,7 @@ import torch
 from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
+from benchmarks import gpu as benchmark
 from parenv.agents import C51, GAIL, PPO, C51Config, GAILConfig, PPOConfig, Run, evaluate, load, record
 from parenv.agents.gpu import graph
 from parenv.tools.play import RandomPlayer
@@ -110,7 +111,11 @@ def test_a_game_on_the_device_is_tallied_as_on_the_host(kind, device):
         agent._tally.endings = []
         agent.learn(episodes=20)
     lives = [
-        [life for e in agent._tally.endings for life in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)]
+        [
+            life
+            for e in agent._tally.endings
+            for life in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)
+        ]
         for agent in agents
     ]
     np.testing.assert_allclose(lives[0][:20], lives[1][:20])
@@ -158,3 +163,12 @@ def test_memory_stays_flat_once_the_graphs_are_captured(kind):
     updates = tiny(kind, ENVS["resident 2048"](), "cuda").train(steps=10**6)
     reserved = [torch.cuda.memory_reserved() for _ in zip(range(30), updates, strict=False)]
     assert reserved[-1] == reserved[10]
+
+
+@pytest.mark.parametrize(
+    ("part", "unit"), [("simulation", "steps/s"), ("loop", "steps/s"), ("score", "±"), ("pixels", "pipes")]
+)
+def test_a_part_of_the_gpu_benchmark_runs(part, unit, monkeypatch):
+    pretend_cuda(monkeypatch)
+    monkeypatch.setattr(benchmark, "DEVICE", "cpu")
+    assert unit in benchmark.PARTS[part](benchmark.Scale(time=1e-4, batch=1e-3))

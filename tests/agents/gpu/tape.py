@@ -24,7 +24,8 @@ class Tape(TorchDispatchMode):
         by_mask = operation.overloadpacket in INDEXING and any(
             index is not None and index.dtype == torch.bool for index in arguments[1]
         )
-        assert not (by_mask or operation.overloadpacket in WAITING), f"{operation} would wait for the host"
+        waits = by_mask or operation.overloadpacket in WAITING
+        assert not waits, f"{operation} would wait for the host"
         call = partial(operation, *arguments, **keywords or {})
         results = call()
         self.calls.append(partial(_again, call, results))

@@ -5,6 +5,7 @@ for each small group of cells in each of the board's eight symmetries. The moves
 the best of them is the board's value, so whatever the critic learns improves the actor at once.
 """
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -58,7 +59,7 @@ class AfterstateModel(Model):
     def take_moves(self, metadata: Mapping[str, Any]) -> None:
         if "line_moves" not in metadata:
             raise ValueError("net='afterstates' needs an env whose metadata has line_moves, as 2048's has; use 'mlp'")
-        lines, slid = metadata["line_moves"](LEVELS)
+        lines, slid = pkgutil.resolve_name(metadata["line_moves"])(LEVELS)
         self.line_weights.copy_(_numbering(lines.reshape(-1, SIDE)))
         self.slid_lines.copy_(torch.from_numpy(slid))
 

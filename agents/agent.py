@@ -14,7 +14,7 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.config import Config
-from parenv.agents.device import one_thread, pick_device
+from parenv.agents.device import Whereabouts, one_thread, pick_device
 from parenv.agents.evaluation import Evaluation
 from parenv.agents.model import Spaces
 from parenv.agents.networks import Network, Trunk
@@ -92,6 +92,7 @@ class Agent(ABC):
         for model in self.policy.by_group().values():
             model.in_bfloat16 = config.bfloat16
         self._evaluation: Evaluation | None = None
+        self._whereabouts, self._has_graphs = Whereabouts(self.policy), False
         is_mlp = all(
             isinstance(trunk := getattr(each, "trunk", None), Trunk) and trunk.is_mlp for each in self.policy.models
         )
@@ -141,6 +142,20 @@ class Agent(ABC):
     def _rejoin(self, in_play: dict[str, Any]) -> None:
         """In place of `_begin`, where the envs are back as they were at `_in_play`."""
 
+    @abstractmethod
+    def _fuse(self) -> None:
+        """Choose between the fused passes and autograd, for the weights as they now are."""
+
+    def _follow_weights(self) -> None:
+        """Fused passes and graphs hold the weights' addresses."""
+        if self._whereabouts.changed():
+            if self._has_graphs:
+                raise RuntimeError(
+                    "the policy's weights were moved or frozen, and its CUDA graphs hold the old ones; make a new "
+                    "agent, and give it this one's state_dict()"
+                )
+            self._fuse()
+
     def _replay_state(self) -> dict[str, Any] | None:
         """The experience that it keeps, if it keeps any. It is not a copy."""
         return None
@@ -158,6 +173,8 @@ class Agent(ABC):
         """One update. The time that the caller takes between updates is not charged."""
         tally, config = self._tally, self.policy.config
         start, first_step, first_episode = time.perf_counter(), tally.steps, tally.episodes
+        self._follow_weights()
+        self._has_graphs = config.graphs and self.device.type == "cuda"
         tally.lap(None)
         with one_thread(self._is_light):
             by_group = self._advance(last.done, config.learning_rate * (1 - last.done * config.anneal))

@@ -105,7 +105,12 @@ class C51(Agent):
         self._tally.steps, self._random.bit_generator.state = state["steps"], state["random"]
         self._next_evaluation = state["next_evaluation"]
 
+    def _fuse(self) -> None:
+        for learner in self._learners.values():
+            learner.fuse()
+
     def _begin(self, seed: int | None) -> None:
+        self._follow_weights()
         for learner in self._learners.values():
             learner.replay.drop_open()
         self._explore(0.0)

@@ -27,8 +27,9 @@ def advantages(
     """
     ends = active | terminated | truncated
     ticks = torch.arange(len(ends), device=ends.device).unsqueeze(1)
-    first_end = torch.where(ends, ticks, len(ends)).flip(0).cummin(dim=0).values.flip(0)
-    ending = torch.cat([first_end[1:], torch.full_like(first_end[:1], len(ends))])
+    so_far = ends.cumsum(dim=0)
+    nth_end = so_far.new_full((len(ends) + 2, ends.shape[1]), len(ends))  # row 0 takes the ticks that end nothing
+    ending = nth_end.scatter_(0, so_far * ends, ticks.expand_as(ends)).gather(0, so_far + 1)
     within, ending = ending < len(ends), ending.clamp(max=len(ends) - 1)
     usable = active & within & ~invented.gather(0, ending)
     target = (reward + gamma * torch.where(terminated, 0.0, value)).gather(0, ending)

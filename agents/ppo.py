@@ -48,6 +48,8 @@ class PPO(Agent):
         self._envs, view = envs, RowView(envs)
         self.config = config = config or self._SETTINGS.tuned(envs)
         self._SETTINGS.check_is(config)
+        if config.first_ready and isinstance(envs, Resident):
+            raise ValueError("a game on a GPU has no workers; leave first_ready off")
         state_space = getattr(envs.unwrapped, "state_space", None) if config.central_critic else None
         if config.central_critic and state_space is None:
             raise ValueError("central_critic needs a PettingZoo env that has state() and state_space; leave it off")
@@ -92,7 +94,12 @@ class PPO(Agent):
         else:  # each kind of device has its own kind of generator
             self._generator.manual_seed(zlib.crc32(random.numpy().tobytes()))
 
+    def _fuse(self) -> None:
+        for learner in self._learners.values():
+            learner.fuse()
+
     def _begin(self, seed: int | None) -> None:
+        self._follow_weights()
         self._collector.reset(seed)
 
     def _in_play(self) -> dict[str, Any]:

@@ -36,17 +36,19 @@ class PPOLearner:
         self._samples = [*moves, self._advantage, self._target]
         self._totals = self._target.new_zeros(len(LOSSES))
 
-        self._descend: Callable[[Tensor], None] = self._descend_by_autograd
-        if not fixed and (
-            fused := fused_ppo(self._model, config, self.optimizer, self._inputs, self._samples, self._totals)
-        ):
-            self._descend, rollout.infer = fused.descend, fused.infer
+        self.fuse()
         count = rollout.value[:-1].numel()
         self._batch = self._target.new_zeros(math.ceil(count / self._batches(count)), dtype=torch.int64)
         self._prepare, self._shuffle, self._descend_on_batch = (
             graph(work, rollout.generator, config.graphs)
             for work in (self._estimate, self._shuffled, lambda: self._descend(self._batch))
         )
+
+    def fuse(self) -> None:
+        given = self._model, self._config, self.optimizer, self._inputs, self._samples, self._totals
+        fused = None if self._fixed else fused_ppo(*given)
+        self._descend: Callable[[Tensor], None] = fused.descend if fused else self._descend_by_autograd
+        self.rollout.infer = (fused or self._model).infer
 
     def update(self, reward: Tensor, learning_rate: float) -> dict[str, Tensor]:
         """`reward` [ticks, rows] is the rollout's own, or takes its place, in the same tensor each time."""

@@ -29,6 +29,7 @@ LEAST_PRIORITY = 1e-4
 
 class QLearner(ABC):
     replay: Any
+    _MAY_FUSE = False
 
     def __init__(self, model: QNetwork, config: C51Config, random: np.random.Generator) -> None:
         self.model, self._config, self._random = model, config, random
@@ -41,7 +42,11 @@ class QLearner(ABC):
         self._clipped, self._warned = np.zeros(2), False
         self._choices, self._device = model.choices.cpu().numpy(), model.support.device
         self._totals = torch.zeros(len(TOTALS), device=self._device)
-        self._step = QUpdate(model, self.target, config.double, self.optimizer, self._totals)
+        self.fuse()
+
+    def fuse(self) -> None:
+        given = self.model, self.target, self._config.double, self.optimizer, self._totals
+        self._step = (fused_c51(*given) if self._MAY_FUSE else None) or QUpdate(*given)
 
     @abstractmethod
     def act(self, tick: Tick, epsilon: float) -> np.ndarray:
@@ -115,6 +120,7 @@ class EagerQLearner(QLearner):
     """Works on those rows alone that have something to say, and keeps its books on the host."""
 
     replay: Replay
+    _MAY_FUSE = True
 
     def __init__(
         self, model: QNetwork, config: C51Config, random: np.random.Generator, rows: int, stacked: bool
@@ -123,7 +129,6 @@ class EagerQLearner(QLearner):
         self.replay = Replay(
             model.spaces.observation, len(model.choices), rows, config.replay_size, stacked, self._device
         )
-        self._step = fused_c51(model, self.target, config.double, self.optimizer, self._totals) or self._step
         self._dtypes = [stored_dtype(leaf) for leaf, _ in leaves(model.spaces.observation)]
         self._even = torch.ones(config.batch_size, device=self._device)
 

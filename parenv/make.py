@@ -53,6 +53,8 @@ def make_vec(
             limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
             make: Callable[..., Any] = load_env_creator(str(spec.vector_entry_point))
             envs = make(num_envs=num_envs, backend=backend, **(spec.kwargs | limit | kwargs))
+        elif "device" in kwargs and is_compiled(spec):
+            raise ValueError("a compiled game takes a device only with no wrappers; leave one of them out")
         else:
             envs = _of_factory(partial(gymnasium.make, env), num_envs, backend, wrappers, kwargs)
         envs.spec = spec

@@ -17,7 +17,7 @@ LINEAR, RELU, TANH = range(3)
 
 def is_plain(model: Any, *trunks: nn.Module | None) -> bool:
     """Whether these passes would do all that autograd would."""
-    parameters_suit = all(each.is_cpu and each.requires_grad for each in model.parameters())
+    parameters_suit = all(each.is_cpu and each.requires_grad and each.is_contiguous() for each in model.parameters())
     trunks_suit = all(trunk is None or (isinstance(trunk, Trunk) and trunk.is_mlp) for trunk in trunks)
     return parameters_suit and trunks_suit and not model.in_bfloat16
 

@@ -1,6 +1,8 @@
 """Work of a fixed shape, captured once as a CUDA graph and then replayed with no Python and no allocation."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -23,14 +25,26 @@ class _Graph:
     def __init__(self, work: Work, generator: torch.Generator) -> None:
         self._work, self._generator, self._calls = work, generator, 0
         self._results: list[Tensor] = []
-        self._replay: Callable[[], None] = self._run
+        self._replay: Callable[[], None] = self._warm_up
+        self._stream = torch.cuda.Stream(generator.device) if generator.device.type == "cuda" else None
 
     def __call__(self) -> Sequence[Tensor]:
         if self._calls == WARM_UPS:
-            self._replay = capture(self._run, self._generator)
+            self._replay = capture(self._run, self._generator, self._stream)
         self._calls += 1
         self._replay()
         return self._results
+
+    def _warm_up(self) -> None:
+        """On the capture's own stream, to which autograd ties whatever outlives a pass."""
+        if self._stream is None:
+            self._run()
+            return
+        callers = torch.cuda.current_stream(self._stream.device)
+        self._stream.wait_stream(callers)
+        with torch.cuda.stream(self._stream):
+            self._run()
+        callers.wait_stream(self._stream)
 
     def _run(self) -> None:
         results = [result.detach() for result in self._work() or ()]
@@ -39,13 +53,28 @@ class _Graph:
             kept.copy_(result)
 
 
-def capture(run: Callable[[], None], generator: torch.Generator) -> Callable[[], None]:
+def capture(
+    run: Callable[[], None], generator: torch.Generator, stream: torch.cuda.Stream | None
+) -> Callable[[], None]:
     """Record what `run` would do, without doing it. Returns what does it."""
-    if generator.device.type != "cuda":
+    if stream is None:
         return run
-    with torch.cuda.device(generator.device):
+    with torch.cuda.device(generator.device), _no_collection():
         recording = torch.cuda.CUDAGraph()
         recording.register_generator_state(generator)
-        with torch.cuda.graph(recording, stream=torch.cuda.Stream()):
+        with torch.cuda.graph(recording, stream=stream):
             run()
     return recording.replay
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an earlier agent's graph would break a capture."""
+    was_on = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -89,7 +89,11 @@ class _OnHost(VectorWrapper):
 
 def on_host(envs: VectorEnv) -> VectorEnv:
     """Giving NumPy arrays, wherever the worlds live."""
-    return _OnHost(envs) if isinstance(getattr(envs, "unwrapped", None), Resident) else envs
+    if isinstance(envs, Resident):
+        return _OnHost(envs)
+    if isinstance(getattr(envs, "unwrapped", None), Resident):
+        raise ValueError("agents step a game on a GPU directly, past any vector wrapper; drop it, or use device='cpu'")
+    return envs
 
 
 def _as_numpy(value: Any) -> Any:

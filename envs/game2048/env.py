@@ -34,7 +34,7 @@ def line_moves(levels: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 METADATA = {
-    "line_moves": line_moves,
+    "line_moves": f"{__name__}:line_moves",  # by name, so that the metadata stays plain data
     "render_modes": ["ansi", "rgb_array", "human"],
     "render_fps": 10,
     "figures": {"score": "score {mean:,.0f}", "max_tile": "largest tile {most:,.0f}"},

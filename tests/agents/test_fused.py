@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpe2 import simple_spread_v4
 from pettingzoo.classic.tictactoe import tictactoe
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import parenv
 from parenv.agents import C51, PPO, C51Config, PPOConfig, ppo_learner, q_learner
 from parenv.agents.fused import products
+from tests.agents.runs.small import small
 
 ENVS = {
     "CartPole": partial(parenv.make_vec, "CartPole-v1", 8, "serial"),
@@ -83,3 +85,28 @@ def test_a_product_of_any_shape_and_layout_is_numpys(rows, depth, columns, turn_
         products.product(left, right, fenced[1:-1])
     np.testing.assert_allclose(fenced[1:-1], left.astype(float) @ right, atol=1e-4)
     assert np.isnan(fenced[[0, -1]]).all()
+
+
+def share(policy):
+    policy.share_memory()
+
+
+def replace_data(policy):
+    vector_to_parameters(parameters_to_vector(policy.parameters()), policy.parameters())
+
+
+def freeze_first(policy):
+    next(policy.parameters()).requires_grad_(False)
+
+
+@pytest.mark.parametrize("change", [share, replace_data, freeze_first])
+@pytest.mark.parametrize("kind", ["ppo", "c51"])
+def test_training_follows_weights_that_are_moved_or_frozen(kind, change):
+    agent = small(kind, "CartPole-v1", backend="serial")
+    updates = agent.train(steps=400)
+    next(updates)
+    change(agent.policy)
+    before = [each.clone() for each in agent.policy.parameters()]
+    list(updates)
+    moved = [not torch.equal(*pair) for pair in zip(before, agent.policy.parameters(), strict=True)]
+    assert moved == [each.requires_grad for each in agent.policy.parameters()]

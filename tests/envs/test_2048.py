@@ -1,5 +1,6 @@
 """2048 against a slow, obvious reference."""
 
+import json
 import pickle
 from copy import deepcopy
 from functools import partial
@@ -183,3 +184,8 @@ def test_a_copy_of_a_game_goes_on_as_the_game_does(clone):
     copy = clone(env)
     for action in [0, 1, 2, 3] * 5:
         assert_identical(copy.step(action), env.step(action))
+
+
+def test_its_metadata_is_plain_data():
+    metadata = gymnasium.make("parenv/2048-v0").metadata
+    assert json.loads(json.dumps(metadata)) == metadata

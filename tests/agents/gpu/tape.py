@@ -50,7 +50,7 @@ def tape_graphs(monkeypatch):
     """Returns the list that each capture's tape will join."""
     tapes, recording, launch = [], [], binding.launch
 
-    def capture(run, _):
+    def capture(run, *_):
         tapes.append(tape := Tape())
         recording.append(tape)
         with tape:

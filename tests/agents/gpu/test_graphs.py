@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
@@ -68,11 +69,11 @@ def tiny(kind, envs, device, **changes):
 def test_replayed_graphs_do_what_their_python_would(kind, env, changes, device, monkeypatch):
     def trained():
         agent = tiny(kind, ENVS[env](), device, **changes)
-        agent.learn(steps=500)
-        return agent.learn(steps=150), agent.policy.state_dict()
+        agent.learn(steps=500 if device == "cpu" else 200)
+        return agent.learn(steps=150 if device == "cpu" else 30), agent.policy.state_dict()
 
     with monkeypatch.context() as briefly:
-        briefly.setattr(graph, "capture", lambda run, _: run)
+        briefly.setattr(graph, "capture", lambda run, *_: run)
         plain, expected = trained()
     captures = tape_graphs(monkeypatch) if device == "cpu" else None
     replayed, weights = trained()
@@ -80,8 +81,30 @@ def test_replayed_graphs_do_what_their_python_would(kind, env, changes, device, 
         assert len(captures) >= 2
         assert (replayed.losses, replayed.episodes) == (plain.losses, plain.episodes)
         torch.testing.assert_close(weights, expected, rtol=0, atol=0)
-    else:  # a GPU adds in no fixed order, and one changed action changes all that follows
-        assert replayed.losses == pytest.approx(plain.losses, rel=0.5, abs=0.3)
+    else:  # a GPU adds in no fixed order, so this run is short; one step of Adam is 1e-3
+        assert replayed.episodes == plain.episodes
+        torch.testing.assert_close(weights, expected, rtol=1e-3, atol=3e-4)
+
+
+def test_each_replay_draws_new_noise_and_obeys_the_learning_rate(device, monkeypatch):
+    if device == "cpu":
+        tape_graphs(monkeypatch)
+    agent = tiny("ppo", ENVS["resident 2048"](), device)
+    agent.learn(steps=300)
+    (learner,) = agent._learners.values()
+    noise, weights = learner.rollout._noise.clone(), [each.clone() for each in agent.policy.parameters()]
+    agent._advance(0.5, learning_rate=0.0)
+    assert not torch.equal(noise, learner.rollout._noise)
+    assert all(map(torch.equal, weights, agent.policy.parameters()))
+
+
+def test_what_a_game_on_the_device_cannot_do_is_refused(device):
+    with pytest.raises(ValueError, match="vector wrapper"):
+        tiny("ppo", RecordEpisodeStatistics(ENVS["resident 2048"]()), device)
+    with pytest.raises(ValueError, match="leave first_ready off"):
+        tiny("ppo", ENVS["resident 2048"](), device, first_ready=True)
+    with pytest.raises(ValueError, match="only with no wrappers"):
+        parenv.make_vec(GAME, 2, device="cuda", wrappers=[lambda env: env])
 
 
 def test_the_stand_in_refuses_a_wait_and_forgets_python(monkeypatch):
@@ -90,7 +113,7 @@ def test_the_stand_in_refuses_a_wait_and_forgets_python(monkeypatch):
     add = graph.graph(lambda: [total.add_(next(amounts))], torch.Generator(), True)
     assert [add()[0].item() for _ in range(4)] == [1, 2, 3, 4]
     with pytest.raises(AssertionError, match="would wait"):
-        graph.capture(total.item, None)
+        graph.capture(total.item)
 
 
 @pytest.mark.parametrize("env", ["CartPole", "Pendulum", "turns", "births"])

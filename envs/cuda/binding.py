@@ -1,5 +1,6 @@
 """All that parenv asks of numba-cuda: rules bound again for the GPU, and launched on torch's memory and stream."""
 
+import dis
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -32,13 +33,13 @@ def open_device(name: object) -> torch.device:
 
 @cache
 def kernel_of(tick: Callable[..., None]) -> Any:
-    """A thread for each world, which calls the rule `tick(world, *arguments)`."""
+    """A thread for each world or row, which calls the rule `tick(index, *arguments)`."""
     rebound = _rebound(tick)
 
-    def kernel(worlds: int, arguments: tuple[Any, ...]) -> None:
-        world: int = cuda.grid(1)  # type: ignore[call-arg]
-        if world < worlds:
-            rebound(world, *arguments)
+    def kernel(count: int, arguments: tuple[Any, ...]) -> None:
+        index: int = cuda.grid(1)  # type: ignore[call-arg]
+        if index < count:
+            rebound(index, *arguments)
 
     return cuda.jit(kernel)
 
@@ -52,25 +53,25 @@ def as_array(memory: Tensor, like: np.ndarray) -> Any:
         return cuda.from_cuda_array_interface(layout, owner=memory, sync=False)
 
 
-def launch(tick: Callable[..., None], worlds: int, arguments: Sequence[Any], device: torch.device) -> None:
+def launch(tick: Callable[..., None], count: int, arguments: Sequence[Any], device: torch.device) -> None:
     """Queue a tick behind torch's own work, and return at once. A CUDA graph can capture it."""
-    blocks = -(-worlds // THREADS_PER_BLOCK)
+    blocks = -(-count // THREADS_PER_BLOCK)
     if SIMULATED:
-        kernel_of(tick)[worlds, 1](worlds, tuple(arguments))
+        kernel_of(tick)[count, 1](count, tuple(arguments))
         return
     with torch.cuda.device(device), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size")  # a small batch leaves most of a GPU idle, as its user knows
         stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-        kernel_of(tick)[blocks, THREADS_PER_BLOCK, stream](worlds, tuple(arguments))
+        kernel_of(tick)[blocks, THREADS_PER_BLOCK, stream](count, tuple(arguments))
 
 
 @cache
 def _rebound(rule: Any) -> Any:
     """A device function with a rule's own code, in which every rule that it names is a device function too."""
     source: FunctionType = rule.py_func
-    names = _names(source.__code__)
+    used, names = _names(source.__code__, "LOAD_GLOBAL"), _names(source.__code__, "LOAD_ATTR", "LOAD_METHOD")
     scope = source.__globals__ | {
-        name: _for_device(it, names) for name, it in source.__globals__.items() if name in names
+        name: _for_device(it, names) for name, it in source.__globals__.items() if name in used
     }
     cells = tuple(CellType(_for_device(cell.cell_contents, names)) for cell in source.__closure__ or ())
     function = FunctionType(source.__code__, scope, source.__name__, source.__defaults__, cells)
@@ -88,5 +89,7 @@ def _for_device(value: Any, names: frozenset[str]) -> Any:
     return value
 
 
-def _names(code: CodeType) -> frozenset[str]:
-    return frozenset(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
+def _names(code: CodeType, *operations: str) -> frozenset[str]:
+    """A field may have a rule's name, so globals and attributes must be told apart."""
+    own = frozenset(each.argval for each in dis.get_instructions(code) if each.opname in operations)
+    return own.union(*(_names(each, *operations) for each in code.co_consts if isinstance(each, CodeType)))

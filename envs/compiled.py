@@ -83,17 +83,19 @@ Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Portable(NamedTuple):
-    """A game's tick for one world, with all that it reads and writes, so that a GPU can run it on copies."""
+    """A game's tick, with all that it reads and writes, so that a GPU can run it on copies."""
 
-    tick: Callable[..., None]
-    """A rule, `tick(world, *arguments)`."""
+    phases: Sequence[tuple[Callable[..., None], int]]
+    """In turn: a rule, `phase(index, *arguments)`, and for how many indices to run it at once."""
     arguments: tuple[Any, ...]
-    """Whole numbers, contiguous arrays, and tuples of them. The rest are views of these arrays."""
+    """Numbers, contiguous arrays, and tuples of them. The rest are views of these arrays."""
     streams: Streams
     observations: np.ndarray | dict[str, np.ndarray]
     infos: dict[str, np.ndarray]
     final_infos: dict[str, np.ndarray]
     """Those that only an episode's last tick has."""
+    turnover: tuple[np.ndarray, np.ndarray] | None = None
+    """In a multi-agent game, which rows are active and which worlds have ended."""
 
 
 class PortableGame(Batch, Protocol):

@@ -31,3 +31,8 @@ gymnasium.register(
     vector_entry_point="parenv.envs.flappy.env:make_vector_env",
 )
 gymnasium.register("parenv/MetaDrive-v0", entry_point="parenv.envs.metadrive:single_env")
+gymnasium.register(
+    "parenv/Drive-v0",
+    entry_point="parenv.envs.drive.making:refuse_single_env",
+    vector_entry_point="parenv.envs.drive.making:make_vector_env",
+)

@@ -38,8 +38,13 @@ def build_grid(low: np.ndarray, high: np.ndarray) -> Grid:
 
 
 @rule
+def floor(value: float) -> int:
+    return int(math.floor(value))  # noqa: RUF046 (on CUDA, `math.floor` gives a float)
+
+
+@rule
 def cell_at(grid: Grid, x: float, y: float) -> tuple[int, int]:
-    return math.floor((x - grid.x) / CELL), math.floor((y - grid.y) / CELL)
+    return floor((x - grid.x) / CELL), floor((y - grid.y) / CELL)
 
 
 @rule

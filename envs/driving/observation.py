@@ -8,7 +8,7 @@ from parenv.envs.compiled import rule
 from parenv.envs.driving.lanes import clamp, from_lane, rightwards, to_lane, wrapped
 from parenv.envs.driving.layout import Layout
 from parenv.envs.driving.navigation import road_of, room_on_route
-from parenv.envs.driving.rays import scan_boxes, scan_lines
+from parenv.envs.driving.rays import scan_lines
 from parenv.envs.driving.records import BROKEN, SOLID, TOLL, Record
 
 # What MetaDrive 0.4.3 divides by.
@@ -33,12 +33,16 @@ def offsets(sensing: Record) -> tuple[int, int, int, int]:
 
 
 @rule
-def write_beams(layout: Layout, sensing: Record, car: Record, boxes: np.ndarray, own: int, out: np.ndarray) -> None:
-    _, lines, _, lidar = offsets(sensing)
+def write_lines(layout: Layout, sensing: Record, car: Record, out: np.ndarray) -> None:
+    """The side beams and the lane-line beams."""
+    lines = offsets(sensing)[1]
     scan_lines(car, layout.lines, SOLID, sensing.side_range, out[: sensing.side])
     scan_lines(car, layout.lines, SOLID | BROKEN, sensing.line_range, out[lines : lines + sensing.line])
-    if sensing.lidar:
-        scan_boxes(car, boxes, own, sensing.lidar_range, out[lidar : lidar + sensing.lidar])
+
+
+@rule
+def lidar_part(sensing: Record) -> slice:
+    return slice(offsets(sensing)[3], offsets(sensing)[3] + sensing.lidar)
 
 
 @rule

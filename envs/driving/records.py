@@ -1,6 +1,6 @@
 """The records that the rules read and write."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,6 +33,18 @@ PATCH = record_type("", "lane first_edge edges")
 RECTANGLE = record_type("x y ux uy half_length half_width", "kind")
 """A piece of a painted line or of a kerb, or a body's footprint."""
 
+
+class Rectangle(NamedTuple):
+    """One that a rule makes for itself."""
+
+    x: float
+    y: float
+    ux: float
+    uy: float
+    half_length: float
+    half_width: float
+
+
 BOX = np.dtype([("centre", np.float64, 3), ("axes", np.float64, (3, 3)), ("half", np.float64, 3)])
 """A solid that lidar sees. Its axes are its right, its front and its top."""
 
@@ -51,7 +63,8 @@ OUTCOME = record_type(
     "episode_length",
     "terminated arrive_dest crash crash_vehicle crash_building crash_sidewalk out_of_road max_step",
 )
-"""What a step came to for a car. All but `reward` and `terminated` are keys of MetaDrive's info."""
+"""What a step came to for a car."""
+INFO_KEYS = [name for name in OUTCOME.names or () if name not in ("reward", "terminated")]
 
 SCORING = record_type(
     "driving_reward speed_reward success_reward out_of_road_penalty crash_vehicle_penalty crash_sidewalk_penalty"

@@ -118,7 +118,7 @@ class FlappyBird:
         inputs = orders, actions, self._settings, self._games, self._streams.state, outcomes
         tick = kernels.tick_with_pixels if self._pixels else kernels.tick_with_features
         arguments = (inputs, self._past, out) if self._pixels else (inputs, out)
-        return Portable(tick, arguments, self._streams, out, {"score": self._games["score"]}, {})
+        return Portable([(tick, len(orders))], arguments, self._streams, out, {"score": self._games["score"]}, {})
 
     def _render(self, world: int) -> np.ndarray | None:
         game = self._games[world]

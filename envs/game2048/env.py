@@ -130,7 +130,7 @@ class Game2048:
         arguments = orders, actions, self._max_steps, self._kernel_state, (*outcomes, self._mask_words), extras, finals
         observations = {"board": self._cells, "features": shown} if self._score_features else self._cells
         infos = {"action_mask": self._masks}, dict(zip(("score", "max_tile", "moves"), finals, strict=True))
-        return Portable(kernels.tick, arguments, self._streams, observations, *infos)
+        return Portable([(kernels.tick, len(orders))], arguments, self._streams, observations, *infos)
 
     @property
     def _kernel_state(self) -> kernels.State:

@@ -73,7 +73,7 @@ class Game:
         out = np.zeros((len(orders), *(space.shape or ())), space.dtype)
         arguments = orders, actions, self._limit, self._worlds, self._blank, (out, *outcomes)
         infos = {key: self._worlds[key].view(kinds[key].base) for key in self._rules.infos}
-        return Portable(self._tick, arguments, self._streams, out, infos, {})
+        return Portable([(self._tick, len(orders))], arguments, self._streams, out, infos, {})
 
     def _run(self, rows: Rows, orders: np.ndarray, worlds: np.ndarray) -> None:
         actions, observations = rows.actions[0], rows.observations[0]

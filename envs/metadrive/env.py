@@ -12,8 +12,8 @@ from gymnasium import Space
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from pettingzoo import ParallelEnv
 
+from parenv.envs.driving.actions import stack_actions
 from parenv.envs.driving.beams import Beams
-from parenv.envs.metadrive.actions import stack_actions
 from parenv.envs.metadrive.settings import resolve
 from parenv.envs.metadrive.stages import in_scenes, on_map
 from parenv.envs.metadrive.world import Stage

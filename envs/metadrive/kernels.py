@@ -8,7 +8,8 @@ from parenv.envs.compiled import kernel, rule
 from parenv.envs.driving.contact import lines_touched, overlap
 from parenv.envs.driving.layout import PATCH_BORDER, Layout
 from parenv.envs.driving.navigation import follow_route, lanes_under
-from parenv.envs.driving.observation import write_beams, write_state, write_toll
+from parenv.envs.driving.observation import lidar_part, write_lines, write_state, write_toll
+from parenv.envs.driving.rays import scan_boxes
 from parenv.envs.driving.records import KERB, RECTANGLE, Record
 from parenv.envs.driving.scoring import score
 
@@ -97,7 +98,9 @@ def observe(
     for index in range(first, len(cars)):
         write_state(layout, routes, sensing[0], cars[index], out[index])
         if fresh_beams:
-            write_beams(layout, sensing[0], cars[index], boxes, index, out[index])
+            write_lines(layout, sensing[0], cars[index], out[index])
+            if sensing[0].lidar:
+                scan_boxes(cars[index], boxes, index, sensing[0].lidar_range, out[index, lidar_part(sensing[0])])
             for body in range(len(boxes)):
                 buried[index] |= body != index and _stands_over(boxes[body], cars[index])
         if sensing[0].toll:

@@ -10,17 +10,13 @@ from parenv.envs.metadrive.world import Tick
 from parenv.envs.scenes import sensing
 from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.judging import judge, start_drives
-from parenv.envs.scenes.records import DRIVE
+from parenv.envs.scenes.records import DRIVE, INFO_KEYS
 from parenv.envs.scenes.render import Picture
 from parenv.envs.scenes.scene import Scene
 
 if TYPE_CHECKING:
     from parenv.envs.metadrive.internals.fleet import Fleet
 
-INFO_KEYS = [
-    *("arrive_dest", "crash", "crash_vehicle", "crash_object", "out_of_road", "max_step"),
-    *("step_reward", "velocity", "displacement", "episode_reward", "episode_length"),
-]
 NEWBORN_INFO = dict(zip(INFO_KEYS, np.zeros((), DRIVE)[INFO_KEYS].item(), strict=True))
 
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from gymnasium import Space
 
-from parenv.envs.driving.records import OUTCOME
+from parenv.envs.driving.records import INFO_KEYS, OUTCOME
 
-INFO_KEYS = [name for name in OUTCOME.names or () if name not in ("reward", "terminated")]
 NEWBORN_INFO = dict(zip(INFO_KEYS, np.zeros((), OUTCOME)[INFO_KEYS].item(), strict=True))
 
 

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from parenv.envs.compiled import kernel, rule
 from parenv.envs.driving.grid import cell_at, entries
 from parenv.envs.driving.layout import Indexed
-from parenv.envs.driving.rays import LIDAR_HEIGHT, scan_boxes, scan_lines
-from parenv.envs.driving.records import BOX, BROKEN, SOLID, Record
-from parenv.envs.scenes.records import NO_LIGHT
+from parenv.envs.driving.rays import beam_fan, scan_bodies, scan_lines
+from parenv.envs.driving.records import BROKEN, SOLID, Record
+from parenv.envs.scenes.records import INDEX, NO_LIGHT
 from parenv.envs.scenes.roads import LANE_REACH, LIGHT_RANGE
 from parenv.envs.scenes.scene import Scene
 
@@ -34,22 +34,54 @@ def sense(
     scene: Scene, frame: int, sensors: np.ndarray, bodies: np.ndarray, watchers: np.ndarray, out: np.ndarray
 ) -> None:
     """Write the light and the beams of `watchers`, which are indices into `bodies`, to `out` [watchers, values]."""
-    _sense(scene.lines, scene.lanes, scene.lights[frame], sensors, bodies, watchers, out)
+    fan = beam_fan(sensors["lidar"][0])
+    _sense(scene.lines, scene.lanes, scene.lights[frame], sensors, fan, bodies, watchers, out)
 
 
 @kernel
 def describe(sensors: np.ndarray, bodies: np.ndarray, watchers: np.ndarray, goals: np.ndarray, out: np.ndarray) -> None:
     """Write all that `sense` does not. `goals` is [watchers, 2]."""
-    for row in range(len(watchers)):
-        car, seen = bodies[watchers[row]], out[row]
-        ahead, left = _in_frame(car, goals[row, 0] - car.x, goals[row, 1] - car.y)
-        distance = max(math.hypot(ahead, left), 1e-9)
-        seen[0], seen[1] = _unit(car.speed / SPEED_SCALE), _unit(car.turn_rate)
-        seen[2], seen[3] = _unit(2 * car.half_length / SIZE_SCALE), _unit(2 * car.half_width / SIZE_SCALE)
-        seen[GOAL], seen[GOAL + 1] = ahead / distance, left / distance
-        seen[GOAL + 2], seen[GOAL + 3] = distance / (distance + GOAL_SCALE), _unit(left / SIZE_SCALE)
-        if sensors[0].nearest:
-            _write_neighbours(bodies, watchers[row], seen[len(seen) - NEIGHBOUR * sensors[0].nearest :])
+    for row, own in enumerate(watchers):
+        describe_one(sensors[0], bodies[own], bodies, _all_but(own, bodies), goals[row, 0], goals[row, 1], out[row])
+
+
+@rule
+def describe_one(
+    sensors: Record, car: Record, bodies: np.ndarray, others: np.ndarray, goal_x: float, goal_y: float, seen: np.ndarray
+) -> None:
+    """`others` are indices into `bodies`, in any order, of at least those within range."""
+    ahead, left = _in_frame(car, goal_x - car.x, goal_y - car.y)
+    distance = max(math.hypot(ahead, left), 1e-9)
+    seen[0], seen[1] = _unit(car.speed / SPEED_SCALE), _unit(car.turn_rate)
+    seen[2], seen[3] = _unit(2 * car.half_length / SIZE_SCALE), _unit(2 * car.half_width / SIZE_SCALE)
+    seen[GOAL], seen[GOAL + 1] = ahead / distance, left / distance
+    seen[GOAL + 2], seen[GOAL + 3] = distance / (distance + GOAL_SCALE), _unit(left / SIZE_SCALE)
+    _write_neighbours(car, bodies, others, seen[len(seen) - NEIGHBOUR * sensors.nearest :])
+
+
+@rule
+def sense_one(
+    roads: tuple[Indexed, Indexed, np.ndarray],
+    sensors: Record,
+    fan: np.ndarray,
+    car: Record,
+    bodies: np.ndarray,
+    others: np.ndarray,
+    seen: np.ndarray,
+) -> None:
+    """`roads` are the lines, the lanes and the lights' colours. Lidar sees everyone, whatever their height."""
+    lines, lanes, colours = roads
+    sides = BEAMS + sensors.lidar
+    paint = sides + sensors.side
+    for place in range(LIGHT, BEAMS):
+        seen[place] = 0.0
+    lane = _lane_under(lanes, car)
+    if lane >= 0:
+        write_light(car, lanes.pieces[lane], colours, seen)
+    if sensors.lidar:
+        scan_bodies((car.x, car.y, car.ux, car.uy), bodies, others, fan, LIDAR_RANGE, seen[BEAMS:sides])
+    scan_lines(car, lines, SOLID, SIDE_RANGE, seen[sides:paint])
+    scan_lines(car, lines, SOLID | BROKEN, LINE_RANGE, seen[paint : paint + sensors.line])
 
 
 @rule
@@ -66,25 +98,21 @@ def _sense(
     lanes: Indexed,
     colours: np.ndarray,
     sensors: np.ndarray,
+    fan: np.ndarray,
     bodies: np.ndarray,
     watchers: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    boxes = np.zeros(len(bodies), BOX)
-    for index in range(len(bodies)):
-        _stand(bodies[index], boxes[index])
-    sides = BEAMS + sensors[0].lidar
-    paint = sides + sensors[0].side
-    for row in range(len(watchers)):
-        car, seen = bodies[watchers[row]], out[row]
-        seen[LIGHT:BEAMS] = 0.0
-        lane = _lane_under(lanes, car)
-        if lane >= 0:
-            write_light(car, lanes.pieces[lane], colours, seen)
-        if sensors[0].lidar:
-            scan_boxes(car, boxes, watchers[row], LIDAR_RANGE, seen[BEAMS:sides])
-        scan_lines(car, lines, SOLID, SIDE_RANGE, seen[sides:paint])
-        scan_lines(car, lines, SOLID | BROKEN, LINE_RANGE, seen[paint : paint + sensors[0].line])
+    for row, own in enumerate(watchers):
+        sense_one((lines, lanes, colours), sensors[0], fan, bodies[own], bodies, _all_but(own, bodies), out[row])
+
+
+@kernel
+def _all_but(own: int, bodies: np.ndarray) -> np.ndarray:
+    others = np.empty(len(bodies) - 1, INDEX)
+    for place in range(len(others)):
+        others[place] = place + (place >= own)
+    return others
 
 
 @rule
@@ -102,15 +130,16 @@ def _lane_under(lanes: Indexed, car: Record) -> int:
 
 
 @rule
-def _write_neighbours(bodies: np.ndarray, own: int, out: np.ndarray) -> None:
+def _write_neighbours(car: Record, bodies: np.ndarray, others: np.ndarray, out: np.ndarray) -> None:
     """Nearest first: 1, its place, its velocity less the car's, and its heading. Spare places are zero."""
-    car, passed, previous = bodies[own], -1.0, -1
+    passed, previous = -1.0, -1
     for start in range(0, len(out), NEIGHBOUR):
         found, least = -1, NEIGHBOUR_RANGE**2
-        for index in range(len(bodies)):
+        for place in range(len(others)):
+            index = others[place]
             square = (bodies[index].x - car.x) ** 2 + (bodies[index].y - car.y) ** 2
             unlisted = square > passed or (square == passed and index > previous)
-            if index != own and bodies[index].vehicle and unlisted and square < least:
+            if bodies[index].vehicle and unlisted and (square < least or (square == least and index < found)):
                 found, least = index, square
         if found < 0:
             for place in range(start, len(out)):
@@ -122,15 +151,6 @@ def _write_neighbours(bodies: np.ndarray, own: int, out: np.ndarray) -> None:
         out[start], out[start + 1], out[start + 2] = 1.0, ahead / NEIGHBOUR_RANGE, left / NEIGHBOUR_RANGE
         out[start + 3] = _unit((other.speed * cos - car.speed) / SPEED_SCALE)
         out[start + 4], out[start + 5], out[start + 6] = _unit(other.speed * sin / SPEED_SCALE), cos, sin
-
-
-@rule
-def _stand(body: Record, box: Record) -> None:
-    """Lidar sees everyone, whatever their height."""
-    box.centre[0], box.centre[1], box.centre[2] = body.x, body.y, LIDAR_HEIGHT
-    box.half[0], box.half[1], box.half[2] = body.half_width, body.half_length, 0.1
-    box.axes[0, 0], box.axes[0, 1], box.axes[1, 0], box.axes[1, 1] = body.uy, -body.ux, body.ux, body.uy
-    box.axes[2, 2] = 1.0
 
 
 @rule

@@ -46,7 +46,7 @@ class ExportedMap:
             )
             for nodes, own in by_road.items()
         ]
-        outlines = [
+        self.outlines = outlines = [
             (self.lane_numbers[lane.index], _hull(lane.polygon))
             for block in map.blocks
             for ends in block.block_network.graph.values()

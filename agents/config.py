@@ -58,7 +58,8 @@ class Config:
 
     @classmethod
     def _tuned_name(cls, envs: VectorEnv) -> str:
-        name = envs.spec.id if envs.spec else envs.metadata.get("name", getattr(envs.unwrapped, "_env_id", None))
+        own = envs.metadata.get("name", getattr(envs.unwrapped, "_env_id", None))
+        name = envs.spec.id if envs.spec and not getattr(envs.unwrapped, "multi_agent", False) else own
         pixels = f"{name} from pixels"
         return pixels if is_image(envs.single_observation_space) and pixels in cls.TUNED else str(name)
 

@@ -8,10 +8,13 @@ from parenv.agents.commands.job import Job
 from parenv.agents.commands.saved import Saved
 from parenv.agents.commands.training import budgeted, start
 from parenv.agents.demonstrations import Demonstrations
+from parenv.agents.policy import load
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.sources import record
 
-__all__ = ["ImitationFlags", "Job", "RunFlags", "new_path", "refuse", "teach", "train"]
+__all__ = ["ImitationFlags", "Job", "RunFlags", "Saved", "fine_tune", "new_path", "refuse", "teach", "train"]
+
+FINE_TUNING_PACE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,16 @@ def train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Sav
     if isinstance(flags, ImitationFlags) and job.agent != "gail":
         refuse(flags, ["demos", "clone_updates", "env_reward_weight"], "without --agent gail")
     return _train(job, flags, demos)
+
+
+def fine_tune(first: Saved, job: Job, flags: RunFlags, minutes: float) -> Saved:
+    """Go on from a run's policy on another env, at a lower learning rate, in a folder inside the run's."""
+    policy, kept = load(first.run), Folder(first.run).demonstrations
+    settings = vars(policy.config) | {"learning_rate": FINE_TUNING_PACE * policy.config.learning_rate}
+    job = replace(job, seed=flags.seed, device=flags.device, changes=settings | job.changes)
+    demos = Demonstrations.load(kept) if job.agent == "gail" else None
+    run = start(job, budgeted(minutes=minutes), first.run / "fine-tuned", demos, policy)
+    return Saved(run=run.path, env=job.env, device=flags.device)
 
 
 def refuse(flags: RunFlags, names: Iterable[str], where: str) -> None:

@@ -73,6 +73,9 @@ PPO_TUNED: Table = {
     },
 }
 
+PPO_TUNED["drive_v0"] = PPO_TUNED["metadrive_v0"] | {"rollout_steps": 32, "epochs": 2, "minibatch_size": 1024}
+PPO_TUNED["drive_scenes_v0"] = PPO_TUNED["drive_v0"] | {"max_reward": None}
+
 _FLAPPY = {
     "v_min": -1.0,
     "v_max": 13.5,
@@ -115,6 +118,8 @@ C51_TUNED: Table = {
     "parenv/FlappyBird-v0 from pixels": _FLAPPY | _FLAPPY_PIXELS,
     "metadrive_v0": _DRIVING | {"train_every": 128},
     "parenv/MetaDrive-v0": _DRIVING,
+    "drive_v0": _DRIVING | {"train_every": 128, "replay_size": 500_000},
+    "drive_scenes_v0": _DRIVING | {"train_every": 128},
 }
 
 GAIL_TUNED: Table = {
@@ -134,6 +139,8 @@ GAIL_TUNED: Table = {
         "activation": "relu",
     },
 }
+GAIL_TUNED["drive_v0"] = PPO_TUNED["drive_v0"] | {"max_reward": None}
+GAIL_TUNED["drive_scenes_v0"] = GAIL_TUNED["metadrive_scenes_v0"] | {"rollout_steps": 64}
 
 _PPO_IMAGES: dict[str, Any] = {
     "rollout_steps": 128,

@@ -1,7 +1,7 @@
 """How cars move in MetaDrive, and how the bicycle model moves from the same states with the same actions."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -17,21 +17,25 @@ WINDOW = 30
 X, Y, HEADING, SPEED, SLIP, TURN_RATE, AGE, STEERING, THROTTLE = range(9)
 
 
-def windows(drive: Callable[[np.ndarray], np.ndarray], steps: int, seed: int, **options: Any) -> np.ndarray:
-    """[stretches, WINDOW + 1, 9]: Bullet's cars and their actions, from every tenth step on. None holds an ending."""
+def state_of(vehicles: Sequence[Any]) -> np.ndarray:
+    """[vehicles, 6]: up to the turn rate. Bullet reports a pose that is one substep old."""
     from parenv.envs.metadrive.internals import bullet
 
+    poses, motions = (array.astype(float) for array in bullet.read(vehicles))
+    velocity, turn_rate = motions[:, 0, :2], motions[:, 1, 2]
+    heading = np.arctan2(poses[:, 1, 1], poses[:, 1, 0]) + SUBSTEP * turn_rate
+    own = velocity @ (1, 1j) * np.exp(-1j * heading)
+    return np.c_[poses[:, 3, :2] + SUBSTEP * velocity, heading, own.real, own.imag, turn_rate]
+
+
+def windows(drive: Callable[[np.ndarray], np.ndarray], steps: int, seed: int, **options: Any) -> np.ndarray:
+    """[stretches, WINDOW + 1, 9]: Bullet's cars and their actions, from every tenth step on. None holds an ending."""
     env, lives = parallel_env(**options), defaultdict(list)
     observations = env.reset(seed=seed)[0]
     for _ in range(steps):
         actions = drive(np.array([observations[agent] for agent in env.agents])).clip(-1, 1)
-        for agent, pose, (velocity, spin), action in zip(
-            env.agents, *bullet.read(env._world._vehicles), actions, strict=True
-        ):
-            heading = np.arctan2(pose[1, 1], pose[1, 0]) + SUBSTEP * spin[2]
-            own = complex(*velocity[:2]) * np.exp(-1j * heading)
-            place = pose[3, :2] + SUBSTEP * velocity[:2]
-            lives[agent].append([*place, heading, own.real, own.imag, spin[2], len(lives[agent]), *action])
+        for agent, state, action in zip(env.agents, state_of(env._world._vehicles), actions, strict=True):
+            lives[agent].append([*state, len(lives[agent]), *action])
         observations = env.step(dict(zip(env.agents, actions, strict=True)))[0]
     env.close()
     return np.array(

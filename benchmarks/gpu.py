@@ -17,6 +17,7 @@ from benchmarks.harness import hardware
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate
 from parenv.agents.device import pick_device
 from parenv.cli import plain_errors
+from parenv.envs import drive
 
 GAME, BIRD = "parenv/2048-v0", "parenv/FlappyBird-v0"
 DEVICE = "cuda"
@@ -89,7 +90,26 @@ def pixels(scale: Scale) -> str:
     return f"C51 on Flappy Bird from pixels after {progress.seconds:.0f} s and {progress.steps:,} steps: {pipes} pipes"
 
 
-PARTS: dict[str, Callable[[Scale], str]] = {part.__name__: part for part in (tests, simulation, loop, score, pixels)}
+def driving(scale: Scale) -> str:
+    """Agent steps on the roundabout: alone, at half throttle, and then under PPO."""
+    with drive.make("roundabout", scale.count(4096), "cuda", copy=False) as envs:
+        envs.reset(seed=0)
+        actions, steps = torch.tensor([0, 0.5], device=envs.device).repeat(envs.num_envs, 1), 0
+        start = time.perf_counter()
+        while time.perf_counter() - start < 10 * scale.time:
+            steps += int(sum(envs.step(actions)[4]["active"].sum() for _ in range(16)))
+        alone = steps / (time.perf_counter() - start)
+        config = PPOConfig.tuned(envs, graphs=True, rollout_steps=16, minibatch_size=scale.count(2**16))
+        agent = PPO(envs, config, seed=0, device=DEVICE)
+        for _ in range(4):
+            agent.learn(steps=1)
+        progress = agent.learn(minutes=0.5 * scale.time)
+    return f"Driving: {alone:,.0f} agent steps/s alone, and {progress.steps / progress.seconds:,.0f} in training"
+
+
+PARTS: dict[str, Callable[[Scale], str]] = {
+    part.__name__: part for part in (tests, simulation, loop, score, pixels, driving)
+}
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 NO_LIMIT = 2**62
 
-RULE_OPTIONS: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
+RULE_OPTIONS: dict[str, Any] = {"forceinline": True, "no_cfunc_wrapper": True, "_nrt": False, "error_model": "numpy"}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

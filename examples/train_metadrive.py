@@ -1,29 +1,38 @@
 """Train one policy for every car on a MetaDrive map or in recorded traffic, count how journeys end, and film them."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tyro
 
-from parenv.agents import GAIL, Demonstrations, Evaluation, evaluate, from_dataset
+from parenv.agents import GAIL, Demonstrations, Evaluation, RunConfig, evaluate, from_dataset
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
-from parenv.agents.script import ImitationFlags, Job, new_path, refuse, train
+from parenv.agents.script import ImitationFlags, Job, Saved, fine_tune, new_path, refuse, train
 from parenv.cli import plain_errors
 from parenv.envs.driving.endings import CRASHES, ending_rates
+from parenv.envs.metadrive.requirements import require_metadrive
 from parenv.envs.scenes import recorded_drives, write_crossroads
 from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.dynamics import COAST
 from parenv.options import check_count
 
 KEYS = ("arrive_dest", "crash", *CRASHES, "out_of_road", "max_step", "displacement")
+CARS_PER_EPISODE = 100
+"""Roughly, at the least."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(ImitationFlags):
     agent: Literal["ppo", "c51", "gail"] = "ppo"
     """C51 picks among five levels each of steering and throttle. GAIL with no --scenes or --demos makes up scenes."""
+    sim: Literal["metadrive", "drive"] = "metadrive"
+    """Where to train. drive is parenv's batched simulator, whose policies are then judged in both."""
+    fine_tune_minutes: float = 0.0
+    """After --sim drive, train for this long in MetaDrive itself."""
     scenes: Path | None = None
     """A ScenarioNet data set to drive in, in place of a map. GAIL imitates its drivers."""
     test_scenes: int = 4
@@ -37,7 +46,7 @@ class Flags(ImitationFlags):
     num_agents: int | None = None
     """Cars in each world. By default, as many as MetaDrive puts on the map."""
     num_worlds: int | None = None
-    """Each has a process. By default, one for each core."""
+    """By default 32 with --sim drive, and in MetaDrive, where each has a process, one for each core."""
     beams: Literal[52, 100] | None = None
     """By default, the map's own sensors."""
     sensor_every: int = 1
@@ -62,10 +71,17 @@ def main(flags: Flags) -> None:
             **{name: getattr(flags, name) for name in ("num_agents", "beams", "sensor_every")},
         },
         train_args={"reward_sharing": flags.reward_sharing},
-        num_envs=flags.num_worlds,
+        num_envs=flags.num_worlds if flags.sim == "metadrive" else None,
         agent=flags.agent,
         changes={"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready},
     )
+    if flags.sim == "metadrive":
+        refuse(flags, ["fine_tune_minutes"], "without --sim drive")
+    else:
+        refuse(flags, ["sensor_every"], "with --sim drive")
+        if flags.fine_tune_minutes:
+            RunConfig(minutes=flags.fine_tune_minutes)  # a mistake is found now, and not after the training
+            require_metadrive()
     in_logs = flags.scenes is not None or (flags.agent == "gail" and flags.demos is None)
     if in_logs:
         refuse(
@@ -85,15 +101,38 @@ def main(flags: Flags) -> None:
         on_map(job, flags)
 
 
+def trained(job: Job, flags: Flags, demos: Demonstrations | None = None) -> Iterator[tuple[str, Saved, dict[str, Any]]]:
+    """Train, and give each policy to judge: a label, its run with the env to judge it in, and that env's options."""
+    options, there = {"fast": not flags.eval_stock}, "stock MetaDrive" if flags.eval_stock else "MetaDrive's fast path"
+    if flags.sim == "metadrive":
+        yield there, train(job, flags, demos), options
+        return
+    same = {name: value for name, value in job.env_args.items() if name != "sensor_every"}
+    changes = {name: value for name, value in job.changes.items() if name != "first_ready"}
+    run = train(replace(job, env="drive", env_args=same, num_envs=flags.num_worlds, changes=changes), flags, demos)
+    yield "the batched simulator", run, {}
+    try:
+        require_metadrive()
+    except ImportError as error:
+        print(f"It was not judged in MetaDrive: {error}")
+        return
+    yield f"{there}, with no fine-tuning", replace(run, env="metadrive"), options
+    if flags.fine_tune_minutes:
+        yield f"{there}, after fine-tuning", fine_tune(run, job, flags, flags.fine_tune_minutes), options
+
+
 def on_map(job: Job, flags: Flags) -> None:
     check_count("--eval-cars", flags.eval_cars)
     penalties = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
-    run, results = train(replace(job, train_args=job.train_args | penalties), flags), []
-    with run.open(flags.eval_cars, fast=not flags.eval_stock) as (policy, envs):
-        while sum(len(result.returns) for result in results) < flags.eval_cars:
-            results.append(evaluate(policy, envs, envs.num_worlds, seed=UNSEEN_SEED + len(results) * envs.num_worlds))
-    print(f"On unseen seeds, in {'stock MetaDrive' if flags.eval_stock else 'the fast path'}:", summary(results))
-    print("Wrote", run.film("cars.gif", steps=300, every=2))
+    for number, (label, run, options) in enumerate(trained(replace(job, train_args=job.train_args | penalties), flags)):
+        results: list[Evaluation] = []
+        with run.open(math.ceil(flags.eval_cars / CARS_PER_EPISODE), **options) as (policy, envs):
+            while sum(len(result.returns) for result in results) < flags.eval_cars:
+                seed = UNSEEN_SEED + len(results) * envs.num_worlds
+                results.append(evaluate(policy, envs, envs.num_worlds, seed=seed))
+        print(f"On unseen seeds, in {label}:", summary(results))
+        if not number:
+            print("Wrote", run.film("cars.gif", steps=300, every=2))
 
 
 def in_scenes(folder: Path, job: Job, flags: Flags) -> None:
@@ -108,17 +147,19 @@ def in_scenes(folder: Path, job: Job, flags: Flags) -> None:
     demos = Demonstrations.load(flags.demos) if flags.demos else None
     if flags.agent == "gail" and demos is None:
         demos = from_dataset(recorded_drives(folder, scene_range=(0, min(split, flags.demo_scenes)), **sensors))
-    run = train(job, flags, demos)
-
-    print(f"In the last {flags.test_scenes} scenes, which training never saw:")
-    with run.open(1, fast=not flags.eval_stock) as (policy, envs):
-        drivers: dict[str, Actor] = {"constant velocity": Coasting()}
-        if demos is not None:
-            drivers["behaviour cloning"] = clone = GAIL(envs, demos, seed=flags.seed, device=flags.device)
-            clone.clone(flags.clone_updates or ImitationFlags.clone_updates)
-        for name, driver in (drivers | {flags.agent.upper(): policy}).items():
-            print(f"{name:>19}:", summary([evaluate(driver, envs, 1, seed=scene) for scene in range(total - split)]))
-    print("Wrote", run.film("cars.gif", steps=300, every=2))
+    drivers: dict[str, Actor] = {"constant velocity": Coasting()}
+    for number, (label, run, options) in enumerate(trained(job, flags, demos)):
+        print(f"In the last {flags.test_scenes} scenes, which training never saw, in {label}:")
+        with run.open(1, **options) as (policy, envs):
+            if demos is not None and not number:
+                drivers["behaviour cloning"] = clone = GAIL(envs, demos, seed=flags.seed, device=flags.device)
+                clone.clone(flags.clone_updates or ImitationFlags.clone_updates)
+            for name, driver in (drivers | {flags.agent.upper(): policy}).items():
+                print(
+                    f"{name:>19}:", summary([evaluate(driver, envs, 1, seed=scene) for scene in range(total - split)])
+                )
+        if not number:
+            print("Wrote", run.film("cars.gif", steps=300, every=2))
 
 
 class Coasting:

@@ -11,7 +11,9 @@ from gymnasium.error import Error as GymnasiumError
 from parenv.errors import WorkerError
 from parenv.options import suggestion
 
-ENV_HELP = "2048, flappy, metadrive, a Gymnasium id, module:id, or module:factory for any Gymnasium or PettingZoo env"
+ENV_HELP = (
+    "2048, flappy, drive, metadrive, a Gymnasium id, module:id, or module:factory for any Gymnasium or PettingZoo env"
+)
 
 
 RUN_COMMANDS = {

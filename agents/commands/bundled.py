@@ -12,6 +12,8 @@ from parenv.tools.target import SHORT_NAMES
 USUAL_ENVS, USUAL_GREEDY_ENVS, USUAL_EPISODES = 32, 10, 100
 PENALTY = 15.0
 """In training on a MetaDrive map, for a crash or for leaving the road."""
+VARY = 0.1
+"""In training in the driving simulator, how far each car may differ from MetaDrive's."""
 
 
 def _2048(job: Job) -> dict[str, Any]:
@@ -37,6 +39,14 @@ def _metadrive(job: Job) -> dict[str, Any]:
     return found
 
 
+def _drive(job: Job) -> dict[str, Any]:
+    found, on_map = _metadrive(job), job.env_args.get("scenes") is None
+    found["changes"].pop("first_ready", None)
+    found["train_args"] = found.get("train_args", {}) | ({} if "vary" in job.env_args else {"vary": VARY})
+    discrete = {"env_args": {"discrete_action": True}} if job.agent == "c51" else {}
+    return found | discrete | {"num_envs": 32 if on_map else 16}
+
+
 class Bundled(NamedTuple):
     target: str
     tuned_as: str
@@ -48,6 +58,7 @@ class Bundled(NamedTuple):
 BUNDLED = {
     "2048": Bundled(SHORT_NAMES["2048"], "parenv/2048-v0", 1000, _2048),
     "flappy": Bundled(SHORT_NAMES["flappy"], "parenv/FlappyBird-v0", 100, _flappy),
+    "drive": Bundled(SHORT_NAMES["drive"], "drive_v0", 4, _drive),
     "metadrive": Bundled(SHORT_NAMES["metadrive"], "metadrive_v0", 4, _metadrive),
 }
 

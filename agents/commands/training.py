@@ -15,6 +15,7 @@ from parenv.agents.commands.making import open_agent
 from parenv.agents.commands.saved import names_code
 from parenv.agents.demonstrations import Demonstrations
 from parenv.agents.gail import GAIL
+from parenv.agents.policy import Policy
 from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.run import Run
@@ -28,8 +29,13 @@ def budgeted(**settings: Any) -> RunConfig:
     return RunConfig(**settings)
 
 
-def start(job: Job, config: RunConfig, out: Path | None, demos: Demonstrations | None = None) -> Run:
-    """Returns the run, which Ctrl-C may have interrupted. `demos` take the place of the job's file."""
+def start(
+    job: Job, config: RunConfig, out: Path | None, demos: Demonstrations | None = None, policy: Policy | None = None
+) -> Run:
+    """Returns the run, which Ctrl-C may have interrupted.
+
+    `demos` take the place of the job's file, and `policy` that of new weights.
+    """
     if out is not None:
         Folder(out).check_unused()  # now, and not after the envs have started
     if job.agent == "gail" and demos is None:
@@ -44,7 +50,10 @@ def start(job: Job, config: RunConfig, out: Path | None, demos: Demonstrations |
         if demos is not None:
             _keep(demos, Folder(run.path).demonstrations)
             print(f"Imitating {demos}", flush=True)
-        _warm_up(agent, job)
+        if policy is None:
+            _warm_up(agent, job)
+        else:
+            agent.policy.load_state_dict(policy.state_dict())
         _see_through(run, job)
     return run
 

@@ -98,10 +98,9 @@ class ResidentPlayer:
         self._choices.copy_(torch.from_numpy(self._learner.model.head.from_env(actions)))
 
     def reset(self, seed: int | None, epsilon: float) -> None:
-        self._feed.reset(seed)
+        self._learner.steps += self._feed.reset(seed)
         self._finite.fill_(True)
         self._learner.get_ready(epsilon)
-        self._learner.steps += len(self._choices)
         self._choose()
 
     def play(self, epsilon: float) -> None:

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from torch import Tensor
 
 from parenv.agents.encoding import leaves, stored_torch_dtype
-from parenv.agents.tally import Endings, Tally
+from parenv.agents.tally import NOT_THE_ENVS, Endings, Tally
 from parenv.batch.protocol import Resident
 from parenv.batch.rows import mask_width
 
@@ -23,18 +23,21 @@ class Feed:
         self._envs, self._tally, self._width = envs, tally, mask_width(envs.single_action_space)
         info = envs.latest()[4]
         self._names = [key for key, values in info.items() if f"_{key}" in info and values.ndim == 1]
+        self._names = [key for key in self._names if key not in NOT_THE_ENVS]
         count = envs.num_envs
         self._lives = torch.zeros((2, count), dtype=torch.float64, device=device)
         """Each row's return and length so far."""
         self._log = torch.zeros((ticks, 2 + len(self._names), count), dtype=torch.float64, device=device)
-        self._over = torch.zeros((ticks, count), dtype=torch.bool, device=device)
+        self._over, self._active = torch.zeros((2, ticks, count), dtype=torch.bool, device=device)
 
-    def reset(self, seed: int | None) -> None:
+    def reset(self, seed: int | None) -> int:
+        """Returns the steps that it begins."""
         self._envs.reset(seed=seed)
         self._tally.lap(None)
         self._tally.drop_lives()
-        self._tally.steps += self._envs.num_envs
-        self._tally.lives.lengths += 1
+        self._tally.lives.lengths += self._envs.active.cpu().numpy()
+        self._tally.steps += (steps := int(self._tally.lives.lengths.sum()))
+        return steps
 
     def tick(self) -> list[Tensor]:
         """The latest, as `Tick.arrays` orders it."""
@@ -46,7 +49,7 @@ class Feed:
         elif masks.shape != (wanted := (len(rewards), self._width)):
             raise ValueError(f"action_mask must have shape {wanted}, a flag for each action, not {tuple(masks.shape)}")
         masks = masks.bool()
-        flags = torch.stack([~(terminated | truncated), terminated, truncated, torch.zeros_like(truncated)], dim=1)
+        flags = torch.stack([envs.active, terminated, truncated, torch.zeros_like(truncated)], dim=1)
         seen = [part.to(stored_torch_dtype(leaf)) for leaf, part in leaves(envs.single_observation_space, observations)]
         return [flags, rewards.float(), masks | ~masks.any(dim=1, keepdim=True), *seen]
 
@@ -60,7 +63,7 @@ class Feed:
         _, rewards, terminated, truncated, info = self._envs.latest()
         over = torch.logical_or(terminated, truncated, out=self._over[tick])
         self._lives[0].add_(rewards)
-        self._lives[1].add_(~over)
+        self._lives[1].add_(self._active[tick].copy_(self._envs.active))
         self._log[tick, :2] = self._lives
         for place, name in enumerate(self._names, 2):
             self._log[tick, place] = info[name]
@@ -70,7 +73,7 @@ class Feed:
         """After the steps and the learning: wait for the device, and bring the tally up to date. Returns the steps."""
         ticks, rows = self._over.nonzero(as_tuple=True)
         returns, lengths, *numbers = self._log[ticks, :, rows].cpu().numpy().T
-        lives, steps = self._tally.lives, self._over.numel() - len(rows)
+        lives, steps = self._tally.lives, int(self._active.sum())
         lives.returns[:], lives.lengths[:] = self._lives.cpu().numpy()
         self._tally.steps += steps
         if len(rows):

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from parenv.arguments import Seed, seeds_by_world, split_reset_options
 from parenv.batch.protocol import RESET, SKIP
+from parenv.batch.rows import mask_width
 from parenv.batch.spec import SOLE_GROUP
 from parenv.envs.compiled import Portable, PortableGame
 from parenv.envs.cuda import binding
@@ -26,12 +27,12 @@ class CudaVecEnv(VectorEnv):
     The game's own arrays stay on the host as a mirror, which is brought up to date only to draw or save the worlds.
     """
 
-    multi_agent, num_workers = False, 1
+    num_workers = 1
 
     def __init__(self, game: PortableGame, device: torch.device, copy: bool = True) -> None:
-        spec, count = game.specs[0], len(game.specs)
-        (group,) = spec.groups
-        self.device, self.copy, self.num_envs, self.num_worlds = device, copy, count, count
+        spec, self.num_worlds = game.specs[0], len(game.specs)
+        (group,), count = spec.groups, self.num_worlds * spec.num_seats
+        self.device, self.copy, self.num_envs, self.multi_agent = device, copy, count, spec.multi_agent
         self.single_observation_space, self.single_action_space = group.observation_space, group.action_space
         self.action_space = batch_space(group.action_space, count)
         self.groups = {SOLE_GROUP: Group(SOLE_GROUP, np.arange(count), group.observation_space, group.action_space)}
@@ -42,7 +43,7 @@ class CudaVecEnv(VectorEnv):
         self._mirrors: list[tuple[np.ndarray, Tensor]] = []
         """Each of the kernel's arrays as bytes, on the host and on the device."""
         orders, actions = (
-            np.full(count, SKIP, np.int8),
+            np.full(self.num_worlds, SKIP, np.int8),
             np.zeros(self.action_space.shape or (), group.action_space.dtype),
         )
         outcomes = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
@@ -53,7 +54,9 @@ class CudaVecEnv(VectorEnv):
         self._observations = _each(self._view, self._port.observations)
         self._infos = {key: self._view(array) for key, array in self._port.infos.items()}
         self._final_infos = {key: self._view(array) for key, array in self._port.final_infos.items()}
-        self._ended, self._all = (torch.full((count,), value, device=device) for value in (False, True))
+        self._over, self._all = (torch.full((count,), value, device=device) for value in (False, True))
+        self._active, self._ended = map(self._view, self._port.turnover) if self._port.turnover else (None, self._over)
+        """By row, where that is not simply the worlds that go on; and by world."""
         self._refusal = torch.zeros((), dtype=torch.bool, device=device)
         self._refusal_seen = torch.zeros((), dtype=torch.bool, pin_memory=device.type == "cuda")
         self._launch()  # which compiles the kernel, and skips every world
@@ -65,15 +68,15 @@ class CudaVecEnv(VectorEnv):
     @property
     def active(self) -> Tensor:
         """[rows]: whose next action will be used."""
-        return ~self._ended
+        return ~self._over if self._active is None else self._active.clone()
 
     def reset(self, *, seed: Seed = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Reset every world, or those in `options["reset_mask"]`. It waits for the device."""
         self._check_open()
-        chosen, _ = split_reset_options(options, self.num_envs)
+        chosen, _ = split_reset_options(options, self.num_worlds)
         if not chosen.all():
             self._check_playing()
-        seeds = seeds_by_world(seed, self.num_envs)
+        seeds = seeds_by_world(seed, self.num_worlds)
         if own := {world: each for world, each in enumerate(seeds) if each is not None and chosen[world]}:
             self._download()
             self._port.streams.seed(own)
@@ -86,7 +89,7 @@ class CudaVecEnv(VectorEnv):
         return observations, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """An action outside a `Discrete` space stops all the worlds, with NaN rewards, until a later call raises."""
+        """A NaN action, or one outside a `Discrete` space, stops all the worlds, with NaN rewards, until a later call raises."""
         self._check_playing()
         actions, space = torch.as_tensor(actions, device=self.device).detach(), self.single_action_space
         discrete = isinstance(space, spaces.Discrete)
@@ -95,11 +98,13 @@ class CudaVecEnv(VectorEnv):
             raise ValueError(f"got actions of {given}, but they must be {self.num_envs} of {space}")
         self._orders.copy_(self._ended)
         if isinstance(space, spaces.Discrete):
-            outside = (actions < int(space.start)) | (actions >= int(space.start + space.n))
-            self._refusal |= (outside & ~self._ended).any()
-            self._orders.masked_fill_(self._refusal, SKIP)
-            self._rewards.masked_fill_(self._refusal, torch.nan)
-            self._refusal_seen.copy_(self._refusal, non_blocking=True)
+            wrong = (actions < int(space.start)) | (actions >= int(space.start + space.n))
+        else:
+            wrong = ~actions.isfinite().reshape(self.num_envs, -1).all(dim=1)
+        self._refusal |= (wrong & self.active).any()
+        self._orders.masked_fill_(self._refusal, SKIP)
+        self._rewards.masked_fill_(self._refusal, torch.nan)
+        self._refusal_seen.copy_(self._refusal, non_blocking=True)
         self._actions.copy_(actions)
         self._launch()
         self._check_playing()
@@ -134,15 +139,24 @@ class CudaVecEnv(VectorEnv):
         for name, array in self._state.items():
             array[...] = arrays[name]
         self._upload()
-        self._ended.copy_(self._terminated.copy_(torch.from_numpy(arrays["ended"])))
+        self._ended.copy_(torch.from_numpy(arrays["ended"]))
+        self._terminated.copy_(self._over)
 
     def _launch(self) -> None:
-        binding.launch(self._port.tick, self.num_envs, self._arguments, self.device)
-        torch.logical_or(self._terminated, self._truncated, out=self._ended)
+        for phase, count in self._port.phases:
+            binding.launch(phase, count, self._arguments, self.device)
+        torch.logical_or(self._terminated, self._truncated, out=self._over)
 
     def _results(self, copy: bool) -> tuple[Any, Tensor, Tensor, Tensor, dict[str, Any]]:
         info: dict[str, Any] = {}
-        for values, given in ((self._infos, self._all), (self._final_infos, self._ended)):
+        columns = [(self._infos, self._all), (self._final_infos, self._over)]
+        if self._active is not None:
+            seated, own = self._active | self._over, {"active": self._active}
+            if width := mask_width(self.single_action_space):
+                own["action_mask"] = self._all.unsqueeze(1).expand(-1, width)
+            values = {key: value.masked_fill(~seated, 0) for key, value in self._infos.items()} if copy else self._infos
+            columns = [(values, seated), (own, self._all)]
+        for values, given in columns:
             for key, value in values.items():
                 info |= {key: value, f"_{key}": given}
         results = self._observations, self._rewards, self._terminated, self._truncated, info
@@ -165,7 +179,7 @@ class CudaVecEnv(VectorEnv):
 
     def _bound(self, argument: Any) -> Any:
         if isinstance(argument, tuple):
-            return tuple(map(self._bound, argument))
+            return getattr(argument, "_make", tuple)(map(self._bound, argument))
         if not isinstance(argument, np.ndarray):
             return argument
         host = argument.reshape(-1).view(np.uint8)

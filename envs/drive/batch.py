@@ -136,5 +136,5 @@ class Traffic(ABC):
         assert isinstance(actions, ArrayStore)
         assert isinstance(observations, ArrayStore)
         out = Out(observations.array, rows.rewards, rows.terminated, rows.truncated, rows.active, rows.ended)
-        given = actions.array.reshape(len(actions.array), -1)
+        given = actions.array.reshape(len(actions.array), -1).astype(np.float32, copy=False)  # so one kernel serves
         self._kernel(orders.astype(np.int8, copy=False), given, self._rules, self._state, out)

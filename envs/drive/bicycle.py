@@ -22,20 +22,20 @@ BRAKE_FORCE, ROLLING_BRAKE, TOP_KMH = 150.0, 2.0, 80.0
 class Model(NamedTuple):
     """`python -m benchmarks.drive_fit` finds these."""
 
-    power: float = 2.909
+    power: float = 2.87
     """m/s² at full throttle."""
-    braking: float = 0.1818
+    braking: float = 0.1789
     """m/s² for each unit of brake force, until the tyres slide."""
-    grip: float = 8.83
+    grip: float = 8.307
     """The most m/s² sideways. Forwards it is twice as much, as in Bullet."""
-    front_stiffness: float = 0.2
-    rear_stiffness: float = 0.15
+    front_stiffness: float = 0.1667
+    rear_stiffness: float = 0.128
     """The share of an axle's sideways speed that it takes off the car's in a substep."""
-    inertia: float = 1.985
+    inertia: float = 2.186
     """About the upright axis, for each kilogram."""
-    shift: float = 0.015
+    shift: float = 0.0276
     """The share of the weight that each m/s² of braking moves forwards."""
-    settling: float = 0.3
+    settling: float = 0.3454
     """How much of that shift comes in a substep."""
 
 

@@ -122,7 +122,11 @@ def judge(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state
         return
     car.touches = lines_touched(rules.layout.lines, body)
     room = shared.rooms[room_of(shared, row)]
-    others = room[: around(shared, world, body.x, body.y, math.hypot(HALF_LENGTH, HALF_WIDTH) + rules.traffic[0].widest, place, room)]
+    others = room[
+        : around(
+            shared, world, body.x, body.y, math.hypot(HALF_LENGTH, HALF_WIDTH) + rules.traffic[0].widest, place, room
+        )
+    ]
     for index in range(len(others)):
         if overlap(body, shared.bodies[world, others[index]]):
             car.touches |= VEHICLE if others[index] < shared.seats.shape[1] else BUILDING

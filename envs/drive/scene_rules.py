@@ -115,7 +115,17 @@ def judge(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state
     scene = pack.scenes[clock.scene]
     log = scene.first_body + clock.frame * scene.tracks + seat.track
     room = shared.rooms[room_of(shared, row)]
-    others = room[: around(shared, world, car.x, car.y, math.hypot(car.half_length, car.half_width) + rules.traffic[0].widest, place, room)]
+    others = room[
+        : around(
+            shared,
+            world,
+            car.x,
+            car.y,
+            math.hypot(car.half_length, car.half_width) + rules.traffic[0].widest,
+            place,
+            room,
+        )
+    ]
     bodies = state.before[world], shared.bodies[world], state.staying[world]
     judge_one(take(pack.lines, clock.scene), bodies, others, place, pack.bodies[log], pack.present[log], drive)
     drive.max_step = clock.frame == scene.frames - 1 and not drive.terminated

@@ -55,6 +55,10 @@ class Resident(Protocol):
 
     device: Any
 
+    @property
+    def active(self) -> Any:
+        """[rows]: whose next action will be used."""
+
     def advance(self, actions: Any) -> None:
         """Queue a step, with no check and no wait."""
 

@@ -13,6 +13,7 @@ from parenv.options import suggestion
 SHORT_NAMES = {
     "2048": "parenv/2048-v0",
     "flappy": "parenv/FlappyBird-v0",
+    "drive": "parenv/Drive-v0",
     "metadrive": "parenv.envs.metadrive:parallel_env",
 }
 

@@ -189,7 +189,8 @@ def test_memory_stays_flat_once_the_graphs_are_captured(kind):
 
 
 @pytest.mark.parametrize(
-    ("part", "unit"), [("simulation", "steps/s"), ("loop", "steps/s"), ("score", "±"), ("pixels", "pipes")]
+    ("part", "unit"),
+    [("simulation", "steps/s"), ("loop", "steps/s"), ("score", "±"), ("pixels", "pipes"), ("driving", "steps/s")],
 )
 def test_a_part_of_the_gpu_benchmark_runs(part, unit, monkeypatch):
     pretend_cuda(monkeypatch)

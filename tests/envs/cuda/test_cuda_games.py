@@ -28,29 +28,39 @@ def device(request, monkeypatch):
         pretend_cuda(monkeypatch)
 
 
-@pytest.mark.parametrize("name", ["2048", "flappy", "flappy from pixels", "a user's"])
-def test_a_kernel_compiles_for_an_h100(name, monkeypatch):
+def ptx_of(monkeypatch, env_id, **options):
+    """Each of a game's kernels, for an H100."""
     launches = []
     monkeypatch.setattr(binding, "launch", lambda *arguments: launches.append(arguments))
     with monkeypatch.context() as briefly:
         briefly.setattr(binding, "SIMULATED", True)
-        parenv.make_vec(GAMES[name][0], 4, device="cuda", **GAMES[name][1])
-    ((tick, worlds, arguments, _),) = launches
+        parenv.make_vec(env_id, 4, device="cuda", **options)
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
-    types = tuple(map(typeof, (worlds, arguments)))
-    ptx, _ = cuda.compile_ptx(binding.kernel_of(tick).py_func, types, cc=(9, 0))
-    assert ".target sm_90" in ptx
-    assert "st.global" in ptx
-    assert "NRT_" not in ptx  # nothing is allocated or counted
+    for tick, count, arguments, _ in launches:
+        ptx, _ = cuda.compile_ptx(binding.kernel_of(tick).py_func, tuple(map(typeof, (count, arguments))), cc=(9, 0))
+        assert ".target sm_90" in ptx
+        assert "st.global" in ptx
+        assert "NRT_" not in ptx  # nothing is allocated or counted
+        yield ptx
+
+
+def simulated(*arguments):
+    command = [sys.executable, "-W", "ignore:overflow", "-m", "tests.envs.cuda.twins", *arguments]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("name", ["2048", "flappy", "flappy from pixels", "a user's"])
+def test_a_kernel_compiles_for_an_h100(name, monkeypatch):
+    (ptx,) = ptx_of(monkeypatch, GAMES[name][0], **GAMES[name][1])
     assert "fma.rn.f32" not in ptx  # which rounds once where the CPU rounds twice
 
 
 def test_the_kernels_equal_the_cpus_bit_for_bit_in_the_simulator():
-    command = [sys.executable, "-W", "ignore:overflow", "-m", "tests.envs.cuda.twins"]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, capture_output=True, text=True
-    )
-    assert done.stdout.splitlines() == [f"{name} is the same" for name in GAMES], done.stderr
+    assert simulated() == [f"{name} is the same" for name in GAMES]
 
 
 @pytest.mark.gpu

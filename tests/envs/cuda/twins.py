@@ -1,10 +1,14 @@
 """The games on a device beside their twins on the CPU. As a script, it runs them in Numba's CUDA simulator."""
 
+import json
+import sys
+
 import numpy as np
 import torch
 from gymnasium import spaces
 
 import parenv
+from parenv.envs import drive
 from parenv.envs.games import random_below, random_float, register_game, rule
 from parenv.snapshots import snapshot
 
@@ -57,6 +61,26 @@ GAMES = {
 }
 
 
+def compare_driving(worlds, ticks, **options):
+    """A GPU rounds otherwise, so it starts every step from the CPU's state."""
+    twins = device, host = [drive.make(num_worlds=worlds, device=kind, vary=0.1, **options) for kind in ("cuda", "cpu")]
+    results, endings = [envs.reset(seed=7) for envs in twins], 0
+    host.action_space.seed(0)
+    for _ in range(ticks):
+        for theirs, ours in zip(*(result[1:-1] for result in results), strict=True):
+            np.testing.assert_allclose(theirs.cpu().numpy() * 1.0, ours, atol=1e-5)
+        theirs, ours = results[0][0].cpu().numpy(), results[1][0]
+        assert np.isclose(theirs, ours, atol=1e-5).mean() > 0.9999
+        for key, value in results[1][-1].items():
+            np.testing.assert_allclose(results[0][-1][key].cpu().numpy() * 1.0, value, atol=1e-5, err_msg=key)
+        np.testing.assert_allclose(*([*map(np.sum, snapshot(envs).values())] for envs in twins), atol=1e-5)
+        device.restore(snapshot(host))
+        actions = host.action_space.sample()
+        results = [device.step(torch.from_numpy(actions).to(device.device)), host.step(actions)]
+        endings += (results[1][2] | results[1][3]).sum()
+    assert endings >= worlds
+
+
 def assert_same(theirs, ours):
     """Bit for bit. An info that the CPU leaves out must be marked as given to no row."""
     if isinstance(ours, tuple):
@@ -89,6 +113,9 @@ def compare(name, worlds, repeats=1):
 
 
 if __name__ == "__main__":
-    for name in GAMES:
+    for name in GAMES if len(sys.argv) == 1 else ():
         compare(name, 3)
         print(name, "is the same")
+    for options in map(json.loads, sys.argv[1:]):
+        compare_driving(2, 12, **options)
+        print("driving is the same")

@@ -1,0 +1,121 @@
+"""How closely the driving simulator follows stock MetaDrive: in what cars sense at the same poses, and how they move."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.drive_traces import last_errors, state_of, windows
+from benchmarks.drivers import careless_driver, layout_of
+from benchmarks.metadrive_agreement import Agreement
+from parenv.envs import drive, metadrive
+from parenv.envs.drive.bicycle import SUBSTEPS, Model
+from parenv.envs.drive.roadmap import SHIPPED
+from parenv.envs.drive.seats import DRIVING, ENDED
+
+RAY_TOLERANCE = 0.1
+
+
+def compare(steps: int, seed: int, **options: Any) -> Agreement:
+    """Before each step, the simulator's cars are put where MetaDrive's will be after it, and held there."""
+    stock, ours = (
+        make(allow_respawn=False, **options)
+        for make in (lambda **given: metadrive.parallel_env(fast=False, **given), drive.parallel_env)
+    )
+    try:
+        seen, driver, result = stock.reset(seed=seed)[0], careless_driver(stock, seed), Agreement()
+        vehicles, ranges = _start_alike(stock, ours), layout_of(stock).ranges
+        seats = ours._batch._shared.seats[0]
+        for _ in range(steps):
+            if not stock.agents:
+                break
+            actions = driver(seen)
+            theirs = seen, *_ = _step_keeping_cars(stock, actions, {name: vehicles[name] for name in actions}, ours)
+            seats["falling"] = SUBSTEPS
+            _add(result, ours.step(actions), theirs, ranges)
+            for agent in actions:  # a close call must not part the two
+                place, goes_on = int(agent[5:]), agent in stock.agents
+                seats["status"][place], ours._rows.active[place] = DRIVING if goes_on else ENDED, goes_on
+                seats["stay"][place] = 0 if theirs[4][agent]["arrive_dest"] else 25
+        return result
+    finally:
+        stock.close()
+
+
+def _start_alike(stock: Any, ours: Any) -> dict[str, Any]:
+    from parenv.envs.metadrive.internals.export import ExportedMap
+
+    ours.reset(seed=0)
+    core, batch = stock._world._engine.env, ours._batch
+    exported, vehicles, rules = ExportedMap(core.current_map), dict(core.agents), batch._rules
+    for car, vehicle in zip(batch._state.cars[0], vehicles.values(), strict=True):
+        nodes, lane = vehicle.navigation.checkpoints, exported.lane_numbers[vehicle.lane_index]
+        roads = [exported.road_numbers[road] for road in zip(nodes, nodes[1:], strict=False)]  # noqa: RUF007
+        length, route, legs = next(
+            each for each in rules.journeys.tolist() if list(rules.routes[each[1] :][: each[2]]) == roads
+        )
+        car["route"], car["legs"], car["route_length"], car["lane"] = route, legs, length, lane
+        car["x"], car["y"], car["heading"] = *vehicle.position, vehicle.heading_theta
+        car["along"] = car["travelled"] = vehicle.navigation.travelled_length
+    return vehicles
+
+
+def _step_keeping_cars(stock: Any, actions: Any, vehicles: dict[str, Any], ours: Any) -> tuple[Any, ...]:
+    """Copy the cars across as soon as Bullet has moved them, since MetaDrive then takes some away."""
+    core, shared = stock._world._engine.env, ours._batch._shared
+    places, retire = [int(name[5:]) for name in vehicles], core._after_vehicle_done
+
+    def copy_then_retire(*results: Any) -> Any:
+        x, y, heading, speed, slip, turn_rate = state_of(list(vehicles.values())).T
+        fields = {"x": x, "y": y, "heading": heading, "speed": speed, "turn_rate": turn_rate}
+        for name, values in fields.items():
+            shared.bodies[name][0, places] = values
+        shared.seats["slip"][0, places] = slip
+        return retire(*results)
+
+    core._after_vehicle_done = copy_then_retire
+    try:
+        return stock.step(actions)
+    finally:
+        del core._after_vehicle_done
+
+
+def _add(result: Agreement, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray) -> None:
+    seen, expected = (np.array([each[0][agent] for agent in theirs[0]]) for each in (ours, theirs))
+    errors, is_ray = np.abs(seen - expected), ranges > 0
+    result.state_error = max(result.state_error, errors[:, ~is_ray].max())
+    result.rays += errors[:, is_ray].size
+    result.rays_that_hit += np.count_nonzero(expected[:, is_ray] < 1)
+    result.rays_off += np.count_nonzero(errors * ranges > RAY_TOLERANCE)
+    for agent, info in theirs[4].items():
+        if any(ours[4][agent][key] != info[key] for key in ("arrive_dest", "crash_vehicle", "out_of_road")):
+            result.endings_differ += 1
+        else:
+            result.reward_error = max(result.reward_error, abs(ours[1][agent] - theirs[1][agent]))
+        result.events["ending"] += theirs[2][agent]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="*", type=Path, help="of trained policies, to compare motion in place of sensing")
+    runs = parser.parse_args().runs
+    for map in () if runs else SHIPPED:
+        for seed, beams in enumerate((None, 100)):
+            result = compare(300, seed, map=map, beams=beams)
+            print(
+                f"{map:<13} beams={beams}: {result.rays_within:.2%} of rays within 10 cm "
+                f"({1 - result.rays_off / result.rays_that_hit:.2%} of those that hit), others {result.state_error:.1e}, "
+                f"rewards {result.reward_error:.1e}; {result.endings_differ} of {result.events['ending']} endings differ"
+            )
+    for run in runs:
+        from parenv.agents import load
+        from parenv.agents.commands.saved import Saved
+
+        stretches = windows(load(run).act, 600, 10**9, **Saved(run=run, env="metadrive").job().env_args)
+        median, high = np.percentile(last_errors(Model(), stretches), [50, 90])
+        print(f"{run}: after 3 s, half of {len(stretches):,} within {median:.2f} m, and 90% within {high:.2f} m")
+
+
+if __name__ == "__main__":
+    main()

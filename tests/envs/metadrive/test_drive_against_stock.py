@@ -1,0 +1,69 @@
+"""The driving simulator against MetaDrive itself, and the export of its maps."""
+
+import numpy as np
+import pytest
+
+from benchmarks.drive_agreement import compare
+from benchmarks.drive_fit import unsteady
+from benchmarks.drive_traces import last_errors, windows
+from parenv.envs import drive
+from parenv.envs.drive.bicycle import Model
+from parenv.envs.drive.roadmap import SHIPPED, load_map
+from parenv.envs.scenes import write_crossroads
+
+
+@pytest.mark.parametrize(("map", "beams"), [("roundabout", None), ("intersection", 52), ("tollgate", None)])
+def test_cars_in_the_same_places_see_and_earn_the_same(map, beams):
+    result = compare(200, 1, map=map, num_agents=8, beams=beams)
+    assert result.rays_within > 0.99
+    assert result.rays_that_hit > result.rays / 30
+    assert max(result.state_error, result.reward_error) < 0.01
+    assert result.endings_differ <= 1 < result.events["ending"]
+
+
+def test_the_same_actions_take_a_car_to_the_same_place():
+    stretches = windows(unsteady(1), 150, 1, num_agents=10)
+    assert np.median(last_errors(Model(), stretches)) < 0.2
+    assert np.median(last_errors(Model(power=2.0), stretches)) > 0.5
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_map_is_what_the_export_gives(name, tmp_path):
+    fresh, shipped = load_map(drive.export_map(name, tmp_path / "map")).fields(), load_map(name).fields()
+    for key, column in shipped.items():
+        np.testing.assert_allclose(fresh[key] * 1.0, column, atol=1e-4, err_msg=key)
+
+
+def test_a_procedural_map_is_exported_and_driven_on(tmp_path):
+    path = drive.export_map("SC", tmp_path / "map.npz", seed=3, lane_num=2)
+    assert drive.make(path, 1).reset(seed=0)[1]["active"].sum() == 10
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        drive.export_map("SC", path)
+
+
+@pytest.mark.parametrize(("map", "message"), [("parking_lot", "a parking lot"), ("Sy", "merging lanes with no side")])
+def test_what_it_cannot_represent_is_refused_at_export(map, message, tmp_path):
+    with pytest.raises(ValueError, match=f"cannot represent {message}"):
+        drive.export_map(map, tmp_path / "map.npz")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_kind_of_line_that_it_does_not_know_is_never_dropped(tmp_path, monkeypatch):
+    from parenv.envs.metadrive.internals.export import LINE_KINDS
+
+    monkeypatch.delitem(LINE_KINDS, "ROAD_LINE_BROKEN_SINGLE_WHITE")
+    with pytest.raises(ValueError, match="cannot represent the ROAD_LINE_BROKEN_SINGLE_WHITE in the block"):
+        drive.export_map("S", tmp_path / "map.npz")
+
+
+def test_a_scene_plays_out_as_in_metadrive(make, tmp_path):
+    options = {"scenes": write_crossroads(tmp_path / "logs", 2), "nearest_vehicles": 3, "reward_sharing": 0.3}
+    twins = ours, theirs = drive.parallel_env(**options), make(**options)
+    results, errors = [env.reset(seed=1) for env in twins], []
+    while theirs.agents and ours.agents == theirs.agents:
+        errors += [np.abs(results[0][0][agent] - seen) for agent, seen in results[1][0].items()]
+        results = [env.step(dict.fromkeys(env.agents, (0.0, 0.1))) for env in twins]
+        if ours.agents == theirs.agents:
+            assert results[0][1] == pytest.approx(results[1][1], abs=0.02)
+    assert len(errors) > 100
+    assert np.percentile(errors, 99) < 0.01

@@ -12,7 +12,7 @@ from parenv.envs.driving.records import record_type
 from parenv.envs.scenes.judging import start_drives
 from parenv.envs.scenes.scene import Scene
 
-PART = record_type("x y", "columns rows piece start item")
+PART = record_type("x y", "columns rows first_piece first_start first_item")
 """One scene's grid, and where its arrays begin."""
 SCENE = record_type("", "frames tracks movers lights first_body first_mover first_colour")
 MOVER = record_type("", "track first")
@@ -56,15 +56,15 @@ def pack(scenes: Sequence[Scene]) -> Pack:
 @rule
 def take(shelf: Shelf, scene: int) -> Indexed:
     part = shelf.parts[scene]
-    grid = Grid(part.x, part.y, part.columns, part.rows, shelf.starts[part.start :], shelf.items[part.item :])
-    return Indexed(shelf.pieces[part.piece :], grid)
+    grid = Grid(part.x, part.y, part.columns, part.rows, shelf.starts[part.first_start :], shelf.items[part.first_item :])
+    return Indexed(shelf.pieces[part.first_piece :], grid)
 
 
 def _shelf(own: Sequence[Indexed]) -> Shelf:
     parts = np.array([(*each.grid[:4], 0, 0, 0) for each in own], PART)
-    pieces, parts["piece"] = _joined([each.pieces for each in own])
-    starts, parts["start"] = _joined([each.grid.starts for each in own])
-    items, parts["item"] = _joined([each.grid.items for each in own])
+    pieces, parts["first_piece"] = _joined([each.pieces for each in own])
+    starts, parts["first_start"] = _joined([each.grid.starts for each in own])
+    items, parts["first_item"] = _joined([each.grid.items for each in own])
     return Shelf(parts, pieces, starts, items)
 
 

@@ -1,4 +1,4 @@
-"""How closely the driving simulator follows stock MetaDrive: in what cars sense at the same poses, and how they move."""
+"""How closely the driving simulator follows stock MetaDrive: what cars sense in the same poses, and how they move."""
 
 import argparse
 from pathlib import Path
@@ -103,10 +103,11 @@ def main() -> None:
     for map in () if runs else SHIPPED:
         for seed, beams in enumerate((None, 100)):
             result = compare(300, seed, map=map, beams=beams)
+            hits, endings = 1 - result.rays_off / result.rays_that_hit, result.events["ending"]
             print(
-                f"{map:<13} beams={beams}: {result.rays_within:.2%} of rays within 10 cm "
-                f"({1 - result.rays_off / result.rays_that_hit:.2%} of those that hit), others {result.state_error:.1e}, "
-                f"rewards {result.reward_error:.1e}; {result.endings_differ} of {result.events['ending']} endings differ"
+                f"{map:<13} beams={beams}: {result.rays_within:.2%} of rays within 10 cm ({hits:.2%} of those that "
+                f"hit), others {result.state_error:.1e}, rewards {result.reward_error:.1e}; "
+                f"{result.endings_differ} of {endings} endings differ"
             )
     for run in runs:
         from parenv.agents import load

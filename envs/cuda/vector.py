@@ -55,7 +55,8 @@ class CudaVecEnv(VectorEnv):
         self._infos = {key: self._view(array) for key, array in self._port.infos.items()}
         self._final_infos = {key: self._view(array) for key, array in self._port.final_infos.items()}
         self._over, self._all = (torch.full((count,), value, device=device) for value in (False, True))
-        self._active, self._ended = map(self._view, self._port.turnover) if self._port.turnover else (None, self._over)
+        self._active: Tensor | None
+        self._active, self._ended = [*map(self._view, self._port.turnover)] if self._port.turnover else (None, self._over)
         """By row, where that is not simply the worlds that go on; and by world."""
         self._refusal = torch.zeros((), dtype=torch.bool, device=device)
         self._refusal_seen = torch.zeros((), dtype=torch.bool, pin_memory=device.type == "cuda")
@@ -89,7 +90,7 @@ class CudaVecEnv(VectorEnv):
         return observations, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """A NaN action, or one outside a `Discrete` space, stops all the worlds, with NaN rewards, until a later call raises."""
+        """An action that is NaN or outside a `Discrete` stops all worlds, with NaN rewards, until a call raises."""
         self._check_playing()
         actions, space = torch.as_tensor(actions, device=self.device).detach(), self.single_action_space
         discrete = isinstance(space, spaces.Discrete)

@@ -123,7 +123,8 @@ class Traffic(ABC):
         return np.array([(options.vary, options.reward_sharing, options.sharing_radius, widest, num_agents)], TRAFFIC)
 
     def _check_actions(self, rows: Rows, stepping: np.ndarray) -> None:
-        assert isinstance(actions := rows.actions[0], ArrayStore)
+        actions = rows.actions[0]
+        assert isinstance(actions, ArrayStore)
         if not np.isfinite(actions.array).all():
             for row in np.flatnonzero(stepping & rows.active & ~np.isfinite(actions.array).all(axis=1)):
                 raise ValueError(

@@ -100,7 +100,7 @@ def _table(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
 def _check(map: RoadMap) -> None:
     """The kernels check no index."""
     lanes, roads, slots, journeys = map.lanes, map.roads, map.slots, map.journeys
-    spans = {
+    spans: dict[str, tuple[np.ndarray, np.ndarray | int, np.ndarray]] = {
         "lanes": (lanes["road"], 1, roads),
         "roads": (roads["first_lane"], roads["lanes"], lanes),
         "corners": (map.corners["lane"], 1, lanes),

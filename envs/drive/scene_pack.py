@@ -56,7 +56,9 @@ def pack(scenes: Sequence[Scene]) -> Pack:
 @rule
 def take(shelf: Shelf, scene: int) -> Indexed:
     part = shelf.parts[scene]
-    grid = Grid(part.x, part.y, part.columns, part.rows, shelf.starts[part.first_start :], shelf.items[part.first_item :])
+    grid = Grid(
+        part.x, part.y, part.columns, part.rows, shelf.starts[part.first_start :], shelf.items[part.first_item :]
+    )
     return Indexed(shelf.pieces[part.first_piece :], grid)
 
 

@@ -15,7 +15,8 @@ LEVELS = 5
 
 SEAT = record_type("slip dive power brakes grip lock", "status number track falling stay")
 """`slip` is its speed to the left, and `dive` the weight that has shifted forwards. It is `falling` to the road for
-so many substeps, and will `stay` as a wreck for so many steps. `number` names its agent, and in a scene `track` is its log."""
+so many substeps, and will `stay` as a wreck for so many steps. `number` names its agent, and in a scene `track` is
+its log."""
 
 TRAFFIC = record_type("vary reward_sharing sharing_radius widest", "num_agents")
 """`widest` is the farthest that any body reaches from its centre."""
@@ -91,7 +92,7 @@ def report(shared: Shared, row: int, out: Out) -> None:
     """A row's flags, and the zeros of one that has not acted."""
     world, place = place_of(shared, row)
     status, outcome = shared.seats[world, place].status, shared.outcomes[world, place]
-    out.active[row] = status == BORN or status == DRIVING
+    out.active[row] = BORN <= status < ENDED
     out.terminated[row], out.truncated[row] = (
         status == ENDED and outcome.terminated,
         status == ENDED and outcome.max_step,

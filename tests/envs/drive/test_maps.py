@@ -46,9 +46,9 @@ def test_it_keeps_the_row_contract():
         empty = np.array([name is None for name in names])
         np.testing.assert_array_equal(info["active"], ~empty & ~over)
         np.testing.assert_array_equal(info["_velocity"], ~empty)
-        assert not (seen[empty].any() or rewards[~was_active].any() or over[~was_active].any())
+        assert not any(part.any() for part in (seen[empty], rewards[~was_active], over[~was_active]))
         assert all(names[row] == earlier[row] for row in np.flatnonzero(was_active))
-        assert envs.single_observation_space.contains(seen.max(axis=0)) and seen.min() >= 0
+        assert seen in envs.observation_space
         for row in np.flatnonzero(was_active):
             lives[row] = lives.get(row, 0) + rewards[row]
             if over[row]:

@@ -4,6 +4,20 @@ from typing import Any
 
 Table = dict[str, dict[str, Any]]
 
+_BATCHED_DRIVING = {
+    "rollout_steps": 16,
+    "epochs": 1,  # new samples cost less than a second pass over old ones
+    "minibatch_size": 1024,
+    "learning_rate": 6e-4,
+    "gae_lambda": 0.9,
+    "entropy_weight": 0.0,
+    "final_noise": 0.12,
+    "nearness": 0.1,
+    "hidden": (128, 128),
+    "activation": "relu",
+    "share_trunk": True,
+}
+
 PPO_TUNED: Table = {
     "parenv/2048-v0": {
         "rollout_steps": 16,
@@ -44,6 +58,8 @@ PPO_TUNED: Table = {
         "nearness": 0.1,  # without it, cars creep into each other: 2 m and 3 m look alike on a 40 m beam
         "hidden": (128, 128),
     },
+    "drive_v0": _BATCHED_DRIVING,
+    "drive_scenes_v0": _BATCHED_DRIVING,
     "Hopper-v5": {  # for 8 envs; after Schulman et al. (2017)
         "rollout_steps": 256,
         "epochs": 10,
@@ -72,9 +88,6 @@ PPO_TUNED: Table = {
         "hidden": (128, 128),
     },
 }
-
-PPO_TUNED["drive_v0"] = PPO_TUNED["metadrive_v0"] | {"rollout_steps": 32, "epochs": 2, "minibatch_size": 1024}
-PPO_TUNED["drive_scenes_v0"] = PPO_TUNED["drive_v0"] | {"max_reward": None}
 
 _FLAPPY = {
     "v_min": -1.0,
@@ -118,7 +131,7 @@ C51_TUNED: Table = {
     "parenv/FlappyBird-v0 from pixels": _FLAPPY | _FLAPPY_PIXELS,
     "metadrive_v0": _DRIVING | {"train_every": 128},
     "parenv/MetaDrive-v0": _DRIVING,
-    "drive_v0": _DRIVING | {"train_every": 128, "replay_size": 500_000},
+    "drive_v0": _DRIVING | {"v_min": -30.0, "v_max": 70.0, "train_every": 128, "replay_size": 500_000},
     "drive_scenes_v0": _DRIVING | {"train_every": 128},
 }
 
@@ -139,7 +152,7 @@ GAIL_TUNED: Table = {
         "activation": "relu",
     },
 }
-GAIL_TUNED["drive_v0"] = PPO_TUNED["drive_v0"] | {"max_reward": None}
+GAIL_TUNED["drive_v0"] = _BATCHED_DRIVING
 GAIL_TUNED["drive_scenes_v0"] = GAIL_TUNED["metadrive_scenes_v0"] | {"rollout_steps": 64}
 
 _PPO_IMAGES: dict[str, Any] = {

@@ -16,7 +16,7 @@ import parenv
 from benchmarks.harness import hardware
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate
 from parenv.agents.device import pick_device
-from parenv.cli import plain_errors
+from parenv.console import plain_errors
 from parenv.envs import drive
 
 GAME, BIRD = "parenv/2048-v0", "parenv/FlappyBird-v0"

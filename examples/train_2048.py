@@ -11,7 +11,7 @@ import tyro
 
 from parenv.agents import Policy, evaluate
 from parenv.agents.script import ImitationFlags, Job, teach, train
-from parenv.cli import plain_errors
+from parenv.console import plain_errors
 from parenv.options import check_count
 
 ENV = "parenv/2048-v0"

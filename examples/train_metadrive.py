@@ -12,7 +12,7 @@ import tyro
 from parenv.agents import GAIL, Demonstrations, Evaluation, RunConfig, evaluate, from_dataset
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
 from parenv.agents.script import ImitationFlags, Job, Saved, fine_tune, new_path, refuse, train
-from parenv.cli import plain_errors
+from parenv.console import plain_errors
 from parenv.envs.driving.endings import CRASHES, ending_rates
 from parenv.envs.metadrive.requirements import require_metadrive
 from parenv.envs.scenes import recorded_drives, write_crossroads
@@ -51,10 +51,10 @@ class Flags(ImitationFlags):
     """By default, the map's own sensors."""
     sensor_every: int = 1
     """Cast the beams only on every Nth step."""
-    reward_sharing: float = 0.0
-    """The share of a car's reward, from 0 to 1, that is the mean of its neighbours' within 10 m."""
+    reward_sharing: float | None = None
+    """The share of a car's reward that is the mean of its neighbours' within 10 m: 0, or 0.3 on --sim drive's maps."""
     penalty: float = 15.0
-    """In training on a map, for a crash or for leaving the road. Training also pays less away from a lane's middle."""
+    """In training on a map, for a crash or for leaving the road. The docs give training's other rewards."""
     first_ready: bool = True
     """PPO does not wait for a world that is spawning a car or resetting. A run then does not repeat from its seed."""
     eval_cars: int = 200
@@ -70,7 +70,7 @@ def main(flags: Flags) -> None:
             "map": int(flags.map) if flags.map.isdigit() else flags.map,
             **{name: getattr(flags, name) for name in ("num_agents", "beams", "sensor_every")},
         },
-        train_args={"reward_sharing": flags.reward_sharing},
+        train_args={} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing},
         num_envs=flags.num_worlds if flags.sim == "metadrive" else None,
         agent=flags.agent,
         changes={"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready},
@@ -108,7 +108,7 @@ def trained(job: Job, flags: Flags, demos: Demonstrations | None = None) -> Iter
         yield there, train(job, flags, demos), options
         return
     same = {name: value for name, value in job.env_args.items() if name != "sensor_every"}
-    changes = {name: value for name, value in job.changes.items() if name != "first_ready"}
+    changes = {"v_min": -flags.penalty - 15} if flags.agent == "c51" else {}  # idling costs too
     run = train(replace(job, env="drive", env_args=same, num_envs=flags.num_worlds, changes=changes), flags, demos)
     yield "the batched simulator", run, {}
     try:

@@ -11,7 +11,7 @@ import tyro
 
 from parenv.agents import Policy, evaluate
 from parenv.agents.script import Job, RunFlags, train
-from parenv.cli import plain_errors
+from parenv.console import plain_errors
 from parenv.tools.play import RandomPlayer
 
 

@@ -12,8 +12,17 @@ from parenv.tools.target import SHORT_NAMES
 USUAL_ENVS, USUAL_GREEDY_ENVS, USUAL_EPISODES = 32, 10, 100
 PENALTY = 15.0
 """In training on a MetaDrive map, for a crash or for leaving the road."""
-VARY = 0.1
-"""In training in the driving simulator, how far each car may differ from MetaDrive's."""
+DRIVE_TRAINING = {"vary": 0.1}
+DRIVE_TRAINING_ON_MAPS = DRIVE_TRAINING | {
+    "horizon": 400,  # so that few samples come from a jam
+    "driving_reward": 0.5,
+    "speed_reward": 0.0,
+    "success_reward": 20.0,
+    "crash_vehicle_penalty": PENALTY,
+    "out_of_road_penalty": PENALTY,
+    "idle_penalty": 0.25,  # so that standing for ever is worse than a crash, or two cars will block a junction
+    "reward_sharing": 0.3,
+}
 
 
 def _2048(job: Job) -> dict[str, Any]:
@@ -40,11 +49,10 @@ def _metadrive(job: Job) -> dict[str, Any]:
 
 
 def _drive(job: Job) -> dict[str, Any]:
-    found, on_map = _metadrive(job), job.env_args.get("scenes") is None
-    found["changes"].pop("first_ready", None)
-    found["train_args"] = found.get("train_args", {}) | ({} if "vary" in job.env_args else {"vary": VARY})
-    discrete = {"env_args": {"discrete_action": True}} if job.agent == "c51" else {}
-    return found | discrete | {"num_envs": 32 if on_map else 16}
+    training = DRIVE_TRAINING if job.env_args.get("scenes") is not None else DRIVE_TRAINING_ON_MAPS
+    found: dict[str, Any] = {"num_envs": 32, "greedy_envs": 0}
+    found["train_args"] = {key: value for key, value in training.items() if key not in job.env_args}
+    return found | ({"env_args": {"discrete_action": True}} if job.agent == "c51" else {})
 
 
 class Bundled(NamedTuple):

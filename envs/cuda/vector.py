@@ -56,7 +56,9 @@ class CudaVecEnv(VectorEnv):
         self._final_infos = {key: self._view(array) for key, array in self._port.final_infos.items()}
         self._over, self._all = (torch.full((count,), value, device=device) for value in (False, True))
         self._active: Tensor | None
-        self._active, self._ended = [*map(self._view, self._port.turnover)] if self._port.turnover else (None, self._over)
+        self._active, self._ended = (
+            [*map(self._view, self._port.turnover)] if self._port.turnover else (None, self._over)
+        )
         """By row, where that is not simply the worlds that go on; and by world."""
         self._refusal = torch.zeros((), dtype=torch.bool, device=device)
         self._refusal_seen = torch.zeros((), dtype=torch.bool, pin_memory=device.type == "cuda")

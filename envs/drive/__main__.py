@@ -2,7 +2,7 @@
 
 import argparse
 
-from parenv.cli import plain_errors
+from parenv.console import plain_errors
 from parenv.envs.drive.export import export_map
 from parenv.envs.drive.roadmap import FOLDER, SHIPPED
 from parenv.tools.target import keywords

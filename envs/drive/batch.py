@@ -120,7 +120,8 @@ class Traffic(ABC):
         )
 
     def _traffic(self, options: Options, num_agents: int, widest: float) -> np.ndarray:
-        return np.array([(options.vary, options.reward_sharing, options.sharing_radius, widest, num_agents)], TRAFFIC)
+        values = vars(options) | {"num_agents": num_agents, "widest": widest}
+        return np.array([tuple(values[name] for name in TRAFFIC.names or ())], TRAFFIC)
 
     def _check_actions(self, rows: Rows, stepping: np.ndarray) -> None:
         actions = rows.actions[0]

@@ -83,7 +83,9 @@ class InScenes(Traffic):
         self._rules = scene_rules.Rules(packed, beam_fan(sensors["lidar"][0]), Model(), sensors, traffic, agents)
         present, staying, replayed = np.zeros((3, num_worlds, bodies), bool)
         arrivals = np.zeros((num_worlds, seats), np.int64)
-        self._state = scene_rules.State(self._shared, self._shared.bodies.copy(), present, staying, replayed, clocks, arrivals)
+        self._state = scene_rules.State(
+            self._shared, self._shared.bodies.copy(), present, staying, replayed, clocks, arrivals
+        )
         self._pictures = lru_cache(4)(lambda scene: Picture(library.scenes[scene]))
 
     def _draw(self, world: int) -> np.ndarray:

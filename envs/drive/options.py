@@ -25,6 +25,7 @@ class Options:
     beams: Beams | None = None
     discrete_action: bool = False
     vary: float = 0.0
+    idle_penalty: float = 0.0
     reward_sharing: float = 0.0
     sharing_radius: float = 10.0
     render_mode: str | None = None
@@ -36,7 +37,7 @@ class Options:
             beam_counts(self.beams)
         check_choice("discrete_action", self.discrete_action, [False, True])
         check_choice("render_mode", self.render_mode, [None, "rgb_array"])
-        for name, most in (("vary", 0.5), ("reward_sharing", 1), ("sharing_radius", 1000)):
+        for name, most in (("vary", 0.5), ("idle_penalty", math.inf), ("reward_sharing", 1), ("sharing_radius", 1000)):
             _check_number(name, getattr(self, name), 0, most)
 
 
@@ -72,5 +73,5 @@ class MapOptions(Options):
 
 def _check_number(name: str, value: object, least: float, most: float) -> None:
     if not (isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most):
-        wanted = f"a number from {least} to {most}" if math.isfinite(most) else "a finite number"
+        wanted = f"a number from {least} to {most}" if math.isfinite(least) else "a finite number"
         raise ValueError(f"{name} must be {wanted}, not {value!r}")

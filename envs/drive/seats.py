@@ -10,6 +10,8 @@ from parenv.envs.driving.records import Record, record_type
 
 EMPTY, WAITING, WRECK, BORN, DRIVING, ENDED = range(6)
 """A seat's status. From `BORN` on, it has an agent: one who is new, who has just acted, or who has just ended."""
+WALKING = 2.0
+"""m/s. The idle penalty fades away up to this."""
 LEVELS = 5
 """Of steering and of throttle, where actions are discrete."""
 
@@ -18,7 +20,7 @@ SEAT = record_type("slip dive power brakes grip lock", "status number track fall
 so many substeps, and will `stay` as a wreck for so many steps. `number` names its agent, and in a scene `track` is
 its log."""
 
-TRAFFIC = record_type("vary reward_sharing sharing_radius widest", "num_agents")
+TRAFFIC = record_type("vary idle_penalty reward_sharing sharing_radius widest", "num_agents")
 """`widest` is the farthest that any body reaches from its centre."""
 
 
@@ -106,7 +108,7 @@ def report(shared: Shared, row: int, out: Out) -> None:
 
 @rule
 def pay(shared: Shared, traffic: Record, row: int, out: Out) -> None:
-    """A car's reward, mixed with the mean of those of its neighbours who have just acted."""
+    """A car's reward, mixed with the mean of those of its neighbours who have just acted, less any for idling."""
     world, place = place_of(shared, row)
     seats, car, own = shared.seats[world], shared.bodies[world, place], shared.outcomes[world, place].reward
     total, count = 0.0, 0
@@ -116,7 +118,9 @@ def pay(shared: Shared, traffic: Record, row: int, out: Out) -> None:
         for index in range(len(others)):
             if others[index] < len(seats) and seats[others[index]].status > BORN:
                 total, count = total + shared.outcomes[world, others[index]].reward, count + 1
-    out.rewards[row] = own + traffic.reward_sharing * (total / count - own) if count else own
+    idling = max(1 - abs(car.speed) / WALKING, 0.0) if seats[place].status == DRIVING else 0.0
+    mixed = own + traffic.reward_sharing * (total / count - own) if count else own
+    out.rewards[row] = mixed - traffic.idle_penalty * idling
 
 
 @rule

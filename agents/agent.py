@@ -14,11 +14,13 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.config import Config
-from parenv.agents.device import Whereabouts, one_thread, pick_device
+from parenv.agents.device import Whereabouts, one_thread
 from parenv.agents.evaluation import Evaluation
 from parenv.agents.model import Spaces
+from parenv.agents.moments import share_moments
 from parenv.agents.networks import Network, Trunk
 from parenv.agents.policy import Policy
+from parenv.agents.ranks import ALONE, Ranks
 from parenv.agents.tally import Tally
 from parenv.arguments import seeds_by_world
 
@@ -82,13 +84,24 @@ class Agent(ABC):
     _tally: Tally
 
     def __init__(
-        self, groups: Mapping[str, Spaces], config: Config, seed: int | None, device: str, network: Network | None
+        self,
+        groups: Mapping[str, Spaces],
+        config: Config,
+        seed: int | None,
+        device: str,
+        network: Network | None,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.device, self._seed = pick_device(device), seeds_by_world(seed, 1)[0]
+        self._ranks, self.device = ranks, ranks.device(device)
+        self._seed = ranks.gather(seeds_by_world(seed, 1)[0])[0]
         weights_seed, self._sampling_seed = np.random.SeedSequence(self._seed).generate_state(2).tolist()
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(weights_seed)
             self.policy = Policy(groups, config, network).to(self.device)
+        if ranks.several:
+            _check_alike(ranks, self.policy)
+            ranks.follow(self.policy.state_dict().values())
+            share_moments(self.policy, ranks)
         for model in self.policy.by_group().values():
             model.in_bfloat16 = config.bfloat16
         self._evaluation: Evaluation | None = None
@@ -176,7 +189,7 @@ class Agent(ABC):
         self._follow_weights()
         self._has_graphs = config.graphs and self.device.type == "cuda"
         tally.lap(None)
-        with one_thread(self._is_light):
+        with one_thread(self._is_light), tally.pooled(self._ranks):
             by_group = self._advance(last.done, config.learning_rate * (1 - last.done * config.anneal))
         tally.lap("learning")
         losses = {
@@ -184,10 +197,12 @@ class Agent(ABC):
             for group, own in by_group.items()
             for key, loss in own.items()
         }
+        seconds = last.seconds + time.perf_counter() - start
+        if self._ranks.several:
+            losses, seconds, budget = _agreed(self._ranks, losses, seconds, budget)
         if not all(map(math.isfinite, losses.values())):
             raise FloatingPointError(f"training has diverged, with the losses {losses}; lower learning_rate")
         steps, episodes = last.steps + tally.steps - first_step, last.episodes + tally.episodes - first_episode
-        seconds = last.seconds + time.perf_counter() - start
         return Progress(
             steps=steps,
             seconds=seconds,
@@ -197,3 +212,24 @@ class Agent(ABC):
             losses=losses,
             evaluation=self._evaluation,
         )
+
+
+def _check_alike(ranks: Ranks, policy: Policy) -> None:
+    shapes = {f"the shape of {name}": tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
+    first, *others = ranks.gather(vars(policy.config) | {"the number of tensors": len(shapes)} | shapes)
+    for rank, other in enumerate(others, 1):
+        for name, value in first.items():
+            if other.get(name) != value:
+                raise ValueError(
+                    f"{name} is {value!r} on rank 0 and {other.get(name)!r} on rank {rank}; give every rank the same "
+                    "env, settings and network, or let each train by itself with distributed=False"
+                )
+
+
+def _agreed(
+    ranks: Ranks, losses: dict[str, float], seconds: float, budget: Budget
+) -> tuple[dict[str, float], float, Budget]:
+    """The ranks' mean losses, and the lead's clock and budget, so that all stop together."""
+    everyone = ranks.gather((losses, seconds, budget))
+    means = {key: sum(own[key] for own, _, _ in everyone) / ranks.count for key in losses}
+    return means, everyone[0][1], everyone[0][2]

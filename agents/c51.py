@@ -24,7 +24,7 @@ from parenv.agents.rows import RowView
 from parenv.agents.tally import Tally
 from parenv.batch.autoreset import RESTARTED
 from parenv.batch.protocol import Resident
-from parenv.limits import format_bytes, free_memory
+from parenv.limits import format_bytes, free_memory, ranks_in
 from parenv.vector import VecEnv
 
 EXPLORING_SHARE = 1 / 3
@@ -46,6 +46,7 @@ class C51(Agent):
         network: Your own trunk, from observations to features [batch, width]; or a function that makes one from an
             observation space.
         eval_envs: A second vector env, on which to play greedily every `config.eval_every` steps.
+        distributed: False lets each rank under `torchrun` train an agent of its own. C51 has no other use for ranks.
     """
 
     def __init__(
@@ -57,7 +58,13 @@ class C51(Agent):
         device: str = "auto",
         network: Network | None = None,
         eval_envs: VectorEnv | None = None,
+        distributed: bool | None = None,
     ) -> None:
+        if ranks_in("WORLD_SIZE") > 1 if distributed is None else distributed:
+            raise ValueError(
+                "C51 cannot share its training among ranks; start it without torchrun (backend='ray' gives it a "
+                "cluster's envs), use PPO, or let each rank train its own with distributed=False"
+            )
         self._envs, self._view, self._eval_envs = envs, RowView(envs), eval_envs
         self.config = config = config or C51Config.tuned(envs)
         C51Config.check_is(config)

@@ -7,13 +7,14 @@ from parenv.agents.encoding import to_tensors
 from parenv.agents.lifetimes import Lifetimes
 from parenv.agents.masks import legal_actions
 from parenv.agents.model import Model
+from parenv.agents.ranks import Ranks
 
 BATCH_SIZE = 256
 LEARNING_RATE = 3e-3
 """It falls linearly to 0."""
 
 
-def clone(model: Model, expert: Lifetimes, updates: int, generator: torch.Generator) -> float:
+def clone(model: Model, expert: Lifetimes, updates: int, generator: torch.Generator, ranks: Ranks) -> float:
     """Returns the mean negative log-likelihood over the last tenth of the updates."""
     device, moves = generator.device, len(expert.actions)
     seen = to_tensors(expert.observation_space, expert.observations, device)
@@ -21,7 +22,7 @@ def clone(model: Model, expert: Lifetimes, updates: int, generator: torch.Genera
     choices = torch.tensor(model.head.from_env(expert.actions), dtype=model.head.choice_dtype, device=device)
     model.encoder.update(seen)
     model.encoder.frozen = True  # or else the clone would drift as its inputs' scales did
-    optimizer, losses = Descent(model.parameters(), max_norm=1.0), []
+    optimizer, losses = Descent(model.parameters(), max_norm=1.0, ranks=ranks), []
     for update in range(updates):
         batch = torch.randint(moves, (BATCH_SIZE,), generator=generator, device=device)
         outputs = model.outputs([part[batch] for part in seen])

@@ -8,17 +8,26 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from parenv.agents.ranks import ALONE, Ranks
+
 BETAS = 0.9, 0.999
 
 
 class Descent:
     """Its state has the layout of `torch.optim.Adam`'s, but is allocated at once and keeps its addresses.
 
-    With `for_graphs`, the learning rate is a tensor too, so that a captured step sees it change.
+    With `for_graphs`, the learning rate is a tensor too, so that a captured step sees it change. With several
+    `ranks`, each takes the step for the mean of their gradients.
     """
 
     def __init__(
-        self, parameters: Iterable[Tensor], *, eps: float = 1e-8, max_norm: float = math.inf, for_graphs: bool = False
+        self,
+        parameters: Iterable[Tensor],
+        *,
+        eps: float = 1e-8,
+        max_norm: float = math.inf,
+        for_graphs: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.parameters, self.eps, self.max_norm = list(parameters), eps, max_norm
         device = self.parameters[0].device
@@ -28,7 +37,9 @@ class Descent:
             {"step": step, "exp_avg": torch.zeros_like(each), "exp_avg_sq": torch.zeros_like(each)}
             for step, each in zip(self.steps, self.parameters, strict=True)
         ]
-        self.started = False
+        self.started, self.ranks = False, ranks
+        self.weight: Tensor | float = 1.0
+        """How much this rank's next gradient counts: its number of samples, where the ranks' differ."""
 
     def set_rate(self, rate: float) -> None:
         self.rate = self.rate.fill_(rate) if isinstance(self.rate, Tensor) else rate
@@ -37,6 +48,8 @@ class Descent:
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward()
+        if self.ranks.several:
+            self._average()
         used = [
             (each, each.grad, own)
             for each, own in zip(self.parameters, self.state, strict=True)
@@ -72,3 +85,16 @@ class Descent:
             for key, tensor in own.items():
                 tensor.copy_(state["state"][index][key]) if index in state["state"] else tensor.zero_()
         self.started = bool(self.steps.any())
+
+    def follow_lead(self) -> None:
+        self.ranks.follow(tensor for own in self.state for tensor in own.values())
+        self.started = bool(self.steps.any())
+
+    def _average(self) -> None:
+        """A parameter that this rank's batch did not reach may have been reached by another's."""
+        slopes = []
+        for each in self.parameters:
+            if each.requires_grad:
+                each.grad = torch.zeros_like(each) if each.grad is None else each.grad
+                slopes.append(each.grad)
+        self.ranks.average(slopes, self.weight)

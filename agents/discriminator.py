@@ -15,8 +15,10 @@ from parenv.agents.descent import Descent
 from parenv.agents.encoding import Encoder, to_tensors
 from parenv.agents.gpu.graph import graph
 from parenv.agents.lifetimes import Lifetimes
+from parenv.agents.moments import share_moments
 from parenv.agents.networks import build_trunk, features, linear
 from parenv.agents.objectives import imitation_reward, paid_at_ends
+from parenv.agents.ranks import ALONE, Ranks
 from parenv.agents.rollout import Rollout
 
 CHUNK = 4096
@@ -75,16 +77,20 @@ class Discriminator(nn.Module):
 class Adversary:
     """Trains one group's discriminator on each rollout, and gives the rollout new rewards."""
 
-    def __init__(self, expert: Lifetimes, rollout: Rollout, config: GAILConfig, fixed: bool) -> None:
+    def __init__(
+        self, expert: Lifetimes, rollout: Rollout, config: GAILConfig, fixed: bool, ranks: Ranks = ALONE
+    ) -> None:
         self._rollout, self._config, self._device, self._fixed = rollout, config, rollout.value.device, fixed
         self.network = Discriminator(expert.observation_space, expert.action_space, config).to(self._device)
-        self.optimizer = Descent(self.network.parameters(), for_graphs=config.graphs)
+        self.optimizer = Descent(self.network.parameters(), for_graphs=config.graphs, ranks=ranks)
+        share_moments(self.network, ranks)
         self._expert = self._samples_of(expert)
         self._judge = graph(self._learn_and_reward, rollout.generator, config.graphs)
 
     def judge(self, pace: float) -> tuple[Tensor, dict[str, Tensor]]:
         """Learn at `pace` times the learning rate. Returns the rewards [ticks, rows], and how the learning went."""
-        if not (self._fixed or self._rollout.active[:-1].any()):
+        moves = self.optimizer.weight = self._rollout.active[:-1].sum()
+        if not (self._fixed or self.optimizer.ranks.total(moves.clone())):
             return torch.zeros_like(self._rollout.reward), {}
         self.optimizer.set_rate(pace * self._config.discriminator_learning_rate)
         reward, records = self._judge()

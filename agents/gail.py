@@ -33,6 +33,7 @@ class GAIL(PPO):
         seed: int | None = None,
         device: str = "auto",
         network: Network | None = None,
+        distributed: bool | None = None,
     ) -> None:
         if isinstance(demonstrations, str | os.PathLike):
             demonstrations = Demonstrations.load(demonstrations)
@@ -42,11 +43,11 @@ class GAIL(PPO):
                 "get them from record, from_dataset or from_minari"
             )
         self._experts = demonstrations.for_groups(RowView(envs).groups)
-        super().__init__(envs, config, seed=seed, device=device, network=network)
+        super().__init__(envs, config, seed=seed, device=device, network=network, distributed=distributed)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._sampling_seed + 1)
             self._adversaries = {
-                name: Adversary(self._experts[name], learner.rollout, self.config, self._fixed)
+                name: Adversary(self._experts[name], learner.rollout, self.config, self._fixed, self._ranks)
                 for name, learner in self._learners.items()
             }
 
@@ -56,8 +57,11 @@ class GAIL(PPO):
         Returns the mean negative log-likelihood of the expert's actions.
         """
         check_count("updates", updates)
-        models = self.policy.by_group()
-        return statistics.fmean(clone(models[name], self._experts[name], updates, self._generator) for name in models)
+        self._follow_lead()
+        return statistics.fmean(
+            clone(model, self._experts[name], updates, self._generator, self._ranks)
+            for name, model in self.policy.by_group().items()
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """PPO's, with the discriminators and their optimisers."""
@@ -74,6 +78,12 @@ class GAIL(PPO):
             adversary.network.load_state_dict(state["adversaries"][name]["network"])
             adversary.optimizer.load_state_dict(state["adversaries"][name]["optimizer"])
             self.policy.by_group()[name].encoder.frozen = state["cloned"]
+
+    def _follow_lead(self) -> None:
+        super()._follow_lead()
+        for adversary in self._adversaries.values():
+            self._ranks.follow(adversary.network.state_dict().values())
+            adversary.optimizer.follow_lead()
 
     def _update(self, group: str, learning_rate: float) -> dict[str, torch.Tensor]:
         pace = learning_rate / self.config.learning_rate if self.config.learning_rate else 1.0

@@ -3,17 +3,19 @@
 import torch
 from torch import Tensor, nn
 
+from parenv.agents.ranks import ALONE, Ranks
+
 LIMIT = 10.0
 """Normalised values are clipped to this many standard deviations."""
 LEAST_VARIANCE = 1e-8
 
 
-def weighted_moments(samples: Tensor, counted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The count, mean and variance of the `samples` [n, ...] that are `counted` [n]. No shape depends on which are."""
-    count = counted.sum()
+def weighted_moments(samples: Tensor, counted: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor, Tensor]:
+    """The count, mean and variance of all ranks' `samples` [n, ...] that are `counted` [n], in fixed shapes."""
+    count = ranks.total(counted.sum())
     weights = (counted / count.clamp(min=1)).view(-1, *[1] * (samples.ndim - 1))
-    mean = (weights * samples).sum(dim=0)
-    return count, mean, (weights * (samples - mean).square()).sum(dim=0)
+    mean = ranks.total((weights * samples).sum(dim=0))
+    return count, mean, ranks.total((weights * (samples - mean).square()).sum(dim=0))
 
 
 class Moments(nn.Module):
@@ -22,6 +24,8 @@ class Moments(nn.Module):
     mean: Tensor
     variance: Tensor
     count: Tensor
+    ranks = ALONE
+    """It is shown what any of them is."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -33,7 +37,7 @@ class Moments(nn.Module):
         """Take in `samples` [n, *shape], or those that are `counted` [n] (Chan, Golub and LeVeque 1979)."""
         if counted is None:
             counted = torch.ones(len(samples), dtype=torch.bool, device=samples.device)
-        count, mean, variance = weighted_moments(samples.float(), counted)
+        count, mean, variance = weighted_moments(samples.float(), counted, self.ranks)
         self.count += count
         share, shift = count / self.count.clamp(min=1), mean - self.mean
         self.mean += share * shift
@@ -44,3 +48,9 @@ class Moments(nn.Module):
 
     def rescale(self, values: Tensor) -> Tensor:
         return (values * (self.variance + LEAST_VARIANCE).rsqrt()).clamp(-LIMIT, LIMIT)
+
+
+def share_moments(network: nn.Module, ranks: Ranks) -> None:
+    for module in network.modules():
+        if isinstance(module, Moments):
+            module.ranks = ranks

@@ -17,6 +17,7 @@ from parenv.agents.gpu.collector import ResidentCollector
 from parenv.agents.model import Spaces
 from parenv.agents.networks import Network
 from parenv.agents.ppo_learner import PPOLearner
+from parenv.agents.ranks import join
 from parenv.agents.rollout import Rollout
 from parenv.agents.rows import RowView
 from parenv.batch.protocol import Resident
@@ -32,6 +33,8 @@ class PPO(Agent):
         device: "auto" takes CUDA, then MPS, then the CPU.
         network: Your own trunk, from observations to features [batch, width], which actor and critic then share; or a
             function that makes one from an observation space.
+        distributed: Whether the ranks of `torch.distributed` train one policy together. By default they do under
+            `torchrun`. Each rank makes its own `envs`, and the same calls as the others.
     """
 
     _SETTINGS = PPOConfig
@@ -44,6 +47,7 @@ class PPO(Agent):
         seed: int | None = None,
         device: str = "auto",
         network: Network | None = None,
+        distributed: bool | None = None,
     ) -> None:
         self._envs, view = envs, RowView(envs)
         self.config = config = config or self._SETTINGS.tuned(envs)
@@ -57,10 +61,16 @@ class PPO(Agent):
             name: Spaces(group.observation_space, group.action_space, state_space)
             for name, group in view.groups.items()
         }
-        super().__init__(groups, config, seed, device, network)
-        self._generator = torch.Generator(self.device).manual_seed(self._sampling_seed)
         self._fixed = config.graphs or isinstance(envs, Resident)
         """No shape depends on the data."""
+        if (ranks := join(distributed)).several and config.graphs:
+            raise ValueError("CUDA graphs cannot hold the ranks' exchanges; leave graphs off, or train with one rank")
+        super().__init__(groups, config, seed, device, network, ranks)
+        worlds = getattr(envs.unwrapped, "num_worlds", envs.num_envs)
+        self._first_world = sum(ranks.gather(worlds)[: ranks.own])
+        if self._fixed and len(sizes := set(ranks.gather(envs.num_envs))) > 1:
+            raise ValueError(f"a game on a GPU needs the same num_envs on every rank, not {sorted(sizes)}")
+        self._generator = torch.Generator(self.device).manual_seed(self._own_seed(self._sampling_seed))
         self._learners, rollouts = {}, {}
         for name, model in self.policy.by_group().items():
             if isinstance(model, AfterstateModel):
@@ -70,7 +80,7 @@ class PPO(Agent):
             )
             if config.graphs or getattr(envs.unwrapped, "pin_memory", False):
                 rollout.upload_packed(config.graphs)
-            self._learners[name] = PPOLearner(rollout, config, self._fixed)
+            self._learners[name] = PPOLearner(rollout, config, self._fixed, ranks)
         self._collector = (
             ResidentCollector(envs, rollout, config.graphs)
             if isinstance(envs, Resident)
@@ -89,10 +99,19 @@ class PPO(Agent):
         self.policy.load_state_dict(state["policy"])
         for name, learner in self._learners.items():
             learner.optimizer.load_state_dict(state["optimizers"][name])
-        if (random := state["random"].cpu()).shape == self._generator.get_state().shape:
+        if (random := state["random"].cpu()).shape == self._generator.get_state().shape and self._ranks.leads:
             self._generator.set_state(random)
-        else:  # each kind of device has its own kind of generator
-            self._generator.manual_seed(zlib.crc32(random.numpy().tobytes()))
+        else:  # each kind of device has its own kind of generator, and each rank its own stream
+            self._generator.manual_seed(self._own_seed(zlib.crc32(random.numpy().tobytes())))
+
+    def _own_seed(self, seed: int) -> int:
+        return seed if self._ranks.leads else zlib.crc32(f"{seed} {self._ranks.own}".encode())
+
+    def _follow_lead(self) -> None:
+        """In case rank 0 alone has loaded or changed something."""
+        self._ranks.follow(self.policy.state_dict().values())
+        for learner in self._learners.values():
+            learner.optimizer.follow_lead()
 
     def _fuse(self) -> None:
         for learner in self._learners.values():
@@ -100,7 +119,8 @@ class PPO(Agent):
 
     def _begin(self, seed: int | None) -> None:
         self._follow_weights()
-        self._collector.reset(seed)
+        self._follow_lead()
+        self._collector.reset(None if seed is None else seed + self._first_world)
 
     def _in_play(self) -> dict[str, Any]:
         return {name: learner.in_play() for name, learner in self._learners.items()}

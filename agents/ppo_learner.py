@@ -12,6 +12,7 @@ from parenv.agents.fused import fused_ppo
 from parenv.agents.gpu.graph import graph
 from parenv.agents.moments import weighted_moments
 from parenv.agents.objectives import advantages, clipped_surrogate, running_returns
+from parenv.agents.ranks import ALONE, Ranks
 from parenv.agents.rollout import Rollout
 
 LOSSES = ("policy", "value", "entropy", "kl")
@@ -23,10 +24,11 @@ class PPOLearner:
     It learns from the usable samples alone, or with `fixed` shapes from all, of which the others have no weight.
     """
 
-    def __init__(self, rollout: Rollout, config: PPOConfig, fixed: bool) -> None:
+    def __init__(self, rollout: Rollout, config: PPOConfig, fixed: bool, ranks: Ranks = ALONE) -> None:
         self.rollout, self._model, self._config, self._fixed = rollout, rollout.model, config, fixed
+        self._ranks = ranks
         self.optimizer = Descent(
-            rollout.model.parameters(), eps=1e-5, max_norm=config.max_grad_norm, for_graphs=config.graphs
+            rollout.model.parameters(), eps=1e-5, max_norm=config.max_grad_norm, for_graphs=config.graphs, ranks=ranks
         )
         self._returns_so_far, self._reward = torch.zeros_like(rollout.value[0]), rollout.reward
         self._inputs = [tensor.flatten(0, 1) for tensor in rollout.inputs]
@@ -41,7 +43,7 @@ class PPOLearner:
         self._batch = self._target.new_zeros(math.ceil(count / self._batches(count)), dtype=torch.int64)
         self._prepare, self._shuffle, self._descend_on_batch = (
             graph(work, rollout.generator, config.graphs)
-            for work in (self._estimate, self._shuffled, lambda: self._descend(self._batch))
+            for work in (self._estimate, self._shuffled, lambda: self._step(self._batch))
         )
 
     def fuse(self) -> None:
@@ -55,14 +57,16 @@ class PPOLearner:
         self._reward = reward
         self._prepare()
         chosen = None if self._fixed else self._usable.nonzero()[:, 0]
-        if chosen is not None and len(chosen) < 2:
+        count = 0 if chosen is None else int(self._ranks.total(self._usable.sum()))
+        if chosen is not None and count < 2:
             return {}
         # The normalisers change after an update, so that it and its rollout agree on the probabilities. The first is
         # the exception: the policy is still uniform then, and raw observations may be of any size.
         if first := not self.optimizer.started:
             self._normalise()
         self.optimizer.set_rate(learning_rate)
-        steps = sum(self._fixed_epoch() if chosen is None else self._epoch(chosen) for _ in range(self._config.epochs))
+        batches, epochs = self._batches(count / self._ranks.count), range(self._config.epochs)
+        steps = sum(self._fixed_epoch() if chosen is None else self._epoch(chosen, batches) for _ in epochs)
         if not first:
             self._normalise()
         return dict(zip(LOSSES, self._totals / steps, strict=True))
@@ -77,7 +81,7 @@ class PPOLearner:
         advantage, usable = advantages(self._scaled(), rollout.value, *flags, config.gamma, config.gae_lambda)
         self._usable.copy_(usable.flatten())
         self._target.copy_((advantage + rollout.value).flatten())
-        _, centre, variance = weighted_moments(advantage.flatten(), self._usable)
+        _, centre, variance = weighted_moments(advantage.flatten(), self._usable, self._ranks)
         self._advantage.copy_((advantage.flatten() - centre) / (variance.sqrt() + 1e-8))
         self._totals.zero_()
 
@@ -99,14 +103,21 @@ class PPOLearner:
         """Not a graph, since cloning may freeze the normalisers at any time."""
         self._model.update_normalisers(self._inputs, self._usable)
 
-    def _batches(self, samples: int) -> int:
+    def _batches(self, samples: float) -> int:
         return max(1, round(samples / self._config.minibatch_size))
 
-    def _epoch(self, chosen: Tensor) -> int:
+    def _epoch(self, chosen: Tensor, batches: int) -> int:
         order = chosen[torch.randperm(len(chosen), generator=self.rollout.generator, device=chosen.device)]
-        for batch in (batches := order.tensor_split(self._batches(len(order)))):
-            self._descend(batch)
-        return len(batches)
+        for batch in order.tensor_split(batches):
+            self._step(batch)
+        return batches
+
+    def _step(self, batch: Tensor) -> None:
+        if self._ranks.several:
+            if not len(batch):  # it must still take part, so it takes a sample of the last tick, which has no weight
+                batch = batch.new_tensor([len(self._usable) - 1])
+            self.optimizer.weight = self._usable[batch].sum()
+        self._descend(batch)
 
     def _fixed_epoch(self) -> int:
         for batch in (batches := self._shuffle()[0]):

@@ -1,18 +1,19 @@
 """What the example training scripts share: their flags, and a way to make demonstrations when given none."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parenv.agents.commands.job import Job
 from parenv.agents.commands.saved import Saved
-from parenv.agents.commands.training import budgeted, start
+from parenv.agents.commands.training import budgeted, say, start
 from parenv.agents.demonstrations import Demonstrations
 from parenv.agents.policy import load
+from parenv.agents.ranks import Value, go_on_alone, join
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.sources import record
 
-__all__ = ["ImitationFlags", "Job", "RunFlags", "Saved", "fine_tune", "new_path", "refuse", "teach", "train"]
+__all__ = ["ImitationFlags", "Job", "RunFlags", "Saved", "fine_tune", "new_path", "once", "refuse", "teach", "train"]
 
 FINE_TUNING_PACE = 0.1
 
@@ -45,10 +46,20 @@ class ImitationFlags(RunFlags):
 
 
 def train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Saved:
-    """As `parenv train` does, except that after Ctrl-C the script goes on with the policy as it is."""
+    """As `parenv train` does, except that after Ctrl-C the script goes on with the policy as it is.
+
+    Under `torchrun`, rank 0 alone goes on.
+    """
     if isinstance(flags, ImitationFlags) and job.agent != "gail":
         refuse(flags, ["demos", "clone_updates", "env_reward_weight"], "without --agent gail")
-    return _train(job, flags, demos)
+    run = _train(job, flags, demos)
+    go_on_alone()
+    return run
+
+
+def once(work: Callable[[], Value]) -> Value:
+    """For what writes files before training. Under `torchrun`, rank 0 does it for all."""
+    return join().by_lead(work)
 
 
 def fine_tune(first: Saved, job: Job, flags: RunFlags, minutes: float) -> Saved:
@@ -82,7 +93,11 @@ def teach(job: Job, flags: RunFlags, episodes: int, **env_args: object) -> Demon
     """Train a teacher on a budget like the run's own, and record it."""
     if flags.out is not None:
         Folder(flags.out).check_unused()  # now, and not after the teacher has trained
-    print(f"There are no --demos, so {job.agent.upper()} will first learn enough to give some.", flush=True)
+    say(f"There are no --demos, so {job.agent.upper()} will first learn enough to give some.")
     teacher = _train(job, replace(flags, out=flags.out and flags.out / "teacher"))
-    with teacher.open(episodes, **env_args) as (policy, envs):
-        return record(policy, envs, episodes)
+
+    def lessons() -> Demonstrations:
+        with teacher.open(episodes, **env_args) as (policy, envs):
+            return record(policy, envs, episodes)
+
+    return once(lessons)

@@ -1,11 +1,14 @@
 """What training has done so far: its steps, its episodes, and where its time went."""
 
+import contextlib
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from parenv.agents.ranks import Ranks
 from parenv.agents.rows import Lives
 from parenv.batch.autoreset import RESTARTED
 
@@ -57,6 +60,25 @@ class Tally:
         self.episodes += len(lives.returns)
         if self.endings is not None:
             self.endings.append(lives)
+
+    @contextlib.contextmanager
+    def pooled(self, ranks: Ranks) -> Iterator[None]:
+        """What is tallied within is, afterwards, every rank's. Rows are numbered on from one rank to the next."""
+        if not ranks.several:
+            yield
+            return
+        steps, episodes, recent, wanted = self.steps, self.episodes, self.recent_returns.copy(), self.endings
+        own = self.endings = []
+        try:
+            yield
+        finally:
+            self.endings = wanted
+        everyone = ranks.gather((self.steps - steps, len(self._rows), own))
+        self.steps, self.episodes, self.recent_returns, first_row = steps, episodes, recent, 0
+        for more_steps, rows, endings in everyone:
+            for lives in endings:
+                self.end(lives._replace(rows=lives.rows + first_row))
+            self.steps, first_row = self.steps + more_steps, first_row + rows
 
     def lap(self, activity: str | None) -> None:
         """Charge the time since the last lap to `activity`, or to nothing."""

@@ -11,7 +11,7 @@ import tyro
 
 from parenv.agents import GAIL, Demonstrations, Evaluation, RunConfig, evaluate, from_dataset
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
-from parenv.agents.script import ImitationFlags, Job, Saved, fine_tune, new_path, refuse, train
+from parenv.agents.script import ImitationFlags, Job, Saved, fine_tune, new_path, once, refuse, train
 from parenv.console import plain_errors
 from parenv.envs.driving.endings import CRASHES, ending_rates
 from parenv.envs.metadrive.requirements import require_metadrive
@@ -47,6 +47,8 @@ class Flags(ImitationFlags):
     """Cars in each world. By default, as many as MetaDrive puts on the map."""
     num_worlds: int | None = None
     """By default 32 with --sim drive, and in MetaDrive, where each has a process, one for each core."""
+    backend: Literal["auto", "ray"] = "auto"
+    """With ray, the worlds run on a cluster: that of RAY_ADDRESS or `ray start`, or else a local one."""
     beams: Literal[52, 100] | None = None
     """By default, the map's own sensors."""
     sensor_every: int = 1
@@ -72,6 +74,7 @@ def main(flags: Flags) -> None:
         },
         train_args={} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing},
         num_envs=flags.num_worlds if flags.sim == "metadrive" else None,
+        backend=flags.backend,
         agent=flags.agent,
         changes={"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready},
     )
@@ -95,8 +98,9 @@ def main(flags: Flags) -> None:
         in_scenes(flags.scenes, job, flags)
     elif in_logs:
         print("There are no --scenes or --demos, so these are made-up cars at a crossroads.")
-        out = flags.out or new_path("crossroads")
-        in_scenes(write_crossroads(out / "scenes", count=20 + flags.test_scenes), job, replace(flags, out=out))
+        out = flags.out or once(lambda: new_path("crossroads"))
+        scenes = once(lambda: write_crossroads(out / "scenes", count=20 + flags.test_scenes))
+        in_scenes(scenes, job, replace(flags, out=out))
     else:
         on_map(job, flags)
 

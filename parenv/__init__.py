@@ -2,13 +2,14 @@
 
 import gymnasium
 
-from parenv.backends import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
+from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 from parenv.errors import WorkerError
 from parenv.make import make_vec
 from parenv.tools.check import check_env
 from parenv.vector import VecEnv
 
 __all__ = [
+    "RayVecEnv",
     "SerialVecEnv",
     "ShmVecEnv",
     "SubprocVecEnv",

@@ -1,6 +1,6 @@
 """The constructors of `VecEnv`. Each chooses where the workers run and how they are signalled."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -9,10 +9,11 @@ from gymnasium.vector import AutoresetMode
 from parenv import pinning
 from parenv.batch.sources import Compiled, EnvFactory, Factories, Source
 from parenv.batch.stores import variable_parts
-from parenv.errors import OnePerProcessError
+from parenv.errors import OnePerProcessError, require_extra
 from parenv.options import Keywords, ObservationMode, Options
 from parenv.vector import VecEnv
 from parenv.workers.local import SerialTransport, ThreadTransport
+from parenv.workers.messages import Transport
 from parenv.workers.process import ProcessTransport
 
 EnvFactories = Iterable[EnvFactory] | Compiled
@@ -99,18 +100,7 @@ class SubprocVecEnv(VecEnv):
             raise ValueError(refusal)
 
     def _start(self, source: Source, options: Options) -> None:
-        num_workers = options.count_workers(source.total)
-        try:
-            return super().__init__(source, ProcessTransport(options, num_workers), options, num_workers)
-        except OnePerProcessError as error:  # only a worker can find this out, because this process builds no env
-            if num_workers == source.total:
-                if options.context == "fork":
-                    error.add_note("A forked worker starts with this process's env in it; leave context= out.")
-                raise
-            if options.num_workers or options.max_concurrency:
-                error.add_note(f"These {source.total} envs need a worker each; leave the limit on workers out.")
-                raise
-        return self._start(source, replace(options, num_workers=source.total))
+        _start_workers(self, source, options, ProcessTransport)
 
     def _refusal(self, options: Options) -> str | None:
         return None
@@ -146,10 +136,67 @@ class ShmVecEnv(SubprocVecEnv):
         return None
 
 
+class RayVecEnv(VecEnv):
+    """Steps the envs in Ray actors, by default one for each of the cluster's cores. Takes `SyncVectorEnv`'s arguments.
+
+    It joins the cluster of `ray.init`, `ray_address=`, `RAY_ADDRESS` or `ray start`, and otherwise starts a local one.
+    """
+
+    def __init__(
+        self,
+        env_fns: EnvFactories,
+        copy: bool = True,
+        observation_mode: ObservationMode = "same",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **keywords: Unpack[_AsyncKeywords],
+    ) -> None:
+        modes = {"copy": copy, "observation_mode": observation_mode, "autoreset_mode": autoreset_mode}
+        source, options = _parse(self, env_fns, {**modes, **keywords})
+        require_extra("ray", "ray")
+        from parenv.workers.on_ray.cluster import Cluster
+        from parenv.workers.on_ray.transport import RayTransport
+
+        with Cluster(options.ray_address, options.timeout) as cluster:
+            _start_workers(self, source, options, RayTransport, cluster.room(options.reserved))
+
+
+def cluster_room(given: Mapping[str, Any]) -> int:
+    """How many workers a `RayVecEnv` with these arguments has by default, if it has envs enough."""
+    options = Options.parse(given)
+    require_extra("ray", "ray")
+    from parenv.workers.on_ray.cluster import Cluster
+
+    with Cluster(options.ray_address, options.timeout) as cluster:
+        return cluster.room(options.reserved)
+
+
+def _start_workers(
+    envs: VecEnv,
+    source: Source,
+    options: Options,
+    transport: Callable[[Options, int], Transport],
+    cores: int | None = None,
+) -> None:
+    num_workers = options.count_workers(source.total, cores)
+    try:
+        return VecEnv.__init__(envs, source, transport(options, num_workers), options, num_workers)
+    except OnePerProcessError as error:  # only a worker can find this out, because this process builds no env
+        if num_workers == source.total:
+            if options.context == "fork":
+                error.add_note("A forked worker starts with this process's env in it; leave context= out.")
+            raise
+        if options.num_workers or options.max_concurrency:
+            error.add_note(f"These {source.total} envs need a worker each; leave the limit on workers out.")
+            raise
+    return _start_workers(envs, source, replace(options, num_workers=source.total), transport)
+
+
 def _parse(envs: VecEnv, env_fns: EnvFactories, given: dict[str, Any]) -> tuple[Source, Options]:
     options = Options.parse(given)
     if options.pin_memory and (options.copy or not isinstance(envs, ShmVecEnv)):
         raise ValueError("pin_memory is for the shared buffers themselves; use ShmVecEnv, with copy=False")
+    if (options.ray_address or options.ray_resources) and not isinstance(envs, RayVecEnv):
+        raise ValueError("ray_address and ray_resources are for a Ray cluster; use RayVecEnv, or backend='ray'")
     if isinstance(env_fns, Compiled):
         return env_fns, options
     factories = Factories.checked(env_fns, options.max_agents)

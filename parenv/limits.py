@@ -3,6 +3,7 @@
 import math
 import os
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
@@ -15,11 +16,17 @@ OWN_CGROUP = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, by its affinity and its cgroups' CPU quotas."""
+    """The cores that this process may use, by its affinity and its cgroups' CPU quotas. Ranks share them equally."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_numbers(group / "cpu.max") for group in _cgroups()]
     quotas.append(_numbers(CGROUP_ROOT / "cpu/cpu.cfs_quota_us") + _numbers(CGROUP_ROOT / "cpu/cpu.cfs_period_us"))
-    return min([cores] + [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2])
+    cores = min([cores] + [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2])
+    return max(1, cores // ranks_in("LOCAL_WORLD_SIZE"))
+
+
+def ranks_in(variable: Literal["WORLD_SIZE", "LOCAL_WORLD_SIZE"]) -> int:
+    """How many processes `torchrun` has started, in all or on this machine. Without it, 1."""
+    return int(os.environ.get(variable, 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
 
 def free_memory() -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from parenv.backends import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
+from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 from parenv.batch.protocol import Batch
 from parenv.batch.sources import Compiled, check_num_envs
 from parenv.limits import usable_cores
@@ -20,6 +20,7 @@ BACKENDS: dict[str, Callable[..., VecEnv]] = {
     "thread": ThreadVecEnv,
     "subproc": SubprocVecEnv,
     "shm": ShmVecEnv,
+    "ray": RayVecEnv,
 }
 WORLDS_PER_THREAD = 32768
 """A compiled game steps fewer worlds than this in about the time that it takes to wake a thread."""
@@ -39,8 +40,8 @@ def make_vec(
     Args:
         env: A Gymnasium id or spec, or a function that returns a Gymnasium or PettingZoo env.
         num_envs: How many worlds.
-        backend: "serial", "thread", "subproc" or "shm". "auto" runs a compiled parenv game in this process, and any
-            other env in a `SubprocVecEnv`.
+        backend: "serial", "thread", "subproc", "shm" or "ray". "auto" runs a compiled parenv game in this process,
+            and any other env in a `SubprocVecEnv`.
         wrappers: Applied to each env, in order. A compiled game that has wrappers runs as single envs.
         **kwargs: Those that `SubprocVecEnv` takes go to the vector env, and the rest to each env.
     """

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import math
 import multiprocessing
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -25,6 +26,8 @@ class Keywords(TypedDict, total=False):
     recycle_after: int | None
     max_agents: int | None
     pin_memory: bool
+    ray_address: str | None
+    ray_resources: Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Options:
     """Rows for each world, where `possible_agents` does not bound them."""
     pin_memory: bool = False
     """For `ShmVecEnv` with `copy=False`: page-lock the observations for a GPU."""
+    ray_address: str | None = None
+    """For `RayVecEnv`: the cluster to join, as `ray.init` takes it."""
+    ray_resources: Mapping[str, float] | None = None
+    """For `RayVecEnv`: what to reserve for each worker, by Ray's names, such as {"CPU": 1, "GPU": 0.25}."""
     shared_memory: bool = True
     context: str | None = None
     """A `multiprocessing` start method. By default a worker is a fresh interpreter that does not run your script."""
@@ -83,10 +90,22 @@ class Options:
         mode = self.observation_mode
         if not (isinstance(mode, tuple) and len(mode) == 2 and all(isinstance(space, Space) for space in mode)):
             check_choice("observation_mode", mode, ["same", "different"], " or (batch space, single space)")
+        if not isinstance(self.ray_address, str | None):
+            raise TypeError(f"ray_address must be text, such as '10.0.0.1:6379', not {self.ray_address!r}")
+        if self.ray_resources is not None and not (
+            isinstance(self.ray_resources, Mapping)
+            and all(isinstance(name, str) and _is_amount(amount) for name, amount in self.ray_resources.items())
+        ):
+            example = '{"CPU": 1, "GPU": 0.25}'
+            raise ValueError(f"ray_resources must be names with amounts, such as {example}, not {self.ray_resources!r}")
 
-    def count_workers(self, num_worlds: int) -> int:
+    @property
+    def reserved(self) -> dict[str, float]:
+        return {name: float(amount) for name, amount in (self.ray_resources or {}).items() if amount}
+
+    def count_workers(self, num_worlds: int, cores: int | None = None) -> int:
         cap = self.max_concurrency or num_worlds
-        wanted = self.num_workers or (num_worlds if self.recycle_after else min(usable_cores(), cap))
+        wanted = self.num_workers or (num_worlds if self.recycle_after else min(cores or usable_cores(), cap))
         count = int(min(wanted, num_worlds))
         if self.recycle_after and count < num_worlds:
             raise ValueError(
@@ -101,6 +120,10 @@ class Options:
 
 
 OPTION_NAMES = frozenset(field.name for field in fields(Options))
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) < math.inf
 
 
 def check_count(name: str, value: object) -> None:

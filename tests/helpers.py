@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from parenv import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
+from parenv import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 
 ROOT = Path(__file__).parent.parent
 HAS_METADRIVE = sys.version_info < (3, 12) or importlib.util.find_spec("metadrive") is not None
@@ -22,16 +22,20 @@ PROCESSES = {
     "subproc": partial(SubprocVecEnv, num_workers=2),
     # Forking starts in milliseconds, which the suite needs for its hundreds of vector envs.
     "pipes": partial(SubprocVecEnv, num_workers=2, shared_memory=False, context="fork"),
+    "ray": partial(RayVecEnv, num_workers=2),
 }
 FORKED = partial(SubprocVecEnv, num_workers=2, context="fork")
 BACKENDS = {**IN_PROCESS, **PROCESSES, "shm": partial(ShmVecEnv, num_workers=2, context="fork")}
 
 
 def on(backends):
-    return pytest.mark.parametrize("backend", backends.values(), ids=backends.keys())
+    cases = [pytest.param(each, id=name, marks=[pytest.mark.ray] * (name == "ray")) for name, each in backends.items()]
+    return pytest.mark.parametrize("backend", cases)
 
 
 every_backend, every_process_backend = on(BACKENDS), on(PROCESSES)
+every_child_backend = on({name: each for name, each in PROCESSES.items() if name != "ray"})
+"""Only a process's parent learns its exit code."""
 
 
 def assert_identical(actual, expected, where="result"):

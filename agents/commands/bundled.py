@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from parenv.agents.commands.job import Job
 from parenv.agents.config import C51Config
+from parenv.backends import cluster_room
 from parenv.limits import usable_cores
 from parenv.tools.target import SHORT_NAMES
 
@@ -37,8 +38,16 @@ def _flappy(job: Job) -> dict[str, Any]:
     return {"num_envs": 128 if pixels else 256, "changes": changes}
 
 
+def _cores(job: Job) -> int:
+    return cluster_room(job.vector_options) if job.backend == "ray" else usable_cores()
+
+
 def _metadrive(job: Job) -> dict[str, Any]:
-    found: dict[str, Any] = {"num_envs": usable_cores(), "greedy_envs": 0, "changes": {"first_ready": True}}
+    found: dict[str, Any] = {
+        "num_envs": job.num_envs or _cores(job),
+        "greedy_envs": 0,
+        "changes": {"first_ready": True},
+    }
     if job.env_args.get("scenes") is not None:
         return found | {"changes": {}} if job.agent == "c51" else found
     shaping = {"crash_vehicle_penalty": PENALTY, "out_of_road_penalty": PENALTY, "use_lateral_reward": True}

@@ -1,6 +1,6 @@
 """What to train, and on what: all that it takes to make a run's envs and its agent again."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -30,10 +30,12 @@ class Job:
     """auto takes CUDA, then MPS, then the CPU."""
     num_envs: int | None = None
     """Copies of the env. By default 32, or what suits a bundled one."""
-    backend: Literal["auto", "serial", "thread", "subproc", "shm"] = "auto"
+    backend: Literal["auto", "serial", "thread", "subproc", "shm", "ray"] = "auto"
     """Where they run. auto is this process for a compiled game, and worker processes for the rest."""
     num_workers: int | None = None
     """By default, one for each core."""
+    ray_resources: tuple[str, ...] = ()
+    """With --backend ray, what to reserve for each worker, such as CPU=1 GPU=0.25. RAY_ADDRESS names a cluster."""
     timeout: float | None = None
     """Seconds that a worker may take over a step."""
     on_error: Literal["raise", "restart"] = "raise"
@@ -56,6 +58,22 @@ class Job:
                 raise ValueError(f"{name} must be 0 or more, not {count}")
         if self.demos is not None and self.agent != "gail":
             raise ValueError("only GAIL learns from --demos; add --agent gail")
+        if not all("=" in pair for pair in self.ray_resources):
+            raise ValueError(f"ray_resources are NAME=AMOUNT, such as CPU=1 GPU=0.25, not {self.ray_resources}")
+        if "ray_address" in self.env_args | self.train_args:  # a cluster can run code here, so no file may name one
+            raise ValueError("a run's settings do not take ray_address; name the cluster in RAY_ADDRESS")
+
+    @property
+    def vector_options(self) -> dict[str, Any]:
+        """For `make_vec`."""
+        options = {name: getattr(self, name) for name in ("num_workers", "timeout", "on_error", "max_agents")}
+        amounts = {name: _amount(text) for name, _, text in (pair.partition("=") for pair in self.ray_resources)}
+        return options | ({"ray_resources": amounts} if amounts else {})
+
+    @property
+    def at_home(self) -> Self:
+        """For envs that play a few episodes, which are not worth a cluster."""
+        return replace(self, backend="auto", num_workers=None, ray_resources=()) if self.backend == "ray" else self
 
     def to_json(self) -> dict[str, Any]:
         """The env's arguments are as they would be typed, since JSON has no tuples."""
@@ -66,4 +84,12 @@ class Job:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         tables: dict[str, Any] = {table: keywords(data[table]) for table in TABLES}
+        tables["ray_resources"] = tuple(data.get("ray_resources", ()))
         return cls(**data | tables)
+
+
+def _amount(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text  # the vector env refuses it, with the cure

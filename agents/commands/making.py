@@ -32,9 +32,8 @@ from parenv.vector import VecEnv
 def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
     """With the job's `env_args`, and `more`."""
     target, arguments = _target(job.env), job.env_args | more
-    options = {name: getattr(job, name) for name in ("num_workers", "timeout", "on_error", "max_agents")}
     try:
-        return make_vec(target, count, job.backend, **options | arguments)
+        return make_vec(target, count, job.backend, **job.vector_options | arguments)
     except TypeError as error:
         reason = str(error)
         try:
@@ -53,7 +52,7 @@ def open_agent(job: Job, demos: Demonstrations | None) -> Iterator[Agent]:
         envs = stack.enter_context(make_envs(job, job.num_envs or 1, **_near_the_gpu(job) | job.train_args))
         config = _config(job, envs)
         if isinstance(config, C51Config):
-            greedy = stack.enter_context(make_envs(job, job.greedy_envs)) if job.greedy_envs else None
+            greedy = stack.enter_context(make_envs(job.at_home, job.greedy_envs)) if job.greedy_envs else None
             yield C51(envs, config, seed=job.seed, device=job.device, eval_envs=greedy)
         elif isinstance(config, GAILConfig):
             assert demos is not None

@@ -54,7 +54,9 @@ def saved_job(path: Path, env: str | None, usage: str, may_differ: bool = True) 
             for key, value in job.env_args.items()
             if key not in ("vary", "idle_penalty", "fast", "sensor_every")
         }
-        return replace(job, env=env, env_args=shared, train_args={}, num_envs=None, num_workers=None, backend="auto")
+        return replace(
+            job.at_home, env=env, env_args=shared, train_args={}, num_envs=None, num_workers=None, backend="auto"
+        )
     return replace(job, env=env, env_args={}, train_args={})
 
 
@@ -77,7 +79,7 @@ class Saved:
         job = saved_job(folder.path, self.env, "--env {env}") if folder.settings.exists() else None
         if job is None and self.env is None:
             raise ValueError(f"{self.run} does not say which env it is for; give --env, as {ENV_HELP}")
-        job = job or Job(env=self.env or "")
+        job = job.at_home if job else Job(env=self.env or "")
         return bundled.filled(replace(job, env_args=job.env_args | keywords(self.env_arg)))
 
     @contextlib.contextmanager

@@ -22,7 +22,7 @@ from parenv.options import check_choice
 from parenv.tools.target import keywords
 
 SUMMARY = "Train an agent, for two minutes unless given a budget. The run's settings.json has the values that it took."
-MOVABLE = ("device", "num_envs", "backend", "num_workers", "timeout", "on_error", "greedy_envs")
+MOVABLE = ("device", "num_envs", "backend", "num_workers", "ray_resources", "timeout", "on_error", "greedy_envs")
 """Those of a job's settings that may change when it is resumed."""
 
 
@@ -120,6 +120,7 @@ def _resumed_job(path: Path, given: dict[str, Any], out: Path | None) -> Job:
             raise ValueError(
                 f"{path} has {name}={old!r}, which cannot change to {value!r}; keep it, or start a new run"
             )
+    job = job.at_home if given.get("backend", "ray") != "ray" else job
     return replace(job, **{name: given[name] for name in MOVABLE if name in given})
 
 

@@ -16,6 +16,7 @@ from parenv.agents.commands.saved import names_code
 from parenv.agents.demonstrations import Demonstrations
 from parenv.agents.gail import GAIL
 from parenv.agents.policy import Policy
+from parenv.agents.ranks import join
 from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.run import Run
@@ -46,10 +47,11 @@ def start(
             )
         demos = Demonstrations.load(job.demos)
     with open_agent(job := bundled.filled(job), demos) as agent:
-        run = Run(agent, config, out or new_path(job.env))
+        by_lead = agent._ranks.by_lead
+        run = Run(agent, config, out or by_lead(lambda: new_path(job.env)))
         if demos is not None:
-            _keep(demos, Folder(run.path).demonstrations)
-            print(f"Imitating {demos}", flush=True)
+            by_lead(lambda: _keep(demos, Folder(run.path).demonstrations))
+            say(f"Imitating {demos}")
         if policy is None:
             _warm_up(agent, job)
         else:
@@ -63,12 +65,18 @@ def resume(job: Job, path: Path, changes: dict[str, Any]) -> Run:
     with open_agent(job, Demonstrations.load(folder.demonstrations) if job.agent == "gail" else None) as agent:
         run = Run.reopen(agent, path, **changes)
         if run.progress.done == 1:
-            print(f"{path} has spent its budget, at {run.progress.steps:,} steps; to go on, give it a larger one.")
+            say(f"{path} has spent its budget, at {run.progress.steps:,} steps; to go on, give it a larger one.")
             return run
         if not folder.latest.exists():
             _warm_up(agent, job)
         _see_through(run, job)
     return run
+
+
+def say(text: str) -> None:
+    """Once, however many ranks there are."""
+    if join().leads:
+        print(text, flush=True)
 
 
 def _keep(demos: Demonstrations, path: Path) -> None:
@@ -79,7 +87,7 @@ def _keep(demos: Demonstrations, path: Path) -> None:
 
 def _warm_up(agent: Agent, job: Job) -> None:
     if isinstance(agent, GAIL) and job.clone_updates:
-        print(f"Cloning the expert first, for {job.clone_updates:,} updates; --clone-updates 0 skips it", flush=True)
+        say(f"Cloning the expert first, for {job.clone_updates:,} updates; --clone-updates 0 skips it")
         agent.clone(job.clone_updates)
 
 
@@ -94,12 +102,12 @@ def _see_through(run: Run, job: Job) -> None:
             raise
     finally:
         if run.status == "interrupted":
-            print(f"Saved a checkpoint. To go on: parenv train{env} --resume {path}", flush=True)
+            say(f"Saved a checkpoint. To go on: parenv train{env} --resume {path}")
     if run.status == "plateaued":
-        print(f"Stopped early: the mean return has not improved in {run.config.patience:,} episodes.", end=" ")
-        print("To go on, resume with --patience None.")
+        why = f"the mean return has not improved in {run.config.patience:,} episodes"
+        say(f"Stopped early: {why}. To go on, resume with --patience None.")
     if run.status != "interrupted":
-        print(f"Saved the run. To score it: parenv eval {path}{env and ' --env' + env}", flush=True)
+        say(f"Saved the run. To score it: parenv eval {path}{env and ' --env' + env}")
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from parenv.agents.descent import BETAS, Descent
@@ -39,6 +40,8 @@ class Slopes:
     def descend(self) -> None:
         """As `Descent.step` does after its backward pass."""
         optimizer = self._optimizer
+        if optimizer.ranks.several:
+            optimizer.ranks.average([torch.from_numpy(self._flat)], optimizer.weight)
         self._steps += 1
         step, scale = float(self._steps[0]), min(optimizer.max_norm / (_length(self._flat) + 1e-6), 1.0)
         correction = math.sqrt(1 - BETAS[1] ** step)

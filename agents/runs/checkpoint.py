@@ -96,8 +96,8 @@ def afresh(agent: Agent, steps: int) -> dict[str, Any]:
 
 
 def bookmark(agent: Agent, steps: int) -> dict[str, Any]:
-    """A start in the midst of the episodes that are under way, where the envs are a compiled game."""
-    if not (worlds := snapshots.snapshot(agent._envs)):
+    """A start in the midst of the episodes that are under way, where the envs are a compiled game of one rank's."""
+    if agent._ranks.several or not (worlds := snapshots.snapshot(agent._envs)):
         return afresh(agent, steps)
     return (
         afresh(agent, steps)
@@ -107,7 +107,7 @@ def bookmark(agent: Agent, steps: int) -> dict[str, Any]:
 
 
 def begin(agent: Agent, start: dict[str, Any]) -> None:
-    if start["worlds"] and snapshots.restore(agent._envs, start["worlds"]):
+    if start["worlds"] and not agent._ranks.several and snapshots.restore(agent._envs, start["worlds"]):
         agent._rejoin(deepcopy(start["agent"]))
         vars(agent._tally.lives).update(deepcopy(start["lives"]))
     else:

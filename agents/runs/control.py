@@ -5,8 +5,10 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
+
+from parenv.agents.ranks import Ranks
 
 POLL_SECONDS = 0.05
 DEFERRED = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -20,12 +22,14 @@ class Control:
     stop: bool = False
     caught: signal.Signals | None = None
 
-    @property
-    def ending(self) -> bool:
-        return self.stop or self.caught is not None
+    def agreed(self, ranks: Ranks) -> "Control":
+        """The requests as they now stand, of which any rank's are all ranks'."""
+        everyone = ranks.gather(replace(self))
+        caught = next((each.caught for each in everyone if each.caught is not None), None)
+        return Control(any(each.pause for each in everyone), any(each.stop for each in everyone), caught)
 
-    def wait(self) -> None:
-        while self.pause and not self.ending:
+    def wait(self, ranks: Ranks) -> None:
+        while (now := self.agreed(ranks)).pause and not now.stop and now.caught is None:
             time.sleep(POLL_SECONDS)
 
     @contextlib.contextmanager

@@ -63,3 +63,23 @@ class Keeper:
     def draw(self, now: Progress) -> None:
         self._drawn = now
         save_curves({self._folder.path.resolve().name: self.log.records}, ["mean_return"], "steps", self._folder.curve)
+
+
+class Bystander(Keeper):
+    """For the ranks that leave the folder to their lead."""
+
+    def __init__(self, progress: Progress, best: float) -> None:
+        self._logged = self.saved = self._drawn = progress
+        self.best, self._unsaved_best = best, None
+
+    def save_is_due(self, now: Progress) -> bool:
+        return False
+
+    def record(self, report: Report) -> None:
+        self._logged = report.progress
+
+    def save(self, now: Progress) -> None:
+        self.saved = now
+
+    def draw(self, now: Progress) -> None:
+        self._drawn = now

@@ -15,7 +15,7 @@ from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.control import Control
 from parenv.agents.runs.display import Screen, open_screen
 from parenv.agents.runs.folder import Folder, new_path
-from parenv.agents.runs.keeper import Keeper
+from parenv.agents.runs.keeper import Bystander, Keeper
 from parenv.agents.runs.report import Report, Reporter
 from parenv.agents.runs.statistics import Episode, Peak, Statistics, episodes, rolled
 from parenv.errors import require_extra
@@ -33,6 +33,8 @@ class Run:
         out: The folder, which must not hold a run. By default, a new one under runs/.
         on_episode: Called with each episode that ended in an update, after that update.
         on_update: Called next, with the progress. Neither may step the agent's envs.
+
+    Where several ranks train the agent, each makes the run and gets the callbacks, and rank 0 alone keeps the folder.
     """
 
     def __init__(
@@ -45,8 +47,9 @@ class Run:
         on_update: Callable[[Progress], object] | None = None,
     ) -> None:
         self._set_up(agent, config, on_episode, on_update)
-        self._folder = Folder(new_path(agent.policy.config.AGENT.lower()) if out is None else out)
-        self._folder.check_unused()
+        name, by_lead = agent.policy.config.AGENT.lower(), agent._ranks.by_lead
+        self._folder = Folder(by_lead(lambda: new_path(name) if out is None else os.fspath(out)))
+        by_lead(self._folder.check_unused)
         self.path, self._is_new = self._folder.path, True
 
     def _set_up(
@@ -102,6 +105,8 @@ class Run:
             kept = Checkpoint.read(folder.latest, cure)
             kept.put_into(agent, folder.latest)
             self._take_up(kept.state["run"], kept.state["start"])
+        if len(steps := set(agent._ranks.gather(self.progress.steps))) > 1:
+            raise ValueError(f"the ranks' copies of {path} are at the steps {sorted(steps)}; give each rank 0's")
         return self
 
     def pause(self) -> None:
@@ -121,22 +126,21 @@ class Run:
 
         Ctrl-C, SIGTERM and SIGHUP wait for this update and a checkpoint, and then act as they usually do.
         """
-        with self._folder.locked(), self._control.deferring_signals():
-            if self._is_new:
-                self._folder.check_unused()
-            elif self._folder.stamp() not in (None, self._stamp):
-                raise FileExistsError(f"{self.path} has moved on since this Run last saw it; go on with Run.reopen")
-            agent, name = self.agent, self.agent.policy.config.AGENT
-            settings = {"agent": name.lower(), "config": asdict(agent.policy.config), "run": asdict(self.config)}
-            self._folder.write_settings({"job": self._job, **settings})
+        agent, ranks = self.agent, self.agent._ranks
+        with contextlib.ExitStack() as lock, self._control.deferring_signals():
+            ranks.by_lead(lambda: self._claim(lock))
             self._is_new, self.status = False, "training"
-            keeper = None
+            keeper: Keeper | None = None
             try:
-                self._keeper = keeper = Keeper(self._folder, self.config, self.progress, self._best, self._checkpoint)
+                if ranks.leads:
+                    keeper = Keeper(self._folder, self.config, self.progress, self._best, self._checkpoint)
+                self._keeper = keeper or Bystander(self.progress, self._best)
                 if not self._folder.policy.exists():
-                    keeper.save(self.progress)
-                title = f"{name} on {agent.device}, into {self.path}"
-                with open_screen(self.config.display, title, keeper.log.records) as screen:
+                    self._keeper.save(self.progress)
+                where = f"{ranks.count} ranks' {agent.device.type}" if ranks.several else agent.device
+                title = f"{agent.policy.config.AGENT} on {where}, into {self.path}"
+                shown = (self.config.display, title, keeper.log.records) if keeper else ("none", title, [])
+                with open_screen(*shown) as screen:
                     self._loop(screen)
             except BaseException as error:
                 self.status = "failed"
@@ -150,16 +154,27 @@ class Run:
                 agent._tally.endings, self._control.stop, self._control.pause = None, False, False
         return self.progress
 
+    def _claim(self, lock: contextlib.ExitStack) -> None:
+        """Take the folder, if it is as this run left it."""
+        lock.enter_context(self._folder.locked())
+        if self._is_new:
+            self._folder.check_unused()
+        elif self._folder.stamp() not in (None, self._stamp):
+            raise FileExistsError(f"{self.path} has moved on since this Run last saw it; go on with Run.reopen")
+        config = self.agent.policy.config
+        settings = {"agent": config.AGENT.lower(), "config": asdict(config), "run": asdict(self.config)}
+        self._folder.write_settings({"job": self._job, **settings})
+
     def _loop(self, screen: Screen) -> None:
-        keeper, control = self._keeper, self._control
+        keeper, ranks = self._keeper, self.agent._ranks
         self._reporter = Reporter(self.agent, self.progress)
         try:
             checkpoint.begin(self.agent, self._start or checkpoint.afresh(self.agent, self.progress.steps))
             self._start = None
-            while (ending := self._ending()) is None:
-                if control.pause:
+            while (ending := self._ending(asked := self._control.agreed(ranks))) is None:
+                if asked.pause:
                     self._park(screen, "paused")
-                    control.wait()
+                    self._control.wait(ranks)
                     self.status = "training"
                     continue
                 self._update()
@@ -197,8 +212,8 @@ class Run:
         if self._on_update is not None:
             self._on_update(progress)
 
-    def _ending(self) -> Status | None:
-        if self._control.caught is not None:
+    def _ending(self, asked: Control) -> Status | None:
+        if asked.caught is not None:
             return "interrupted"
         if self.progress.done >= 1:
             return "finished"
@@ -206,7 +221,7 @@ class Run:
             self.config.patience or math.inf
         ):
             return "plateaued"
-        return "stopped" if self._control.stop else None
+        return "stopped" if asked.stop else None
 
     def _park(self, screen: Screen, status: Status) -> None:
         """Bring the folder and the screen up to date."""
@@ -215,6 +230,7 @@ class Run:
         self._keeper.draw(self.progress)
         self._best = self._keeper.best
         screen.show(report, status)
+        self.agent._ranks.gather(None)  # once any rank has exited, torchrun ends the lead
         self.status = status
 
     def _rescue(self, error: Exception) -> None:

@@ -8,21 +8,17 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
-import cloudpickle
-
 from parenv.batch.protocol import new_cursor
-from parenv.errors import Failure
 from parenv.workers import lifeline as lifelines
 from parenv.workers import stacks
 from parenv.workers.channel import CONTROL_REGION, ControlBlock, SemaphoreChannel, SocketChannel
 from parenv.workers.heritage import Heritage, seed_globals
 from parenv.workers.memory import SharedRegions
-from parenv.workers.messages import PLAIN_REPLY, PLAIN_STEP, Outcome
 from parenv.workers.placement import homing
 from parenv.workers.runner import Abandon, Runner
+from parenv.workers.wire import answer
 
 GIVE_UP = getattr(signal, "SIGUSR2", None)
 """Sent once to break off a command, and again to break off an env's `close`."""
@@ -101,8 +97,7 @@ def _serve(channel: SocketChannel, runner: Runner, go_home: Callable[[], None] |
             payload = channel.receive()
             if go_home is not None and not channel.contended:
                 go_home()
-            outcome = _answer(runner, payload) if payload else runner.handle(PLAIN_STEP)
-            channel.send(b"" if outcome is PLAIN_REPLY else _encode(outcome))
+            channel.send(answer(runner, payload))
     signals_to_ignore += 1
     try:
         runner.close()
@@ -111,23 +106,3 @@ def _serve(channel: SocketChannel, runner: Runner, go_home: Callable[[], None] |
         for stream in (sys.stdout, sys.stderr):  # in case the process is killed while Python winds down
             with contextlib.suppress(Exception):
                 stream.flush()
-
-
-def _answer(runner: Runner, payload: bytes | bytearray) -> Outcome:
-    try:
-        command = pickle.loads(payload)
-    except Exception as error:
-        failure = Failure.capture(error, None)
-        return replace(failure, what=f"could not unpickle what it was sent, which {failure.what}")
-    return runner.handle(command)
-
-
-def _encode(outcome: Outcome) -> bytes:
-    if not isinstance(outcome, Failure):
-        with contextlib.suppress(Exception):  # cloudpickle is several times as slow, and is rarely needed
-            return pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)
-    try:
-        return cloudpickle.dumps(outcome.portable() if isinstance(outcome, Failure) else outcome)
-    except Exception as error:
-        cure = "observations, infos, metadata and the results of calls must be picklable"
-        return cloudpickle.dumps(Failure(f"could not send its results ({error}); {cure}."))

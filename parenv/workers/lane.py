@@ -118,6 +118,8 @@ class Watch:
         if lane.command.op == "build" and (env := lane.worker.current_env()) != self._building.get(lane):
             self._building[lane], lane.since = env, now  # the limit is for each env
         extra = {"load": BOOT_SECONDS, "build": BUILD_SECONDS}.get(lane.command.op, 0.0)
+        if lane.command.op == "build" and self._building.get(lane) is None and self._timeout is not None:
+            extra += (len(lane.worlds) - 1) * (self._timeout + BUILD_SECONDS)  # it does not say which it is making
         if failure is None and self._timeout is not None and now - lane.since > self._timeout + extra:
             env, stack = lane.worker.inspect()
             failure = Failure(

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from mmap import mmap
 from multiprocessing.connection import wait
 
-import cloudpickle
-
 from parenv.batch.protocol import NO_ENV, Cursor
 from parenv.errors import Failure, WorkerError
 from parenv.limits import usable_cores
@@ -22,9 +20,10 @@ from parenv.workers.child import GIVE_UP, Setup
 from parenv.workers.heritage import Heritage
 from parenv.workers.launch import Launched
 from parenv.workers.memory import SharedRegions, private_memory
-from parenv.workers.messages import PLAIN_REPLY, PLAIN_STEP, Command, Outcome
+from parenv.workers.messages import Command, Outcome
 from parenv.workers.placement import home_cores, neighbour_finder
 from parenv.workers.stacks import SHOW_STACK
+from parenv.workers.wire import decode, encode
 
 SPIN_SECONDS = 1e-3
 BOOT_SECONDS = 30.0
@@ -50,12 +49,7 @@ class ProcessWorker:
             payload = self.channel.poll()
         except (EOFError, OSError) as error:
             return self._explain(error)
-        if not payload:
-            return None if payload is None else PLAIN_REPLY
-        try:
-            return pickle.loads(payload)
-        except Exception as error:
-            return Failure(f"sent results that cannot be unpickled here ({error!r}).")
+        return None if payload is None else decode(payload)
 
     def drop_command(self) -> bool:
         return False
@@ -137,7 +131,7 @@ class ProcessTransport:
         return private_memory(nbytes) if self._regions is None else self._regions.map(region, nbytes)
 
     def encode(self, command: Command) -> bytes:
-        return b"" if command is PLAIN_STEP else cloudpickle.dumps(command)
+        return encode(command)
 
     def wait(self, workers: Sequence[ProcessWorker], seconds: float) -> None:
         if self._control is None or not self._semaphores:

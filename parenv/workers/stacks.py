@@ -27,8 +27,9 @@ def report_to(descriptor: int, cursor: Cursor) -> None:
 class StackFile:
     """The parent's side. On Windows, which has neither the signal nor a way to pass the file, it stays empty."""
 
-    def __init__(self) -> None:
-        self.descriptor = None if SHOW_STACK is None else anonymous_file()
+    def __init__(self, descriptor: int | None = None) -> None:
+        """A new one, unless a `descriptor` is given."""
+        self.descriptor = anonymous_file() if descriptor is None and SHOW_STACK is not None else descriptor
         self._offset = 0
 
     def read(self, patience: float) -> tuple[int | None, str]:

@@ -70,6 +70,7 @@ def compare(envs, reference, seed, steps=12):
         pytest.param(SubprocVecEnv, arrays | variable, 6, id="subproc-default-start"),
         pytest.param(partial(SubprocVecEnv, context="fork", shared_memory=False), arrays | variable, 20, id="pipes"),
         pytest.param(partial(ShmVecEnv, context="fork"), arrays, 20, id="shm"),
+        pytest.param(PROCESSES["ray"], arrays | variable, 4, id="ray", marks=pytest.mark.ray),
     ],
 )
 def test_generated_spaces_seeds_and_modes_give_identical_results(backend, leaves, examples):

@@ -19,6 +19,7 @@ from tests.helpers import (
     FORKED,
     eventually,
     every_backend,
+    every_child_backend,
     every_process_backend,
     is_running,
     on,
@@ -130,7 +131,7 @@ def test_an_info_that_cannot_be_pickled_is_an_error():
             envs.step([0])
 
 
-@every_process_backend
+@every_child_backend
 @pytest.mark.parametrize(
     ("die", "text"),
     [
@@ -154,7 +155,7 @@ def test_a_dead_worker_is_named_while_another_is_still_stuck(backend, die, text)
     assert not any(map(is_running, pids))
 
 
-@every_process_backend
+@every_child_backend
 def test_a_worker_that_died_while_idle_is_noticed_and_reset_rebuilds_it(backend):
     with backend([Counter] * 2) as envs:
         expected = envs.reset(seed=0)[0]
@@ -200,6 +201,12 @@ def test_a_hang_in_native_code_that_holds_the_gil_is_reported_too():
     (pid,) = envs.worker_pids
     envs.close(timeout=0.5)
     assert not is_running(pid)
+
+
+def test_the_limit_at_start_up_is_for_each_env_of_a_worker(monkeypatch):
+    monkeypatch.setattr(lane, "BUILD_SECONDS", 0)
+    with FORKED([lambda: time.sleep(0.2) or Counter()] * 8, num_workers=1, timeout=1, shared_memory=False) as envs:
+        assert envs.num_envs == 8
 
 
 def test_a_hang_at_start_up_names_the_env():

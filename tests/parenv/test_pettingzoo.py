@@ -148,10 +148,11 @@ def test_each_agents_trajectory_is_the_envs_own(backend, name):
     observer.compare(factory)
 
 
+@on({name: BACKENDS[name] for name in ("subproc", "ray")})
 @pytest.mark.parametrize("name", ["adversary", "connect_four", "names_grow"])
-def test_first_ready_gives_the_same_trajectories(name):
+def test_first_ready_gives_the_same_trajectories(backend, name):
     factory, max_agents, _ = ENVS[name]
-    with BACKENDS["subproc"]([factory] * 4, max_agents=max_agents, num_workers=3) as envs:
+    with backend([factory] * 4, max_agents=max_agents, num_workers=3) as envs:
         observer, actions = start(envs)
         envs.send(actions)
         while observer.episodes.min() < 2:

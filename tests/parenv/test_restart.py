@@ -15,7 +15,7 @@ pytestmark = pytest.mark.timeout(60)
 
 FAULTS = {
     "raise": (lambda: 1 / 0, "ZeroDivisionError"),
-    "die": (lambda: os._exit(9), "code 9"),
+    "die": (lambda: os._exit(9), "(code 9|was lost)"),
     "hang": (sleep_forever, "hung"),
 }
 

@@ -1,0 +1,107 @@
+"""Ray against worker processes, its growth with the number of actors, its bytes, and PPO on one rank and on two."""
+
+import argparse
+import json
+import subprocess
+import time
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import parenv
+from benchmarks import metadrive_speed
+from benchmarks.harness import Contender, Stepper, hardware, race, report
+from benchmarks.loopback import TwoNodes, torchrun
+from parenv.envs.metadrive import parallel_env
+from parenv.workers import wire
+
+NAP_SECONDS = 0.02
+LOADS: dict[str, Any] = {
+    "CartPole, 32 envs": partial(parenv.make_vec, "CartPole-v1", 32),
+    "MetaDrive, a world of 51 cars": partial(parenv.make_vec, parallel_env, 1, **metadrive_speed.REFERENCE_LOAD),
+}
+
+
+class Napping(gymnasium.Wrapper):
+    def step(self, action: Any) -> Any:
+        time.sleep(NAP_SECONDS)
+        return np.zeros(4, np.float32), 0.0, False, False, {}
+
+
+def stepping(backend: str, count: int, workers: int, **options: Any) -> Contender:
+    envs = parenv.make_vec("CartPole-v1", count, backend, num_workers=workers, **options)
+    envs.reset(seed=0)
+    return Stepper(lambda: len(envs.step(np.zeros(count, int))[0]), envs.close)
+
+
+def driving() -> None:
+    for title, first_ready in (("in lock-step", False), ("first-ready", True)):
+        shapes = {backend: partial(metadrive_speed.workers, 2, first_ready, backend) for backend in ("subproc", "ray")}
+        report(f"Two MetaDrive worlds, {title}", race(shapes, 15, 1.5), "subproc")
+
+
+def napping() -> None:
+    shapes = {f"{count} actors": partial(stepping, "ray", 64, count, wrappers=[Napping]) for count in (2, 4, 8, 16)}
+    rates = race(shapes, 5, 2.0)
+    report("64 envs that sleep 20 ms a step", rates, "2 actors")
+    print(
+        "  of the limit:",
+        *(f"{np.median(own) * NAP_SECONDS / int(name.split()[0]):.1%}" for name, own in rates.items()),
+    )
+
+
+def calls() -> None:
+    """An env that costs next to nothing shows what a call does."""
+    shapes = {
+        f"{backend}, {workers} of {count}": partial(stepping, backend, workers * count, workers)
+        for workers, count in ((2, 1), (2, 32), (2, 512))
+        for backend in ("subproc", "ray")
+    }
+    report("CartPole: workers, of so many envs each", race(shapes, 7, 0.7))
+    print("\nFor each actor and step")
+    for name, make in LOADS.items():
+        with make(backend="ray", num_workers=1) as envs:
+            envs.reset(seed=0)
+            (lane,), actions = envs._pool.crew.lanes, np.zeros_like(envs.action_space.sample())
+            start, own = time.process_time(), 300
+            for _ in range(own):
+                envs.step(actions)
+            busy, out, back = time.process_time() - start, wire.encode(lane.command), lane.worker._answer.result()
+        print(f"  {name}: {len(out):,} bytes out, {len(back):,} back, {busy / own * 1e3:.2f} ms of the caller's core")
+
+
+def ranks() -> None:
+    program = (
+        "import json, os, parenv, parenv.agents as a; from parenv.envs import drive;"
+        "agent = a.PPO(drive.make(num_worlds=32, num_workers=1), seed=0); agent.learn(steps=1);"
+        "done = agent.learn(minutes=0.25); os.environ['RANK'] == '0' and print(json.dumps(done.steps / done.seconds))"
+    )
+    rates: dict[str, list[float]] = {"one rank": [], "two ranks": []}
+    for _ in range(2):
+        for count, own in enumerate(rates.values(), 1):
+            with torchrun(count, "-c", program, stdout=subprocess.PIPE) as process:
+                own.append(json.loads(process.communicate()[0]))
+    report("PPO in the driving simulator, with 32 worlds and one thread for each rank", rates, "one rank")
+
+
+def main() -> None:
+    on_ray = {"driving": driving, "napping": napping, "calls": calls}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[*on_ray, "ranks"], default=[*on_ray, "ranks"])
+    chosen = parser.parse_args().only
+    print(hardware())
+    if parts := [part for name, part in on_ray.items() if name in chosen]:
+        cluster = TwoNodes()
+        try:
+            for part in parts:
+                part()
+        finally:
+            cluster.close()
+    if "ranks" in chosen:
+        ranks()
+
+
+if __name__ == "__main__":
+    main()

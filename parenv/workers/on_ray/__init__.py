@@ -1,0 +1,1 @@
+"""Workers as Ray actors. Nothing outside this package imports Ray."""

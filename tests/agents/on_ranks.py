@@ -1,0 +1,121 @@
+"""What each of two ranks runs for `test_ranks`. It keeps what it finds in the folder that it is given."""
+
+import os
+import signal
+import sys
+import threading
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+import parenv
+from parenv.agents import C51, PPO, PPOConfig, Run
+from tests.agents.runs.small import quiet, small
+from tests.toys import Counter
+
+RANK, FOLDER = int(os.environ.get("RANK", 0)), Path(sys.argv[-1])
+WHOLE_BATCH = {"rollout_steps": 16, "epochs": 1, "minibatch_size": 10**6, "hidden": (16,), "max_grad_norm": 1e9}
+CASES = {
+    "fused, discrete": ("CartPole-v1", None),
+    "fused, continuous": ("Pendulum-v1", None),
+    "autograd": ("CartPole-v1", lambda space: torch.nn.Linear(4, 8)),
+}
+
+
+def one_update(case, count, rollout=None, **options):
+    """From its own rollout, or from the one given. Adam's first step leaves a tenth of the gradient as its mean."""
+    env, network = CASES[case]
+    agent = PPO(parenv.make_vec(env, count, "serial"), PPOConfig(**WHOLE_BATCH), seed=0, network=network, **options)
+    (learner,) = agent._learners.values()
+    agent._begin(0)
+    agent._collector.collect()
+    for own, given in zip(learner.rollout.tensors, rollout or (), strict=bool(rollout)):
+        own.copy_(given)
+    kept = [tensor.clone() for tensor in learner.rollout.tensors]
+    agent._update(*agent._learners, 1e-3)
+    slopes = [10 * own["exp_avg"] for own in learner.optimizer.state]
+    return {"rollout": kept, "slopes": slopes, "policy": agent.policy.state_dict()}
+
+
+def weights(agent):
+    state = agent.state_dict()
+    adversaries = [own["network"] for own in state.get("adversaries", {}).values()]
+    return [tensor for each in (state["policy"], *adversaries) for tensor in each.values()]
+
+
+def learning():
+    envs = parenv.make_vec("CartPole-v1", 8, "serial")
+    return PPO(envs, seed=0).learn(steps=40_000).mean_return
+
+
+def seeds():
+    agent = PPO(parenv.SerialVecEnv([Counter] * (2 + RANK)), PPOConfig(rollout_steps=4), seed=10 * (1 + RANK))
+    return agent.learn(steps=1).steps, agent._envs.np_random_seed
+
+
+def imitation():
+    agent = small("gail", seed=None)
+    agent.clone(3)
+    agent.learn(steps=300)
+    return weights(agent)
+
+
+def lopsided():
+    """Rank 1 has fewer samples than there are minibatches."""
+    agent = small("ppo", count=1 if RANK else 16, settings={"minibatch_size": 2, "rollout_steps": 4})
+    agent.learn(steps=100)
+    return weights(agent)
+
+
+def stopping():
+    """Rank 1 alone asks for a pause, and then for the end."""
+    agent, seen, episodes = small("ppo", "CartPole-v1", backend="serial"), [], []
+
+    def ask(progress):
+        seen.append(progress.steps)
+        if RANK and len(seen) == 2:
+            run.pause()
+            threading.Timer(0.2, run.resume).start()
+        if RANK and len(seen) == 5:
+            run.stop()
+
+    run = Run(agent, quiet(minutes=10), FOLDER / "stopped", on_update=ask, on_episode=episodes.append)
+    run.train()
+    with pytest.raises(FileExistsError, match="already holds a run"):
+        Run(agent, quiet(minutes=10), FOLDER / "stopped")
+    return run.status, seen, [(each.row, each.total_reward) for each in episodes], weights(agent)
+
+
+def resuming():
+    run = Run.reopen(agent := small("ppo"), FOLDER / "begun alone", steps=500)
+    first = run.progress.steps
+    return first, run.train().steps, weights(agent), agent._envs.reset()[0].tolist()
+
+
+def refusals():
+    make = partial(parenv.make_vec, "CartPole-v1", 2, "serial")
+    with pytest.raises(ValueError, match="C51 cannot share"):
+        C51(make())
+    with pytest.raises(ValueError, match="leave graphs off"):
+        PPO(make(), PPOConfig(graphs=True))
+    with pytest.raises(ValueError, match="epochs is 1 on rank 0 and 2 on rank 1"):
+        PPO(make(), PPOConfig(epochs=1 + RANK))
+    return RANK and all(kind(make(), distributed=False).learn(steps=1).steps for kind in (C51, PPO))
+
+
+def failing():
+    def die(progress):
+        if RANK and progress.steps > 200:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Run(small("ppo"), quiet(minutes=10), FOLDER / "failed", on_update=die).train()
+
+
+if __name__ == "__main__":
+    found = {case: one_update(case, 3 + 2 * RANK) for case in CASES}
+    found |= {part.__name__: part() for part in (learning, seeds, imitation, lopsided, stopping, resuming, refusals)}
+    torch.save(found, FOLDER / f"{RANK}.pt")
+    torch.distributed.barrier()
+    failing()

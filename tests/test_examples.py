@@ -5,12 +5,14 @@ import runpy
 import shlex
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from parenv.agents import load
+from parenv.cli import main
 from parenv.envs.scenes import write_crossroads
 from tests.helpers import HAS_METADRIVE, ROOT, run_script
 
@@ -107,6 +109,24 @@ def test_metadrive_makes_up_scenes_for_gail_and_compares_it_with_both_baselines(
     drivers = re.findall(r"(\w[\w ]*): \d+ cars, success .* m from the log", done.stdout)
     assert drivers == ["constant velocity", "behaviour cloning", "GAIL"], done
     assert (tmp_path / "run/cars.gif").exists()
+
+
+@needs_metadrive
+def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(tmp_path, capsys):
+    example = runpy.run_path(ROOT / "examples/train_metadrive.py")
+    example["main"].__globals__["evaluate"] = partial(example["evaluate"], max_steps=5)
+    small = {"num_agents": 2, "num_worlds": 1, "steps": 100, "eval_cars": 1, "out": tmp_path}
+    example["main"](example["Flags"](sim="drive", map="intersection", fine_tune_minutes=0.001, **small))
+    assert re.findall(r"On unseen seeds, in (.*): \d+ cars, success", capsys.readouterr().out) == [
+        "the batched simulator",
+        "MetaDrive's fast path, with no fine-tuning",
+        "MetaDrive's fast path, after fine-tuning",
+    ]
+    first, tuned = load(tmp_path), load(tmp_path / "fine-tuned")
+    assert tuned.config.learning_rate == pytest.approx(first.config.learning_rate / 10)
+    seen = np.full((1, 91), 0.5, np.float32)
+    assert 0 < np.abs(tuned.act(seen) - first.act(seen)).max() < 0.1
+    assert main(["eval", str(tmp_path), "--env", "metadrive", "--episodes", "1", "--max-steps", "5"]) == 0
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from parenv.agents.files import PARTIAL, check_version, reading, write_whole, wr
 from parenv.agents.policy_file import CHECKPOINT_NAME, FILE_NAME
 from parenv.options import suggestion
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PACKAGES = ("parenv", "torch", "numpy", "numba", "gymnasium", "pettingzoo")
 
 

@@ -12,6 +12,7 @@ EXTRAS = {
     "train": ["torch", "safetensors", "tyro", "pillow", "matplotlib"],
     "metadrive": ["metadrive-simulator"],
     "minari": ["minari", "h5py"],
+    "ray": ["ray"],
     "sb3": ["stable-baselines3"],
 }
 

@@ -43,7 +43,7 @@ class Reserved:
         self._deadline, self._begun = time.monotonic() + seconds, set[int]()
 
     def options(self, index: int) -> dict[str, Any]:
-        # Ray takes some twenty seconds to be sure that a node is lost.
+        # A successor waits longer, since Ray takes 15 s or more to be sure that a node is lost.
         seconds = max(self._seconds, USUAL_SECONDS) if index in self._begun else self._seconds
         left = seconds if index in self._begun else self._deadline - time.monotonic()
         if not self._groups[index].wait(max(left, 1)):

@@ -168,7 +168,7 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_over(parenv):
     torch.testing.assert_close(load("run").state_dict(), load("whole").state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["ppo-run-v1", "c51-run-v1", "gail-run-v1", "c51-run-v2"])
+@pytest.mark.parametrize("name", ["ppo-run-v1", "c51-run-v1", "gail-run-v1", "c51-run-v2", "ppo-run-v3"])
 def test_a_run_of_every_format_version_resumes(parenv, name):
     shutil.copytree(ROOT / "tests/fixtures" / name, "run")
     earlier = logged("run")

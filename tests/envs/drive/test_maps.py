@@ -152,6 +152,14 @@ def test_a_map_is_drawn_with_its_cars(map):
     assert 0 < (first != second).mean() < 0.05
 
 
+def test_only_a_slow_car_pays_for_idling():
+    plain, charged = (drive.make(num_worlds=1, num_agents=1, idle_penalty=cost) for cost in (0, 0.25))
+    plain.reset(seed=0), charged.reset(seed=0)
+    extra = [charged.step([[0, pedal]] * 2)[1] - plain.step([[0, pedal]] * 2)[1] for pedal in [0] * 3 + [1] * 20]
+    assert extra[2] == pytest.approx([-0.25, 0], abs=0.01)
+    assert extra[-1].tolist() == [0, 0]
+
+
 def test_it_runs_without_metadrive_or_torch(tmp_path):
     source = """
         sys.modules["metadrive"] = sys.modules["torch"] = None

@@ -41,8 +41,8 @@ def one_core(**changes: Any) -> Contender:
     return Stepper(step, env.close)
 
 
-def workers(count: int, first_ready: bool, backend: str = "subproc") -> Contender:
-    envs = parenv.make_vec(parallel_env, count, backend, **REFERENCE_LOAD)
+def workers(count: int, first_ready: bool, backend: str = "subproc", fast: bool = True) -> Contender:
+    envs = parenv.make_vec(parallel_env, count, backend, fast=fast, **REFERENCE_LOAD)
     latest = [envs.reset(seed=0)[0], None]
 
     def step() -> int:

@@ -17,7 +17,7 @@ from benchmarks.loopback import TwoNodes, torchrun
 from parenv.envs.metadrive import parallel_env
 from parenv.workers import wire
 
-NAP_SECONDS = 0.02
+NAP_SECONDS, BUSY_SECONDS = 0.02, 0.005
 LOADS: dict[str, Any] = {
     "CartPole, 32 envs": partial(parenv.make_vec, "CartPole-v1", 32),
     "MetaDrive, a world of 51 cars": partial(parenv.make_vec, parallel_env, 1, **metadrive_speed.REFERENCE_LOAD),
@@ -37,9 +37,35 @@ def stepping(backend: str, count: int, workers: int, **options: Any) -> Contende
 
 
 def driving() -> None:
-    for title, first_ready in (("in lock-step", False), ("first-ready", True)):
-        shapes = {backend: partial(metadrive_speed.workers, 2, first_ready, backend) for backend in ("subproc", "ray")}
-        report(f"Two MetaDrive worlds, {title}", race(shapes, 15, 1.5), "subproc")
+    for title, first_ready, fast in (
+        ("in lock-step", False, True),
+        ("first-ready", True, True),
+        ("stock", True, False),
+    ):
+        two = partial(metadrive_speed.workers, 2, first_ready, fast=fast)
+        rates = race({backend: partial(two, backend) for backend in ("subproc", "ray")}, 11, 1.0 if fast else 2.0)
+        report(f"Two MetaDrive worlds, {title}", rates, "subproc")
+
+
+def bare_calls() -> None:
+    """With nothing of parenv's: two actors that work for as long as a MetaDrive step, and return as many bytes."""
+    import ray
+
+    class Busy:
+        def step(self, actions: bytes) -> bytes:
+            start = time.thread_time()
+            while time.thread_time() - start < BUSY_SECONDS:
+                pass
+            return bytes(30_000)
+
+    actors = [ray.remote(Busy).options(num_cpus=1, enable_task_events=False).remote() for _ in range(2)]
+    both = Stepper(lambda: len(ray.get([actor.step.remote(bytes(1000)) for actor in actors])), lambda: None)
+    rate = np.median([both.measure(1.0) for _ in range(7)])
+    print(
+        f"\nBare Ray actors that work {BUSY_SECONDS * 1e3:g} ms a call are busy {rate * BUSY_SECONDS / 2:.0%} of the time"
+    )
+    for actor in actors:
+        ray.kill(actor)
 
 
 def napping() -> None:
@@ -68,7 +94,7 @@ def calls() -> None:
             start, own = time.process_time(), 300
             for _ in range(own):
                 envs.step(actions)
-            busy, out, back = time.process_time() - start, wire.encode(lane.command), lane.worker._answer.result()
+            busy, out, back = time.process_time() - start, wire.encode(lane.command), lane.worker.last.value
         print(f"  {name}: {len(out):,} bytes out, {len(back):,} back, {busy / own * 1e3:.2f} ms of the caller's core")
 
 
@@ -87,7 +113,7 @@ def ranks() -> None:
 
 
 def main() -> None:
-    on_ray = {"driving": driving, "napping": napping, "calls": calls}
+    on_ray = {"driving": driving, "bare": bare_calls, "napping": napping, "calls": calls}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*on_ray, "ranks"], default=[*on_ray, "ranks"])
     chosen = parser.parse_args().only

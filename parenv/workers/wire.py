@@ -12,7 +12,10 @@ from parenv.workers.runner import Runner
 
 
 def encode(command: Command) -> bytes:
-    return b"" if command is PLAIN_STEP else cloudpickle.dumps(command)
+    if command is PLAIN_STEP:
+        return b""
+    is_numbers = command.op == "step" and not (command.slots or any(part.dtype.hasobject for part in command.inputs))
+    return pickle.dumps(command, pickle.HIGHEST_PROTOCOL) if is_numbers else cloudpickle.dumps(command)
 
 
 def answer(runner: Runner, payload: bytes | bytearray) -> bytes:

@@ -60,10 +60,8 @@ def bare_calls() -> None:
 
     actors = [ray.remote(Busy).options(num_cpus=1, enable_task_events=False).remote() for _ in range(2)]
     both = Stepper(lambda: len(ray.get([actor.step.remote(bytes(1000)) for actor in actors])), lambda: None)
-    rate = np.median([both.measure(1.0) for _ in range(7)])
-    print(
-        f"\nBare Ray actors that work {BUSY_SECONDS * 1e3:g} ms a call are busy {rate * BUSY_SECONDS / 2:.0%} of the time"
-    )
+    busy = np.median([both.measure(1.0) for _ in range(7)]) * BUSY_SECONDS / 2
+    print(f"\nBare Ray actors that work {BUSY_SECONDS * 1e3:g} ms a call are busy {busy:.0%} of the time")
     for actor in actors:
         ray.kill(actor)
 

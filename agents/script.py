@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from parenv.agents.commands.bundled import in_both_simulators
 from parenv.agents.commands.job import Job
 from parenv.agents.commands.saved import Saved
 from parenv.agents.commands.training import budgeted, say, start
@@ -63,10 +64,12 @@ def once(work: Callable[[], Value]) -> Value:
 
 
 def fine_tune(first: Saved, job: Job, flags: RunFlags, minutes: float) -> Saved:
-    """Go on from a run's policy on another env, at a lower learning rate, in a folder inside the run's."""
+    """Go on in the other simulator, with the run's rewards and a lower learning rate, in a folder inside the run's."""
     policy, kept = load(first.run), Folder(first.run).demonstrations
     settings = vars(policy.config) | {"learning_rate": FINE_TUNING_PACE * policy.config.learning_rate}
-    job = replace(job, seed=flags.seed, device=flags.device, changes=settings | job.changes)
+    settings |= {name: value for name, value in job.changes.items() if name == "first_ready"}
+    rewards = in_both_simulators(first.job().train_args)
+    job = replace(job, seed=flags.seed, device=flags.device, changes=settings, train_args=rewards)
     demos = Demonstrations.load(kept) if job.agent == "gail" else None
     run = start(job, budgeted(minutes=minutes), first.run / "fine-tuned", demos, policy)
     return Saved(run=run.path, env=job.env, device=flags.device)

@@ -1,6 +1,7 @@
 """How closely the driving simulator follows stock MetaDrive: what cars sense in the same poses, and how they move."""
 
 import argparse
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,24 @@ from parenv.envs.drive.bicycle import SUBSTEPS, Model
 from parenv.envs.drive.roadmap import SHIPPED
 from parenv.envs.drive.seats import DRIVING, ENDED
 
-RAY_TOLERANCE = 0.1
+RAY_TOLERANCE, STATE_TOLERANCE = 0.1, 0.01
 
 
-def compare(steps: int, seed: int, **options: Any) -> Agreement:
+@dataclass
+class Likeness(Agreement):
+    observations: int = 0
+    observations_off: int = 0
+    """Those with a value other than a ray that is out of tolerance, which `state_error` then leaves out."""
+
+
+def compare(steps: int, seed: int, **options: Any) -> Likeness:
     """Before each step, the simulator's cars are put where MetaDrive's will be after it, and held there."""
     stock, ours = (
         make(allow_respawn=False, **options)
         for make in (lambda **given: metadrive.parallel_env(fast=False, **given), drive.parallel_env)
     )
     try:
-        seen, driver, result = stock.reset(seed=seed)[0], careless_driver(stock, seed), Agreement()
+        seen, driver, result = stock.reset(seed=seed)[0], careless_driver(stock, seed), Likeness()
         vehicles, ranges = _start_alike(stock, ours), layout_of(stock).ranges
         seats = ours._batch._shared.seats[0]
         for _ in range(steps):
@@ -81,10 +89,13 @@ def _step_keeping_cars(stock: Any, actions: Any, vehicles: dict[str, Any], ours:
         del core._after_vehicle_done
 
 
-def _add(result: Agreement, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray) -> None:
+def _add(result: Likeness, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray) -> None:
     seen, expected = (np.array([each[0][agent] for agent in theirs[0]]) for each in (ours, theirs))
     errors, is_ray = np.abs(seen - expected), ranges > 0
-    result.state_error = max(result.state_error, errors[:, ~is_ray].max())
+    worst = errors[:, ~is_ray].max(axis=1)
+    result.state_error = max(result.state_error, worst[worst <= STATE_TOLERANCE].max(initial=0))
+    result.observations += len(worst)
+    result.observations_off += np.count_nonzero(worst > STATE_TOLERANCE)
     result.rays += errors[:, is_ray].size
     result.rays_that_hit += np.count_nonzero(expected[:, is_ray] < 1)
     result.rays_off += np.count_nonzero(errors * ranges > RAY_TOLERANCE)
@@ -106,7 +117,8 @@ def main() -> None:
             hits, endings = 1 - result.rays_off / result.rays_that_hit, result.events["ending"]
             print(
                 f"{map:<13} beams={beams}: {result.rays_within:.2%} of rays within 10 cm ({hits:.2%} of those that "
-                f"hit), others {result.state_error:.1e}, rewards {result.reward_error:.1e}; "
+                f"hit); others off in {result.observations_off} of {result.observations:,} observations, and else "
+                f"within {result.state_error:.1e}; rewards {result.reward_error:.1e}; "
                 f"{result.endings_differ} of {endings} endings differ"
             )
     for run in runs:

@@ -42,7 +42,8 @@ class Flags(ImitationFlags):
     nearest_vehicles: int = 10
     """In scenes, a car also sees this many."""
     map: str = "roundabout"
-    """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks."""
+    """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks. With
+    --sim drive, one of the first four, or an exported .npz file, which is then not judged in MetaDrive."""
     num_agents: int | None = None
     """Cars in each world. By default, as many as MetaDrive puts on the map."""
     num_worlds: int | None = None
@@ -58,7 +59,7 @@ class Flags(ImitationFlags):
     penalty: float = 15.0
     """In training on a map, for a crash or for leaving the road. The docs give training's other rewards."""
     first_ready: bool = True
-    """PPO does not wait for a world that is spawning a car or resetting. A run then does not repeat from its seed."""
+    """In MetaDrive, PPO does not wait for a world that is spawning or resetting. A run then does not repeat."""
     eval_cars: int = 200
     """Judge whole episodes, until at least this many cars have finished."""
     eval_stock: bool = False
@@ -66,10 +67,12 @@ class Flags(ImitationFlags):
 
 
 def main(flags: Flags) -> None:
+    if is_file := flags.map.endswith(".npz"):
+        refuse(flags, ["fine_tune_minutes", "eval_stock"], "on a map file, which MetaDrive cannot load")
     job = Job(
         env="metadrive",
         env_args={
-            "map": int(flags.map) if flags.map.isdigit() else flags.map,
+            "map": str(Path(flags.map).resolve()) if is_file else int(flags.map) if flags.map.isdigit() else flags.map,
             **{name: getattr(flags, name) for name in ("num_agents", "beams", "sensor_every")},
         },
         train_args={} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing},
@@ -116,8 +119,10 @@ def trained(job: Job, flags: Flags, demos: Demonstrations | None = None) -> Iter
     run = train(replace(job, env="drive", env_args=same, num_envs=flags.num_worlds, changes=changes), flags, demos)
     yield "the batched simulator", run, {}
     try:
+        if flags.map.endswith(".npz"):
+            raise ValueError("it cannot load a map file; give `parenv eval --env metadrive` the map's own arguments")
         require_metadrive()
-    except ImportError as error:
+    except (ImportError, ValueError) as error:
         print(f"It was not judged in MetaDrive: {error}")
         return
     yield f"{there}, with no fine-tuning", replace(run, env="metadrive"), options

@@ -124,6 +124,7 @@ def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(tmp_path, capsys
     ]
     first, tuned = load(tmp_path), load(tmp_path / "fine-tuned")
     assert tuned.config.learning_rate == pytest.approx(first.config.learning_rate / 10)
+    assert "success_reward=20.0" in (tmp_path / "fine-tuned/settings.json").read_text()
     seen = np.full((1, 91), 0.5, np.float32)
     assert 0 < np.abs(tuned.act(seen) - first.act(seen)).max() < 0.1
     assert main(["eval", str(tmp_path), "--env", "metadrive", "--episodes", "1", "--max-steps", "5"]) == 0
@@ -134,6 +135,7 @@ def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(tmp_path, capsys
     [
         ("--agent gail --map intersection", "--map has no effect in scenes, where GAIL drives unless it has --demos"),
         ("--env-reward-weight 5", "--env-reward-weight has no effect without --agent gail"),
+        ("--sim drive --map own.npz --fine-tune-minutes 1", "no effect on a map file"),
         ("--scenes logs --test-scenes 1", "00001.pkl is missing"),
     ],
 )

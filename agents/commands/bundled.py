@@ -18,12 +18,20 @@ DRIVE_TRAINING_ON_MAPS = DRIVE_TRAINING | {
     "horizon": 400,  # so that few samples come from a jam
     "driving_reward": 0.5,
     "speed_reward": 0.0,
+    "use_lateral_reward": False,
     "success_reward": 20.0,
     "crash_vehicle_penalty": PENALTY,
     "out_of_road_penalty": PENALTY,
     "idle_penalty": 0.25,  # so that standing for ever is worse than a crash, or two cars will block a junction
     "reward_sharing": 0.3,
 }
+
+
+def in_both_simulators(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that MetaDrive and the batched simulator both take."""
+    return {
+        key: value for key, value in arguments.items() if key not in ("vary", "idle_penalty", "fast", "sensor_every")
+    }
 
 
 def _2048(job: Job) -> dict[str, Any]:

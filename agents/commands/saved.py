@@ -49,11 +49,7 @@ def saved_job(path: Path, env: str | None, usage: str, may_differ: bool = True) 
     if not may_differ:
         raise ValueError(f"{path} has env={job.env!r}, which cannot change to {env!r}; keep it, or start a new run")
     if {bundled.find(env), bundled.find(job.env)} == {bundled.BUNDLED["drive"], bundled.BUNDLED["metadrive"]}:
-        shared = {
-            key: value
-            for key, value in job.env_args.items()
-            if key not in ("vary", "idle_penalty", "fast", "sensor_every")
-        }
+        shared = bundled.in_both_simulators(job.env_args)
         return replace(
             job.at_home, env=env, env_args=shared, train_args={}, num_envs=None, num_workers=None, backend="auto"
         )

@@ -1,6 +1,7 @@
 """Turns one of MetaDrive's maps into a file that the simulator loads without MetaDrive."""
 
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,9 @@ def export_map(
         raise FileExistsError(f"{path} exists; choose another name, or give overwrite=True")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent}; make it first")
+    for name in map_config.keys() & {"lane_num", "lane_width", "exit_length"}:
+        if not (isinstance(size := map_config[name], Real) and float(size) > 0):
+            raise ValueError(f"{name} must be a positive number, not {size!r}")
     kind, settings = resolve(map, beams, {"map_config": map_config, "start_seed": seed, "num_agents": 1})
     require_metadrive()
     from parenv.envs.metadrive.internals.roadmap import survey

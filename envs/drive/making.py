@@ -15,7 +15,7 @@ from parenv.envs.placing import make_game
 from parenv.envs.scenes.options import SceneOptions
 from parenv.limits import usable_cores
 from parenv.make import make_vec
-from parenv.options import OPTION_NAMES, check_count
+from parenv.options import OPTION_NAMES, check_count, suggestion
 
 ROWS_PER_THREAD = 128
 """Fewer take about as long to step as a thread does to wake."""
@@ -64,6 +64,10 @@ def worlds_of(map: Place = "roundabout", scenes: Place | None = None, **given: A
     if map != "roundabout":
         raise ValueError("map does not go with scenes; leave one of them out")
     options = Options(**{each.name: given.pop(each.name) for each in fields(Options) if each.name in given})
+    known = [each.name for kind in (Options, SceneOptions) for each in fields(kind) if each.name != "cache_size"]
+    for name in given.keys() - set(known):
+        cure = suggestion(name, known) or f"; it has {', '.join(dict.fromkeys(known))}"
+        raise TypeError(f"in scenes, the driving simulator has no option {name!r}{cure}")
     own = SceneOptions.parse(given | {"beams": options.beams})
     return partial(InScenes, library=load_scenes(scenes, own.scene_range), options=options, own=own)
 

@@ -28,24 +28,26 @@ class OnMap(Traffic):
         for name, value in {**options.scoring, "horizon": options.horizon or math.inf}.items():
             scoring[name] = value
         cars, delay = map.usual[0].item()
-        cars, delay = options.num_agents or cars, delay if options.delay_done is None else options.delay_done
+        cars, delay = int(options.num_agents or cars), delay if options.delay_done is None else options.delay_done
         if not 0 < cars <= len(map.slots):
             raise ValueError(
                 f"this map holds {len(map.slots)} cars, not {cars}; lower num_agents, or export it with a longer "
                 "exit_length"
             )
-        seats = cars + options.allow_respawn  # a car can appear on the tick on which another arrives
+        respawns, horizon = bool(options.allow_respawn), options.horizon and int(options.horizon)
+        seats = cars + respawns  # a car can appear on the tick on which another arrives
         lidar, side, line, toll = sensing[["lidar", "side", "line", "toll"]][0].item()
         space = spaces.Box(0.0, 1.0, ((side or 2) + MOTION + (line or 1) + lidar + (2 if toll else 2 * WAYPOINT),))
         bodies = seats + len(map.buildings)
         room = max(bodies, int(np.diff(layout.patch_grid.starts).max()))
-        names = cars if not options.allow_respawn else options.horizon and cars + options.horizon - 1
-        plan = Plan("drive_v0", space, seats, names, bodies, room, OUTCOME, INFO_KEYS, map.fields().values())
+        names = cars if not respawns else horizon and cars + horizon - 1
+        data = *map.fields().values(), np.array(cars)  # with more cars than it allows, a world has no seat to spare
+        plan = Plan("drive_v0", space, seats, names, bodies, room, OUTCOME, INFO_KEYS, data)
         super().__init__(plan, options, Streams(num_worlds))
         for name in Rectangle._fields:
             self._shared.bodies[name][:, seats:] = map.buildings[name]
         reaches = np.hypot(map.buildings["half_length"], map.buildings["half_width"])
-        until = (options.horizon or NO_LIMIT) * options.allow_respawn
+        until = (horizon or NO_LIMIT) * respawns
         self._rules = map_rules.Rules(
             layout,
             map.routes["road"].copy(),

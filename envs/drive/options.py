@@ -15,6 +15,7 @@ AMOUNTS = (
 )
 SWITCHES = ("use_lateral_reward", "truncate_as_terminate")
 """These and the `AMOUNTS` are MetaDrive's settings, by its names."""
+LEFT_OUT = ("crash_done", "out_of_road_done", "traffic_density", "accident_prob", "sensor_every", "fast")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,7 @@ class MapOptions(Options):
         own, scored = [each.name for each in fields(cls) if each.name != "scoring"], (*AMOUNTS, *SWITCHES)
         for name in given.keys() - {*own, *scored}:
             cure = suggestion(name, [*own, *scored]) or f"; it has {', '.join([*own, *scored])}"
+            cure = "; for that, use parenv.envs.metadrive" if name in LEFT_OUT else cure
             raise TypeError(f"on a map, the driving simulator has no option {name!r}{cure}")
         scoring = {name: value for name, value in given.items() if name in scored}
         return cls(scoring=scoring, **{name: value for name, value in given.items() if name in own})

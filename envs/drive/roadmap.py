@@ -1,5 +1,6 @@
 """A map as data, and its file: a NumPy archive with a plain array for each field."""
 
+import operator
 import os
 import zipfile
 import zlib
@@ -79,7 +80,8 @@ def load_map(map: str | os.PathLike[str]) -> RoadMap:
         )
     try:
         with np.load(path, allow_pickle=False) as file:
-            version = int(file["version"])
+            if (version := operator.index(file["version"])) < 1:
+                raise ValueError(f"its version is {version}")
             found = RoadMap(*(_table(file, name) for name in RoadMap._fields)) if version <= FORMAT_VERSION else None
         if found is not None:
             _check(found)
@@ -93,6 +95,8 @@ def _table(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
     columns = {key: file[f"{name}/{key}"] for key in TYPES[name].names or ()}
     table = np.zeros(len(next(iter(columns.values()))), TYPES[name])
     for key, column in columns.items():
+        if column.shape != table.shape or column.dtype.kind != table[key].dtype.kind:
+            raise ValueError(f"its {name}/{key} is of the wrong length or type")
         table[key] = column
     return table
 
@@ -113,9 +117,33 @@ def _check(map: RoadMap) -> None:
         if not (len(first) and np.all((first >= 0) & (count >= 1) & (count <= len(table) - first))):
             raise ValueError(f"its {name} point outside their tables")
     for name, column in map.fields().items():
-        if column.dtype.kind == "f" and not name.startswith("scoring") and not np.all(np.abs(column) < FARTHEST):
-            raise ValueError(f"its {name} is not within {FARTHEST:,.0f}")
+        most = np.inf if name.startswith("scoring") else FARTHEST
+        if column.dtype.kind == "f" and name != "scoring/horizon" and not np.all(np.abs(column) < most):
+            raise ValueError(f"its {name} is not within {most:,.0f}")
         if name.startswith(("sensing", "usual")) and column.min(initial=0) < 0:
             raise ValueError(f"its {name} is negative")
     if {len(map.scoring), len(map.sensing), len(map.usual)} != {1}:
         raise ValueError("it does not have one set of settings")
+    _check_shapes(map)
+
+
+def _check_shapes(map: RoadMap) -> None:
+    """What the kernels divide by, and what sizes the grids."""
+    lanes, pieces, corners = map.lanes, np.concatenate([map.lines, map.buildings]), map.corners
+    straight, sensing = lanes[lanes["turn"] == 0], map.sensing[0]
+    sides = np.hypot(np.diff(corners["x"]), np.diff(corners["y"]))[np.diff(corners["lane"]) == 0]
+    sizes = {
+        "lanes": np.r_[lanes["length"], lanes["width"], lanes["radius"][lanes["turn"] != 0]],
+        "lanes' outlines": sides,
+        "lines or buildings": np.r_[pieces["half_length"], pieces["half_width"]],
+        "journeys": map.journeys["length"],
+        "sensors": np.array([sensing[f"{name}_range"] for name in ("lidar", "side", "line") if sensing[name]]),
+    }
+    for name, values in sizes.items():
+        if not np.all(values > 0):
+            raise ValueError(f"some of its {name} have no size")
+    lengths = np.r_[np.hypot(straight["ux"], straight["uy"]), np.hypot(pieces["ux"], pieces["uy"])]
+    if not (np.allclose(lengths, 1, atol=1e-3) and np.isin(lanes["turn"], (-1, 0, 1)).all()):
+        raise ValueError("some of its directions are not of length 1")
+    if (4 * pieces["half_length"] * (pieces["half_length"] + pieces["half_width"])).sum() > (4 * FARTHEST) ** 2:
+        raise ValueError("its lines are too large")

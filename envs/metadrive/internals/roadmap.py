@@ -26,7 +26,7 @@ def survey(kind: str, settings: dict[str, Any]) -> RoadMap:
     if kind == "parking_lot":
         _refuse("a parking lot, where cars reverse and take turns at the spaces")
     if (plan := inspect(kind, settings)).uncovered:
-        _refuse(", ".join(plan.uncovered))
+        _refuse(", ".join(plan.uncovered), "give beams=52, or " * any("side beams" in each for each in plan.uncovered))
     engine = Engine(plan, bare=True)
     try:
         engine.reset(settings["start_seed"], np.random.default_rng(0))
@@ -94,5 +94,7 @@ def _footprint(box: np.void) -> tuple[float, ...]:
     return x, y, *right[:2], half[0], half[1], BUILDING
 
 
-def _refuse(feature: str) -> NoReturn:
-    raise ValueError(f"the driving simulator cannot represent {feature}; use parenv.envs.metadrive for this map")
+def _refuse(feature: str, other_cure: str = "") -> NoReturn:
+    raise ValueError(
+        f"the driving simulator cannot represent {feature}; {other_cure}use parenv.envs.metadrive for this map"
+    )

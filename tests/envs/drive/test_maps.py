@@ -152,6 +152,12 @@ def test_a_map_is_drawn_with_its_cars(map):
     assert 0 < (first != second).mean() < 0.05
 
 
+def test_a_snapshot_with_more_cars_does_not_fit_as_many_seats():
+    full = drive.make(num_worlds=1, num_agents=np.int8(7), allow_respawn=False)
+    full.reset(seed=0)
+    assert not snapshots.restore(drive.make(num_worlds=1, num_agents=6), snapshots.snapshot(full))
+
+
 def test_only_a_slow_car_pays_for_idling():
     plain, charged = (drive.make(num_worlds=1, num_agents=1, idle_penalty=cost) for cost in (0, 0.25))
     plain.reset(seed=0), charged.reset(seed=0)
@@ -226,6 +232,10 @@ def rewritten(**changes):
     return lambda path: np.savez(path, **dict(np.load(path)) | changes)
 
 
+def filled(name, value):
+    return lambda path: rewritten(**{name: np.full(len(np.load(path)[name]), value)})(path)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -236,6 +246,15 @@ def rewritten(**changes):
         (rewritten(version=9), "version 9.*upgrade"),
         (rewritten(**{"routes/road": [999]}), "routes point outside"),
         (rewritten(**{"lines/x": np.full(1, np.nan)}), "damaged"),
+        (rewritten(version=np.inf), "damaged"),
+        (rewritten(version=-3), "damaged"),
+        (rewritten(**{"lanes/y": np.zeros(1)}), "wrong length or type"),
+        (filled("routes/road", 0.5), "wrong length or type"),
+        (filled("lanes/turn", 1), "lanes have no size"),
+        (filled("journeys/length", 0.0), "journeys have no size"),
+        (filled("lines/half_length", -1.0), "no size"),
+        (filled("lines/ux", 4000.0), "not of length 1"),
+        (filled("scoring/driving_reward", np.nan), "driving_reward is not within"),
     ],
 )
 def test_a_bad_map_file_is_named_and_never_run(spoil, message, tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ def test_cars_in_the_same_places_see_and_earn_the_same(map, beams):
     assert result.rays_within > 0.99
     assert result.rays_that_hit > result.rays / 30
     assert max(result.state_error, result.reward_error) < 0.01
+    assert result.observations_off <= result.observations / 500
     assert result.endings_differ <= 1 < result.events["ending"]
 
 

@@ -112,6 +112,8 @@ class PPO(Agent):
         self._ranks.follow(self.policy.state_dict().values())
         for learner in self._learners.values():
             learner.optimizer.follow_lead()
+            encoder = learner.rollout.model.encoder
+            encoder.frozen = self._ranks.gather(encoder.frozen)[0]
 
     def _fuse(self) -> None:
         for learner in self._learners.values():

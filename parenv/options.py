@@ -98,6 +98,8 @@ class Options:
         ):
             example = '{"CPU": 1, "GPU": 0.25}'
             raise ValueError(f"ray_resources must be names with amounts, such as {example}, not {self.ray_resources!r}")
+        if "object_store_memory" in self.reserved:
+            raise ValueError("Ray cannot reserve object_store_memory; leave it out of ray_resources")
 
     @property
     def reserved(self) -> dict[str, float]:

@@ -72,8 +72,10 @@ class Job:
 
     @property
     def at_home(self) -> Self:
-        """For envs that play a few episodes, which are not worth a cluster."""
-        return replace(self, backend="auto", num_workers=None, ray_resources=()) if self.backend == "ray" else self
+        """Off the cluster, with as many envs as suit one machine."""
+        if self.backend != "ray":
+            return self
+        return replace(self, backend="auto", num_envs=None, num_workers=None, ray_resources=())
 
     def to_json(self) -> dict[str, Any]:
         """The env's arguments are as they would be typed, since JSON has no tuples."""

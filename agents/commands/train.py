@@ -121,7 +121,7 @@ def _resumed_job(path: Path, given: dict[str, Any], out: Path | None) -> Job:
                 f"{path} has {name}={old!r}, which cannot change to {value!r}; keep it, or start a new run"
             )
     job = job.at_home if given.get("backend", "ray") != "ray" else job
-    return replace(job, **{name: given[name] for name in MOVABLE if name in given})
+    return bundled.filled(replace(job, **{name: given[name] for name in MOVABLE if name in given}))
 
 
 def _hints(kind: Any) -> dict[str, Any]:

@@ -58,6 +58,7 @@ def seeds():
 def imitation():
     agent = small("gail", seed=None)
     agent.clone(3)
+    agent.policy.models[0].encoder.frozen = not RANK  # as when rank 0 alone has loaded a clone
     agent.learn(steps=300)
     return weights(agent)
 

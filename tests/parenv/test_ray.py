@@ -1,5 +1,6 @@
 """What is Ray's own. The tests that every backend shares run on it too, on the same cluster of two nodes."""
 
+import importlib
 import os
 import socket
 import tempfile
@@ -47,6 +48,14 @@ class TestOnTheUsersCluster:
         assert ray.is_initialized()
         with pytest.raises(ValueError, match=r"cannot join 127\.0\.0\.1:1 too"):
             RayVecEnv([Counter], ray_address="127.0.0.1:1")
+
+    def test_the_callers_import_path_comes_before_the_nodes(self, tmp_path, monkeypatch):
+        (tmp_path / "rlcard.py").write_text("FORKED = True")
+        monkeypatch.syspath_prepend(tmp_path)
+        with RayVecEnv([Counter] * 4, num_workers=4) as envs:
+            assert envs.call("run", lambda: importlib.import_module("rlcard").FORKED) == (True,) * 4
+            one, other, *rest = envs.call("run", node)
+            assert [one, other] == rest != [one, one]
 
     def test_a_compiled_game_gives_what_it_does_here(self):
         with parenv.make_vec("parenv/2048-v0", 5, "ray") as far, parenv.make_vec("parenv/2048-v0", 5) as near:
@@ -125,6 +134,19 @@ class TestOnTheUsersCluster:
         assert '"far=1"' in (tmp_path / "settings.json").read_text()
         assert main(["eval", str(tmp_path), "--episodes", "1"]) == 0
         assert "1 episode" in capsys.readouterr().out
+        assert main(["train", "--resume", str(tmp_path), "--backend", "serial", "--steps", "500"]) == 0
+
+
+def test_the_workers_of_several_ranks_fill_a_cluster_by_its_cores():
+    from parenv.workers.on_ray.placing import roomiest
+
+    cores, everyone = {"head": 0, "small": 4, "large": 12, "other": 8}, []
+    for rank in range(8):
+        own = []
+        for _ in range(3):
+            own.append(roomiest(cores, own, 3 * rank))
+        everyone += own
+    assert Tally(everyone) == {"small": 4, "large": 12, "other": 8}
 
 
 def alone(folder):

@@ -33,7 +33,9 @@ class Worker:
         if not context.runtime_env.get("working_dir"):
             with contextlib.suppress(OSError):
                 os.chdir(folder)
-        sys.path += [entry for entry in path if entry not in sys.path]
+        # What a runtime env has shipped comes first, and the node's own packages last.
+        shipped = [entry for entry in sys.path if "runtime_resources" in entry]
+        sys.path[:] = dict.fromkeys([*shipped, *path, *sys.path])
         if (stack_file := stacks.StackFile().descriptor) is not None:
             stacks.report_to(stack_file, cursor)
             faulthandler.enable(sys.__stderr__ or 2)  # the file ends with the process, and Ray passes this on

@@ -1,37 +1,80 @@
 """Where in a cluster each worker runs: on resources that are reserved for it, or on the node with most room."""
 
+import os
 import time
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 import ray
 from ray.util import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from parenv.errors import WorkerError
-from parenv.workers.on_ray.cluster import USUAL_SECONDS, living_nodes
+from parenv.limits import ranks_in
+from parenv.workers.on_ray.cluster import LEAST_SECONDS, living_nodes
 
 _OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 """The resources for which an actor has an option of their own."""
+LOSS_SECONDS = 60.0
+"""By when Ray is sure that a node which does not answer is lost."""
+
+_echo: Any = ray.remote(max_retries=0)(lambda: True)
 
 
 class Spread:
-    """In proportion to the nodes' cores. It reserves nothing, so there is always room for a lost node's workers."""
+    """In proportion to the nodes' cores. It reserves no core, so there is always room for a lost node's workers."""
 
-    def __init__(self) -> None:
-        self._homes: dict[int, str] = {}
+    _homes: ClassVar[dict[tuple[object, int], str]] = {}
+    """Of every vector env's workers in this process."""
+
+    def __init__(self, num_workers: int) -> None:
+        self._key, self._suspects = object(), dict[str, float]()
+        self._before = num_workers * int(os.environ["RANK"]) if ranks_in("WORLD_SIZE") > 1 else 0
+        """The workers of the ranks before this one."""
 
     def options(self, index: int) -> dict[str, Any]:
         """Ray's, for that worker's actor."""
-        self._homes.pop(index, None)
-        cores = {node: resources.get("CPU", 0) for node, resources in living_nodes().items()}
-        load = Counter(self._homes.values())
-        self._homes[index] = home = max(cores, key=lambda node: (cores[node] / (load[node] + 1), -load[node]))
-        return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(home, soft=True)}
+        is_successor = self._homes.pop((self._key, index), None) is not None
+        everywhere = {node: resources.get("CPU", 0) for node, resources in sorted(living_nodes().items())}
+        while True:
+            cores = {
+                node: count for node, count in everywhere.items() if self._suspects.get(node, 0) < time.monotonic()
+            }
+            home = roomiest(cores or everywhere, self._homes.values(), self._before)
+            if not is_successor or len(cores) < 2 or _answers(home):
+                break
+            self._suspects[home] = time.monotonic() + LOSS_SECONDS
+        self._homes[self._key, index] = home
+        # Ray puts an actor that asks for nothing on any node at all, so it asks for one byte.
+        return {"num_cpus": 0, "memory": 1, "scheduling_strategy": NodeAffinitySchedulingStrategy(home, soft=True)}
 
     def release(self) -> None:
-        """It holds nothing."""
+        for key in [key for key in self._homes if key[0] is self._key]:
+            del self._homes[key]
+
+
+def roomiest(cores: Mapping[str, float], homes: Iterable[str], others: int) -> str:
+    """The node for one more worker, beside those at `homes`, and `others` that were spread in the same way first."""
+
+    def best() -> str:
+        return max(cores, key=lambda node: (cores[node] / (load[node] + 1), -load[node]))
+
+    total = sum(cores.values()) or 1
+    load = Counter({node: int(others * count / total) for node, count in cores.items()})
+    for _ in range(others - load.total()):
+        load[best()] += 1
+    load.update(homes)
+    return best()
+
+
+def _answers(node: str) -> bool:
+    """Sooner than Ray would find that it is lost. The process that this starts is then there for the actor."""
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    try:
+        return ray.get(_echo.options(num_cpus=0, scheduling_strategy=there).remote(), timeout=LEAST_SECONDS)
+    except ray.exceptions.RayError:
+        return False
 
 
 class Reserved:
@@ -43,8 +86,7 @@ class Reserved:
         self._deadline, self._begun = time.monotonic() + seconds, set[int]()
 
     def options(self, index: int) -> dict[str, Any]:
-        # A successor waits longer, since Ray takes 15 s or more to be sure that a node is lost.
-        seconds = max(self._seconds, USUAL_SECONDS) if index in self._begun else self._seconds
+        seconds = max(self._seconds, LOSS_SECONDS) if index in self._begun else self._seconds
         left = seconds if index in self._begun else self._deadline - time.monotonic()
         if not self._groups[index].wait(max(left, 1)):
             raise WorkerError(self._shortage(seconds))

@@ -56,7 +56,8 @@ class RayWorker:
         if isinstance(error, ConnectionError):
             return Failure(f"was lost during {{}}, as {error}.", fatal=True)
         if (whereabouts := self._begun.value) is None:
-            what = "could not start on its node. Every node needs this Python, with parenv and the env's packages."
+            cure = " Every node needs this Python, with parenv and the env's packages." * ("import" in str(error))
+            what = f"could not start on its node.{cure}"
         else:
             what = f"was lost during {{}}, on {whereabouts.host} (pid {whereabouts.pid})."
         return Failure(what, trace=f"Ray says: {error}", fatal=True)
@@ -89,7 +90,7 @@ class RayTransport:
         self._calls, self._workers = Calls(cluster), set[RayWorker]()
         try:
             resources, seconds = options.reserved, patience(options.timeout)
-            self._placing = Reserved(resources, num_workers, seconds) if resources else Spread()
+            self._placing = Reserved(resources, num_workers, seconds) if resources else Spread(num_workers)
         except BaseException:
             cluster.release()
             raise

@@ -40,7 +40,8 @@ class QLearner(ABC):
         self.updates = 0
         self.steps = self._steps_learned = 0.0
         self._clipped, self._warned = np.zeros(2), False
-        self._choices, self._device = model.choices.cpu().numpy(), model.support.device
+        # A copy, since `share_memory` frees a buffer from under its views.
+        self._choices, self._device = model.choices.cpu().numpy().copy(), model.support.device
         self._totals = torch.zeros(len(TOTALS), device=self._device)
         self.fuse()
 

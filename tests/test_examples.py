@@ -9,9 +9,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+import tyro
 from PIL import Image
 
-from parenv.agents import load
+from parenv.agents import evaluate, load
+from parenv.agents.script import Saved, train
 from parenv.cli import main
 from parenv.envs.scenes import write_crossroads
 from tests.helpers import HAS_METADRIVE, ROOT, run_script
@@ -59,7 +61,7 @@ def test_2048_trains_with_c51(tmp_path):
 
 
 def test_2048_imitates_a_teacher_of_its_own(tmp_path):
-    flags = "--agent gail --clone-updates 10 --num-envs 32 --steps 1e3 --eval-games 20"
+    flags = "--agent gail --net mlp --clone-updates 10 --num-envs 32 --steps 1e3 --eval-games 20"
     done = run_example("train_2048.py", *flags.split(), cwd=tmp_path)
     assert re.search(r"(?s)Imitating .*expert_accuracy.*Mean greedy score of 20 games", done.stdout), done
 
@@ -80,44 +82,52 @@ def test_flappy_trains_is_scored_and_is_drawn(flags, pictures, tmp_path):
         assert (film.size, film.n_frames > 10) == ((288, 512), True)
 
 
+@pytest.fixture
+def drive(tmp_path, monkeypatch, capsys):
+    """Runs the MetaDrive example in this process, and gives its output. Its films are cut short, as play can be."""
+    example, film = runpy.run_path(ROOT / "examples/train_metadrive.py"), Saved.film
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Saved, "film", lambda run, name, steps, every: film(run, name, 6, every))
+
+    def run(flags, max_steps=None, **stand_ins):
+        example["main"].__globals__.update(stand_ins, evaluate=partial(evaluate, max_steps=max_steps))
+        example["main"](tyro.cli(example["Flags"], args=flags.split()))
+        return capsys.readouterr().out
+
+    return run
+
+
 @needs_metadrive
-def test_metadrive_trains_reports_its_endings_and_is_filmed(tmp_path):
-    flags = "--map parking_lot --num-agents 3 --num-worlds 1 --steps 300 --eval-cars 1 --out run"
-    done = run_example("train_metadrive.py", *flags.split(), cwd=tmp_path)
-    rates = re.search(r"success ([\d.]+)%, crash ([\d.]+)%, out of road ([\d.]+)%, time-out ([\d.]+)%", done.stdout)
-    assert rates, done
+def test_metadrive_trains_reports_its_endings_and_is_filmed(drive, tmp_path):
+    out = drive("--map parking_lot --num-agents 3 --num-worlds 1 --steps 300 --eval-cars 1 --out run")
+    rates = re.search(r"success ([\d.]+)%, crash ([\d.]+)%, out of road ([\d.]+)%, time-out ([\d.]+)%", out)
     assert sum(map(float, rates.groups())) == pytest.approx(100, abs=0.2)
     with Image.open(tmp_path / "run/cars.gif") as film:
         assert film.n_frames > 1
 
 
 @needs_metadrive
-def test_metadrive_trains_with_c51(tmp_path):
-    example = runpy.run_path(ROOT / "examples/train_metadrive.py")
-    flags = example["Flags"](agent="c51", map="S", num_agents=8, num_worlds=1, steps=2100, out=tmp_path / "run")
+def test_metadrive_trains_with_c51(drive, tmp_path):
     with pytest.raises(ValueError, match="use --agent gail or --agent ppo"):
-        example["main"](example["Flags"](agent="c51", scenes=tmp_path))
-    example["main"].__globals__["on_map"] = example["train"]  # judging and filming are the same for every agent
-    example["main"](flags)
+        drive("--agent c51 --scenes .")
+    # Judging and filming are the same for every agent.
+    drive("--agent c51 --map S --num-agents 8 --num-worlds 1 --steps 2100 --out run", on_map=train)
     assert load(tmp_path / "run").config.v_min == -20
 
 
 @needs_metadrive
-def test_metadrive_makes_up_scenes_for_gail_and_compares_it_with_both_baselines(tmp_path):
-    flags = "--agent gail --num-worlds 1 --clone-updates 10 --demo-scenes 2 --test-scenes 1 --steps 100 --out run"
-    done = run_example("train_metadrive.py", *flags.split(), cwd=tmp_path)
-    drivers = re.findall(r"(\w[\w ]*): \d+ cars, success .* m from the log", done.stdout)
-    assert drivers == ["constant velocity", "behaviour cloning", "GAIL"], done
+def test_metadrive_makes_up_scenes_for_gail_and_compares_it_with_both_baselines(drive, tmp_path):
+    out = drive("--agent gail --num-worlds 1 --clone-updates 10 --demo-scenes 2 --test-scenes 1 --steps 100 --out run")
+    drivers = re.findall(r"(\w[\w ]*): \d+ cars, success .* m from the log", out)
+    assert drivers == ["constant velocity", "behaviour cloning", "GAIL"], out
     assert (tmp_path / "run/cars.gif").exists()
 
 
 @needs_metadrive
-def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(tmp_path, capsys):
-    example = runpy.run_path(ROOT / "examples/train_metadrive.py")
-    example["main"].__globals__["evaluate"] = partial(example["evaluate"], max_steps=5)
-    small = {"num_agents": 2, "num_worlds": 1, "steps": 100, "eval_cars": 1, "out": tmp_path}
-    example["main"](example["Flags"](sim="drive", map="intersection", fine_tune_minutes=0.001, **small))
-    assert re.findall(r"On unseen seeds, in (.*): \d+ cars, success", capsys.readouterr().out) == [
+def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(drive, tmp_path):
+    small = "--map intersection --num-agents 2 --num-worlds 1 --steps 100 --eval-cars 1 --out ."
+    out = drive(f"--sim drive --fine-tune-minutes 0.001 {small}", max_steps=5)
+    assert re.findall(r"On unseen seeds, in (.*): \d+ cars, success", out) == [
         "the batched simulator",
         "MetaDrive's fast path, with no fine-tuning",
         "MetaDrive's fast path, after fine-tuning",
@@ -139,9 +149,10 @@ def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(tmp_path, capsys
         ("--scenes logs --test-scenes 1", "00001.pkl is missing"),
     ],
 )
-def test_metadrive_finds_a_mistake_before_it_trains(flags, message, tmp_path):
+def test_metadrive_finds_a_mistake_before_it_trains(flags, message, drive, tmp_path):
     next(write_crossroads(tmp_path / "logs", 2).glob("*1.pkl")).unlink()
-    assert message in run_example("train_metadrive.py", *flags.split(), cwd=tmp_path).stderr
+    with pytest.raises((ValueError, OSError), match=re.escape(message)):
+        drive(flags)
     assert not (tmp_path / "runs").exists()
 
 

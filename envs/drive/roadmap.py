@@ -135,7 +135,7 @@ def _check_shapes(map: RoadMap) -> None:
     sizes = {
         "lanes": np.r_[lanes["length"], lanes["width"], lanes["radius"][lanes["turn"] != 0]],
         "lanes' outlines": sides,
-        "lines or buildings": np.r_[pieces["half_length"], pieces["half_width"]],
+        "lines or buildings": np.r_[pieces["half_length"], pieces["half_width"] + 1e-9],  # a line may have no width
         "journeys": map.journeys["length"],
         "sensors": np.array([sensing[f"{name}_range"] for name in ("lidar", "side", "line") if sensing[name]]),
     }

@@ -105,6 +105,10 @@ def test_training_follows_weights_that_are_moved_or_frozen(kind, change):
     agent = small(kind, "CartPole-v1", backend="serial")
     updates = agent.train(steps=400)
     next(updates)
+    # A view of a buffer that moves would read freed memory, which only sometimes shows.
+    kept = [each for learner in agent._learners.values() for each in vars(learner).values()]
+    buffers = [each.numpy() for each in agent.policy.buffers()]
+    assert not any(np.shares_memory(one, other) for one in kept if isinstance(one, np.ndarray) for other in buffers)
     change(agent.policy)
     before = [each.clone() for each in agent.policy.parameters()]
     list(updates)

@@ -86,9 +86,10 @@ def test_gail_learns_from_the_logged_drivers(tmp_path):
     folder = write(tmp_path, scene(*(track(0, 40 * row, 1 + row, gain=2) for row in range(4))))
     envs = drive.make(scenes=folder, num_worlds=8, num_workers=1, beams=(0, 0, 0))
     demos = from_dataset(recorded_drives(folder, beams=(0, 0, 0)))
-    agent = GAIL(envs, demos, GAILConfig.tuned(envs, hidden=(32,), learning_rate=2e-3), seed=0, device="cpu")
+    config = GAILConfig.tuned(envs, hidden=(32,), learning_rate=2e-3, rollout_steps=16, minibatch_size=128, gamma=0.9)
+    agent = GAIL(envs, demos, config, seed=0, device="cpu")
     before = evaluate(agent, envs, 1).infos["displacement"].mean()
-    agent.learn(steps=60_000)
+    agent.learn(steps=40_000)
     assert evaluate(agent, envs, 1).infos["displacement"].mean() < before / 2
 
 

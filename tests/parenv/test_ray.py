@@ -75,7 +75,7 @@ class TestOnTheUsersCluster:
         ("resources", "workers", "missing"),
         [
             ({"GPU": 1, "CPU": 8}, None, "it has no GPU, only CPU, far.*largest node has 1 CPU"),
-            ({"far": 3}, 2, "2 workers with {'far': 3.0} each: that is 6 far, and it has 4"),
+            ({"far": 3}, 2, "2 x {'far': 3.0}, one for each worker: that is 6 far, and it has 4"),
         ],
     )
     def test_a_shortage_is_named(self, resources, workers, missing, monkeypatch):

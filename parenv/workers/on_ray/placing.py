@@ -119,7 +119,7 @@ class Reserved:
             elif amount > free.get(name, 0):
                 reasons.append(f"{free.get(name, 0):g} of its {total[name]:g} {name} are free")
         return (
-            f"in {seconds:g} s, the Ray cluster found no room for {count} workers with {self._resources} each: "
+            f"in {seconds:g} s, the Ray cluster found no room for {count} x {self._resources}, one for each worker: "
             f"{', and '.join(reasons) or 'no one node has all of that free'}. Lower ray_resources or num_workers, or "
             "add nodes, with a longer timeout if they start on demand"
         )

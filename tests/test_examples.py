@@ -61,7 +61,7 @@ def test_2048_trains_with_c51(tmp_path):
 
 
 def test_2048_imitates_a_teacher_of_its_own(tmp_path):
-    flags = "--agent gail --net mlp --clone-updates 10 --num-envs 32 --steps 1e3 --eval-games 20"
+    flags = "--agent gail --clone-updates 10 --num-envs 32 --steps 1e3 --eval-games 20"
     done = run_example("train_2048.py", *flags.split(), cwd=tmp_path)
     assert re.search(r"(?s)Imitating .*expert_accuracy.*Mean greedy score of 20 games", done.stdout), done
 
@@ -149,10 +149,9 @@ def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(drive, tmp_path)
         ("--scenes logs --test-scenes 1", "00001.pkl is missing"),
     ],
 )
-def test_metadrive_finds_a_mistake_before_it_trains(flags, message, drive, tmp_path):
+def test_metadrive_finds_a_mistake_before_it_trains(flags, message, tmp_path):
     next(write_crossroads(tmp_path / "logs", 2).glob("*1.pkl")).unlink()
-    with pytest.raises((ValueError, OSError), match=re.escape(message)):
-        drive(flags)
+    assert message in run_example("train_metadrive.py", *flags.split(), cwd=tmp_path).stderr
     assert not (tmp_path / "runs").exists()
 
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.timeout(60)
 
 FAULTS = {
     "raise": (lambda: 1 / 0, "ZeroDivisionError"),
-    "die": (lambda: os._exit(9), "(code 9|was lost)"),
+    "die": (lambda: os._exit(9), "code 9"),
     "hang": (sleep_forever, "hung"),
 }
 
@@ -33,6 +33,8 @@ def once(folder, fault):
 
 def check_restart(backend, folder, fault, **options):
     action, cause = FAULTS[fault]
+    if fault == "die" and backend is PROCESSES["ray"]:  # which gives no exit code
+        cause = "was lost"
     with backend([Counter, Counter, Counter, once(folder, action)], on_error="restart", **options) as envs:
         first = envs.reset(seed=0)[0]
         envs.step([0] * 4)

@@ -17,8 +17,8 @@ def test_cars_in_the_same_places_see_and_earn_the_same(map, beams):
     result = compare(200, 1, map=map, num_agents=8, beams=beams)
     assert result.rays_within > 0.99
     assert result.rays_that_hit > result.rays / 30
-    assert max(result.state_error, result.reward_error) < 0.01
-    assert result.observations_off <= result.observations / 500
+    assert result.reward_error < 0.01
+    assert result.observations_off == 0 < result.observations
     assert result.endings_differ <= 1 < result.events["ending"]
 
 

@@ -178,7 +178,7 @@ def test_resets_leave_nothing_behind(make):
 
     for map in ("parking_lot", "S"):
         env, counts = make(map, 5), []
-        for seed in range(4):
+        for seed in range(5):
             play(env, seed, 30)
             env.reset(seed=0)
             counts.append(census())

@@ -18,13 +18,14 @@ from parenv.agents.gpu.ring import Ring
 from parenv.agents.model import Spaces
 from parenv.agents.networks import Network
 from parenv.agents.q_learner import EagerQLearner, QLearner
+from parenv.agents.ranks import is_wanted
 from parenv.agents.replay import Replay
 from parenv.agents.rollout import Tick
 from parenv.agents.rows import RowView
 from parenv.agents.tally import Tally
 from parenv.batch.autoreset import RESTARTED
 from parenv.batch.protocol import Resident
-from parenv.limits import format_bytes, free_memory, ranks_in
+from parenv.limits import format_bytes, free_memory
 from parenv.vector import VecEnv
 
 EXPLORING_SHARE = 1 / 3
@@ -60,7 +61,7 @@ class C51(Agent):
         eval_envs: VectorEnv | None = None,
         distributed: bool | None = None,
     ) -> None:
-        if ranks_in("WORLD_SIZE") > 1 if distributed is None else distributed:
+        if is_wanted(distributed):
             raise ValueError(
                 "C51 cannot share its training among ranks; start it without torchrun (backend='ray' gives it a "
                 "cluster's envs), use PPO, or let each rank train its own with distributed=False"

@@ -11,8 +11,9 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from parenv.agents import space_json
-from parenv.agents.files import check_unused, check_version, reading, write_whole
+from parenv.agents.files import check_unused, check_version, reading
 from parenv.agents.lifetimes import Lifetimes
+from parenv.files import write_whole
 from parenv.selection import Group
 
 FORMAT_VERSION = 1

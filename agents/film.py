@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from parenv.agents.evaluation import Actor, play
-from parenv.agents.files import replacing
+from parenv.files import replacing
 from parenv.vector import VecEnv
 
 SUFFIXES = (".gif", ".mp4")

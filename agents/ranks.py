@@ -94,11 +94,16 @@ class Ranks:
 ALONE = Ranks()
 
 
+def is_wanted(wanted: bool | None) -> bool:
+    """By an agent's `distributed`, or else by `torchrun`."""
+    return ranks_in("WORLD_SIZE") > 1 if wanted is None else wanted
+
+
 def join(wanted: bool | None = None) -> Ranks:
     """By default, the ranks that `torchrun` started, if it did. A process group that exists is used as it is."""
     if wanted not in (None, True, False):
         raise TypeError(f"distributed must be True, False or None, not {wanted!r}")
-    if not (ranks_in("WORLD_SIZE") > 1 if wanted is None else wanted):
+    if not is_wanted(wanted):
         return ALONE
     if not distributed.is_initialized():
         if "RANK" not in os.environ:

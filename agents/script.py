@@ -14,7 +14,19 @@ from parenv.agents.ranks import Value, go_on_alone, join
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.sources import record
 
-__all__ = ["ImitationFlags", "Job", "RunFlags", "Saved", "fine_tune", "new_path", "once", "refuse", "teach", "train"]
+__all__ = [
+    "ImitationFlags",
+    "Job",
+    "RunFlags",
+    "Saved",
+    "fine_tune",
+    "in_both_simulators",
+    "new_path",
+    "once",
+    "refuse",
+    "teach",
+    "train",
+]
 
 FINE_TUNING_PACE = 0.1
 

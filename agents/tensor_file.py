@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from parenv.agents.files import replacing
+from parenv.files import replacing
 
 CHECKSUM = "crc32"
 

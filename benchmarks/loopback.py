@@ -37,7 +37,6 @@ class TwoNodes:
             health = {"health_check_period_ms": 1000, "health_check_failure_threshold": 3}  # a lost node shows sooner
             self._cluster.add_node(num_cpus=cores_each, include_dashboard=False, _system_config=health)
             ray.init(self._cluster.address, logging_level=logging.ERROR)
-        self.address: str = self._cluster.address
         self.add_far_node()
 
     def add_far_node(self) -> None:

@@ -11,7 +11,17 @@ import tyro
 
 from parenv.agents import GAIL, Demonstrations, Evaluation, RunConfig, evaluate, from_dataset
 from parenv.agents.evaluation import UNSEEN_SEED, Actor
-from parenv.agents.script import ImitationFlags, Job, Saved, fine_tune, new_path, once, refuse, train
+from parenv.agents.script import (
+    ImitationFlags,
+    Job,
+    Saved,
+    fine_tune,
+    in_both_simulators,
+    new_path,
+    once,
+    refuse,
+    train,
+)
 from parenv.console import plain_errors
 from parenv.envs.driving.endings import CRASHES, ending_rates
 from parenv.envs.metadrive.requirements import require_metadrive
@@ -114,7 +124,7 @@ def trained(job: Job, flags: Flags, demos: Demonstrations | None = None) -> Iter
     if flags.sim == "metadrive":
         yield there, train(job, flags, demos), options
         return
-    same = {name: value for name, value in job.env_args.items() if name != "sensor_every"}
+    same = in_both_simulators(job.env_args)
     changes = {"v_min": -flags.penalty - 15} if flags.agent == "c51" else {}  # idling costs too
     run = train(replace(job, env="drive", env_args=same, num_envs=flags.num_worlds, changes=changes), flags, demos)
     yield "the batched simulator", run, {}

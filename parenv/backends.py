@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from gymnasium.vector import AutoresetMode
 
@@ -15,6 +15,9 @@ from parenv.vector import VecEnv
 from parenv.workers.local import SerialTransport, ThreadTransport
 from parenv.workers.messages import Transport
 from parenv.workers.process import ProcessTransport
+
+if TYPE_CHECKING:
+    from parenv.workers.on_ray.cluster import Cluster
 
 EnvFactories = Iterable[EnvFactory] | Compiled
 
@@ -29,9 +32,8 @@ class _AsyncKeywords(Keywords, total=False):
     max_concurrency: int | None
 
 
-class _InProcessVecEnv(VecEnv):
-    _transport: type[SerialTransport]
-    _default_workers: int | None
+class _SyncLikeVecEnv(VecEnv):
+    """Takes `SyncVectorEnv`'s arguments."""
 
     def __init__(
         self,
@@ -41,15 +43,23 @@ class _InProcessVecEnv(VecEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         **keywords: Unpack[_AsyncKeywords],
     ) -> None:
-        keywords["num_workers"] = (
-            self._default_workers if keywords.get("num_workers") is None else keywords["num_workers"]
-        )
         modes = {"copy": copy, "observation_mode": observation_mode, "autoreset_mode": autoreset_mode}
-        source, options = _parse(self, env_fns, {**modes, **keywords})
+        self._start(*_parse(self, env_fns, {**modes, **keywords}))
+
+    def _start(self, source: Source, options: Options) -> None:
+        raise NotImplementedError
+
+
+class _InProcessVecEnv(_SyncLikeVecEnv):
+    _transport: type[SerialTransport]
+    _default_workers: int | None
+
+    def _start(self, source: Source, options: Options) -> None:
+        options = replace(options, num_workers=options.num_workers or self._default_workers)
         for name, reason in (("timeout", "kill a stuck thread"), ("recycle_after", "free what an env has leaked")):
             if getattr(options, name) is not None:
                 raise ValueError(f"{type(self).__name__} cannot {reason}, so it takes no {name}=; use SubprocVecEnv")
-        super().__init__(source, self._transport(), options, options.count_workers(source.total))
+        VecEnv.__init__(self, source, self._transport(), options, options.count_workers(source.total))
 
 
 class SerialVecEnv(_InProcessVecEnv):
@@ -136,38 +146,30 @@ class ShmVecEnv(SubprocVecEnv):
         return None
 
 
-class RayVecEnv(VecEnv):
+class RayVecEnv(_SyncLikeVecEnv):
     """Steps the envs in Ray actors, by default one for each of the cluster's cores. Takes `SyncVectorEnv`'s arguments.
 
     It joins the cluster of `ray.init`, `ray_address=`, `RAY_ADDRESS` or `ray start`, and otherwise starts a local one.
     """
 
-    def __init__(
-        self,
-        env_fns: EnvFactories,
-        copy: bool = True,
-        observation_mode: ObservationMode = "same",
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        **keywords: Unpack[_AsyncKeywords],
-    ) -> None:
-        modes = {"copy": copy, "observation_mode": observation_mode, "autoreset_mode": autoreset_mode}
-        source, options = _parse(self, env_fns, {**modes, **keywords})
-        require_extra("ray", "ray")
-        from parenv.workers.on_ray.cluster import Cluster
-        from parenv.workers.on_ray.transport import RayTransport
+    def _start(self, source: Source, options: Options) -> None:
+        with _cluster(options) as cluster:
+            from parenv.workers.on_ray.transport import RayTransport
 
-        with Cluster(options.ray_address, options.timeout) as cluster:
             _start_workers(self, source, options, RayTransport, cluster.room(options.reserved))
 
 
 def cluster_room(given: Mapping[str, Any]) -> int:
     """How many workers a `RayVecEnv` with these arguments has by default, if it has envs enough."""
-    options = Options.parse(given)
+    with _cluster(options := Options.parse(given)) as cluster:
+        return cluster.room(options.reserved)
+
+
+def _cluster(options: Options) -> "Cluster":
     require_extra("ray", "ray")
     from parenv.workers.on_ray.cluster import Cluster
 
-    with Cluster(options.ray_address, options.timeout) as cluster:
-        return cluster.room(options.reserved)
+    return Cluster(options.ray_address, options.timeout)
 
 
 def _start_workers(

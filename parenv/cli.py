@@ -6,12 +6,9 @@ from collections.abc import Sequence
 
 from parenv.console import plain_errors
 from parenv.options import suggestion
+from parenv.tools import target
 
-ENV_HELP = (
-    "2048, flappy, drive, metadrive, a Gymnasium id, module:id, or module:factory for any Gymnasium or PettingZoo env"
-)
-
-
+ENV_HELP = f"{target.ENV_HELP} for any Gymnasium or PettingZoo env"
 RUN_COMMANDS = {
     "train": "train PPO, C51 or GAIL on an env, or resume a run",
     "eval": "score a run's policy",
@@ -74,9 +71,8 @@ def _check(args: argparse.Namespace) -> int:
         print(describe_machine())
         return 0
     from parenv.tools.check import check_env
-    from parenv.tools.target import resolve
 
-    report = check_env(resolve(args.env), steps=args.steps, seed=args.seed)
+    report = check_env(target.resolve(args.env), steps=args.steps, seed=args.seed)
     print(report)
     return 0 if report else 1
 

@@ -13,7 +13,6 @@ Flags = TypeVar("Flags")
 Pairs = Annotated[
     list[str], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE", help_behavior_hint="(repeatable)")
 ]
-ENV_HELP = "2048, flappy, drive, metadrive, a Gymnasium id, module:id, or module:factory"
 
 
 def parse(kind: type[Flags], command: str, argv: Sequence[str], **options: Any) -> Flags:

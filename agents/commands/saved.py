@@ -10,7 +10,7 @@ from typing import Any
 from tyro.conf import Positional
 
 from parenv.agents.commands import bundled
-from parenv.agents.commands.flags import ENV_HELP, Pairs
+from parenv.agents.commands.flags import Pairs
 from parenv.agents.commands.job import Job
 from parenv.agents.commands.making import make_envs
 from parenv.agents.evaluation import UNSEEN_SEED
@@ -19,7 +19,7 @@ from parenv.agents.model import Spaces
 from parenv.agents.policy import Policy, load
 from parenv.agents.policy_file import KINDS
 from parenv.agents.runs.folder import Folder
-from parenv.tools.target import keywords
+from parenv.tools.target import ENV_HELP, keywords
 from parenv.vector import VecEnv
 
 

@@ -10,7 +10,7 @@ import tyro
 from tyro.conf import Positional
 
 from parenv.agents.commands import bundled, flags, settings_file
-from parenv.agents.commands.flags import ENV_HELP, Pairs
+from parenv.agents.commands.flags import Pairs
 from parenv.agents.commands.job import TABLES, AgentName, Job
 from parenv.agents.commands.saved import saved_job
 from parenv.agents.commands.training import budgeted, resume, start
@@ -19,7 +19,7 @@ from parenv.agents.policy_file import KINDS
 from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.folder import Folder
 from parenv.options import check_choice
-from parenv.tools.target import keywords
+from parenv.tools.target import ENV_HELP, keywords
 
 SUMMARY = "Train an agent, for two minutes unless given a budget. The run's settings.json has the values that it took."
 MOVABLE = ("device", "num_envs", "backend", "num_workers", "ray_resources", "timeout", "on_error", "greedy_envs")

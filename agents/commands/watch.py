@@ -14,9 +14,10 @@ from parenv.agents.commands.job import Job
 from parenv.agents.commands.making import make_envs
 from parenv.agents.commands.saved import Saved
 from parenv.agents.evaluation import UNSEEN_SEED
-from parenv.agents.files import check_unused, writing
+from parenv.agents.files import check_unused
 from parenv.agents.sources import gather
 from parenv.errors import require_extra
+from parenv.files import writing
 from parenv.options import check_choice, check_count
 from parenv.tools.target import keywords
 

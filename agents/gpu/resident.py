@@ -22,8 +22,9 @@ class Feed:
             raise ValueError(f"the envs are on {envs.device} and the agent on {device}; give both the same device=")
         self._envs, self._tally, self._width = envs, tally, mask_width(envs.single_action_space)
         info = envs.latest()[4]
-        self._names = [key for key, values in info.items() if f"_{key}" in info and values.ndim == 1]
-        self._names = [key for key in self._names if key not in NOT_THE_ENVS]
+        self._names = [
+            key for key, values in info.items() if f"_{key}" in info and values.ndim == 1 and key not in NOT_THE_ENVS
+        ]
         count = envs.num_envs
         self._lives = torch.zeros((2, count), dtype=torch.float64, device=device)
         """Each row's return and length so far."""

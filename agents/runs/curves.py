@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from parenv.agents.files import replacing
 from parenv.agents.runs.metrics import Record
+from parenv.files import replacing
 
 
 def save_curves(runs: Mapping[str, Sequence[Record]], metrics: Sequence[str], against: str, path: Path) -> None:

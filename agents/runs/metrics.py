@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from parenv.agents.files import reading, write_whole, writing
+from parenv.agents.files import reading
 from parenv.agents.runs.folder import Folder
+from parenv.files import write_whole, writing
 
 Record = dict[str, float]
 

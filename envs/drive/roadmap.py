@@ -12,6 +12,7 @@ import numpy as np
 from parenv.envs.driving import records
 from parenv.envs.driving.layout import Layout, build_layout
 from parenv.envs.driving.records import record_type
+from parenv.files import replacing
 from parenv.options import suggestion
 
 FORMAT_VERSION = 1
@@ -61,14 +62,8 @@ class RoadMap(NamedTuple):
         return {f"{name}/{key}": table[key] for name, table in self._asdict().items() for key in table.dtype.names}
 
     def save(self, path: Path) -> None:
-        """Whole or not at all."""
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            with draft.open("wb") as file:
-                np.savez_compressed(file, version=FORMAT_VERSION, **self.fields())  # type: ignore[arg-type]
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, version=FORMAT_VERSION, **self.fields())  # type: ignore[arg-type]
 
 
 def load_map(map: str | os.PathLike[str]) -> RoadMap:

@@ -16,6 +16,7 @@ SHORT_NAMES = {
     "drive": "parenv/Drive-v0",
     "metadrive": "parenv.envs.metadrive:parallel_env",
 }
+ENV_HELP = f"{', '.join(SHORT_NAMES)}, a Gymnasium id, module:id, or module:factory"
 
 
 def resolve(name: str) -> str | Callable[[], Any]:

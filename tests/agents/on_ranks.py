@@ -24,10 +24,10 @@ CASES = {
 }
 
 
-def one_update(case, count, rollout=None, **options):
+def one_update(case, count, rollout=None):
     """From its own rollout, or from the one given. Adam's first step leaves a tenth of the gradient as its mean."""
     env, network = CASES[case]
-    agent = PPO(parenv.make_vec(env, count, "serial"), PPOConfig(**WHOLE_BATCH), seed=0, network=network, **options)
+    agent = PPO(parenv.make_vec(env, count, "serial"), PPOConfig(**WHOLE_BATCH), seed=0, network=network)
     (learner,) = agent._learners.values()
     agent._begin(0)
     agent._collector.collect()

@@ -30,13 +30,14 @@ class Spread:
 
     def __init__(self, num_workers: int) -> None:
         self._key, self._suspects = object(), dict[str, float]()
+        self._cores = _cores()
         self._before = num_workers * int(os.environ["RANK"]) if ranks_in("WORLD_SIZE") > 1 else 0
         """The workers of the ranks before this one."""
 
     def options(self, index: int) -> dict[str, Any]:
         """Ray's, for that worker's actor."""
         is_successor = self._homes.pop((self._key, index), None) is not None
-        everywhere = {node: resources.get("CPU", 0) for node, resources in sorted(living_nodes().items())}
+        everywhere = _cores() if is_successor else self._cores
         while True:
             cores = {
                 node: count for node, count in everywhere.items() if self._suspects.get(node, 0) < time.monotonic()
@@ -66,6 +67,11 @@ def roomiest(cores: Mapping[str, float], homes: Iterable[str], others: int) -> s
         load[best()] += 1
     load.update(homes)
     return best()
+
+
+def _cores() -> dict[str, float]:
+    """By node, in an order that is the same on every rank."""
+    return {node: resources.get("CPU", 0) for node, resources in sorted(living_nodes().items())}
 
 
 def _answers(node: str) -> bool:

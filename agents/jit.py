@@ -5,9 +5,11 @@ from typing import Any, TypeVar
 
 import numba
 
+from parenv.jit.cache import cached
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Sums may be reordered, which lets them use SIMD, but NaN is still NaN."""
-    return numba.njit(function, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})  # type: ignore[return-value]
+    return cached(numba.njit(function, error_model="numpy", fastmath={"reassoc", "contract"}))

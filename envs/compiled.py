@@ -10,6 +10,7 @@ import numpy as np
 from parenv.batch.protocol import Batch
 from parenv.batch.single import WorldView
 from parenv.batch.spec import WorldSpec
+from parenv.jit.cache import cached
 
 GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 """What a stream's state grows by for each draw."""
@@ -27,11 +28,8 @@ def rule(function: Function) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a loop over worlds, which releases the GIL and is cached on disk.
-
-    Numba watches only the kernel's own file, so touch that after changing a rule in another.
-    """
-    return numba.njit(function, nogil=True, cache=True, error_model="numpy")  # type: ignore[return-value]
+    """Compile a loop over worlds, which releases the GIL and is cached on disk."""
+    return cached(numba.njit(function, nogil=True, error_model="numpy"))
 
 
 @rule

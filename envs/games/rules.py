@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 
 from parenv.batch.protocol import RESET, SKIP
 from parenv.batch.stores import FIXED_SIZE
-from parenv.envs.compiled import RULE_OPTIONS
+from parenv.envs.compiled import RULE_OPTIONS, kernel
 from parenv.envs.compiled import rule as unchecked_rule
 from parenv.envs.games.chance import STREAM
 from parenv.options import suggestion
@@ -64,7 +64,7 @@ def rule(function: Function) -> Function:
 
 @cache
 def bind(reset: Function, step: Function, observe: Function) -> tuple[Function, Function]:
-    """One world's tick, and the loop over them. Neither is cached on disk: Numba would miss a change in the rules."""
+    """Return the rule that advances one world, and the kernel that loops over all of them."""
     reset, step, observe = (rule(getattr(each, "py_func", each)) for each in (reset, step, observe))
 
     @unchecked_rule
@@ -87,7 +87,7 @@ def bind(reset: Function, step: Function, observe: Function) -> tuple[Function, 
             out.flat[place] = 0
         observe(world, out)
 
-    @numba.njit(nogil=True, error_model="numpy")
+    @kernel
     def advance(orders: Any, actions: Any, max_steps: int, worlds: Any, blank: Any, outputs: Any) -> None:
         for index in range(len(orders)):
             tick(index, orders, actions, max_steps, worlds, blank, outputs)

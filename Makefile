@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 
-.PHONY: demo test pytest lint bench bench-gpu
+.PHONY: demo test pytest lint bench bench-gpu offline-packages
 
 demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
@@ -22,8 +22,16 @@ lint: .venv/dev.installed
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.throughput
 
+# It installs nothing. For a machine with no network, run `make offline-packages` elsewhere and copy the folder too.
+bench-gpu: export PYTHONPATH := $(if $(PYTHONPATH),$(PYTHONPATH):)$(CURDIR)/.offline
 bench-gpu:
+	@$(PYTHON) -c 'import sys, importlib.util as u; sys.exit(0 if u.find_spec("gymnasium") else "Gymnasium is missing: run make offline-packages where there is a network, and copy .offline here")'
 	$(PYTHON) -m benchmarks.gpu $(PARTS)
+
+# What a stock PyTorch image lacks. They are pure Python, so they suit any machine.
+offline-packages:
+	$(PYTHON) -m pip install --quiet --no-deps --no-compile --upgrade --target .offline --constraint constraints.txt \
+		gymnasium farama-notifications pettingzoo tyro docstring-parser typeguard
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("parenv needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -14,7 +14,7 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.config import Config
-from parenv.agents.device import Whereabouts, one_thread
+from parenv.agents.device import Whereabouts, fastest_device, one_thread, pick_device
 from parenv.agents.evaluation import Evaluation
 from parenv.agents.model import Spaces
 from parenv.agents.moments import share_moments
@@ -23,9 +23,10 @@ from parenv.agents.policy import Policy
 from parenv.agents.ranks import ALONE, Ranks
 from parenv.agents.tally import Tally
 from parenv.arguments import seeds_by_world
+from parenv.batch.protocol import Resident
 
 LIGHT_WORK = 2**24
-"""Multiplications in a batch's forward pass, under which a second thread costs more than it gives."""
+"""Multiplications in a minibatch's forward pass, under which a second thread or a GPU costs more than it gives."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,16 +89,21 @@ class Agent(ABC):
         groups: Mapping[str, Spaces],
         config: Config,
         seed: int | None,
-        device: str,
+        device: str | torch.device,
         network: Network | None,
         ranks: Ranks = ALONE,
     ) -> None:
-        self._ranks, self.device = ranks, ranks.device(device)
+        self._ranks = ranks
+        if ranks.several:  # This comes first, because NCCL exchanges even the seed through the rank's own GPU.
+            device = ranks.device(device)
         self._seed = ranks.gather(seeds_by_world(seed, 1)[0])[0]
         weights_seed, self._sampling_seed = np.random.SeedSequence(self._seed).generate_state(2).tolist()
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(weights_seed)
-            self.policy = Policy(groups, config, network).to(self.device)
+            self.policy = Policy(groups, config, network)
+        self._is_light = _is_light(self.policy)
+        self.device, self._why_no_gpu = self._choose_device(device)
+        self.policy.to(self.device)
         if ranks.several:
             _check_alike(ranks, self.policy)
             ranks.follow(self.policy.state_dict().values())
@@ -106,11 +112,6 @@ class Agent(ABC):
             model.in_bfloat16 = config.bfloat16
         self._evaluation: Evaluation | None = None
         self._whereabouts, self._has_graphs = Whereabouts(self.policy), False
-        is_mlp = all(
-            isinstance(trunk := getattr(each, "trunk", None), Trunk) and trunk.is_mlp for each in self.policy.models
-        )
-        batch = getattr(config, "minibatch_size", None) or getattr(config, "batch_size", 1)
-        self._is_light = is_mlp and batch * sum(each.numel() for each in self.policy.parameters()) < LIGHT_WORK
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
         """Greedy actions, as `Policy.act` gives them."""
@@ -158,6 +159,29 @@ class Agent(ABC):
     @abstractmethod
     def _fuse(self) -> None:
         """Choose between the fused passes and autograd, for the weights as they now are."""
+
+    @abstractmethod
+    def _fused_groups(self) -> list[bool]:
+        """Tell for each group whether the fused passes make its updates."""
+
+    def _choose_device(self, name: str | torch.device) -> tuple[torch.device, str]:
+        """Return the device, and the reason if "auto" leaves a GPU unused."""
+        if name != "auto":
+            return pick_device(name), ""
+        if isinstance(self._envs, Resident):
+            return self._envs.device, ""
+        config = self.policy.config
+        is_meant_for_gpu = config.graphs or config.bfloat16 or getattr(self._envs.unwrapped, "pin_memory", False)
+        return fastest_device(self._is_light and not is_meant_for_gpu)
+
+    def _describe(self) -> str:
+        """Say on which device and by which path it trains, as in "PPO on cpu with fused updates"."""
+        config = self.policy.config
+        where = f"{self._ranks.count} ranks' {self.device.type}" if self._ranks.several else str(self.device)
+        paths = " and ".join(sorted({"fused" if is_fused else "autograd" for is_fused in self._fused_groups()}))
+        graphs = " in CUDA graphs" if config.graphs and self.device.type == "cuda" else ""
+        reason = f" ({self._why_no_gpu})" if self._why_no_gpu else ""
+        return f"{config.AGENT} on {where}{reason} with {paths} updates{graphs}"
 
     def _follow_weights(self) -> None:
         """Fused passes and graphs hold the weights' addresses."""
@@ -212,6 +236,15 @@ class Agent(ABC):
             losses=losses,
             evaluation=self._evaluation,
         )
+
+
+def _is_light(policy: Policy) -> bool:
+    """Tell whether an update is so small that calling into torch costs more than the arithmetic."""
+    trunks = [getattr(model, "trunk", None) for model in policy.models]
+    if not all(isinstance(trunk, Trunk) and trunk.is_mlp for trunk in trunks):
+        return False  # In other networks, the number of parameters says little about the work.
+    batch = getattr(policy.config, "minibatch_size", None) or getattr(policy.config, "batch_size", 1)
+    return batch * sum(each.numel() for each in policy.parameters()) < LIGHT_WORK
 
 
 def _check_alike(ranks: Ranks, policy: Policy) -> None:

@@ -43,7 +43,7 @@ class C51(Agent):
         envs: A vector env. The agent resets and steps it, and leaves closing it to you.
         config: By default, the settings that are tuned for this env if there are any.
         seed: For the weights, the exploration, the replay and the envs.
-        device: "auto" takes CUDA, then MPS, then the CPU.
+        device: "auto" takes a CUDA GPU if one works and the network is large enough to gain from it, or else the CPU.
         network: Your own trunk, from observations to features [batch, width]; or a function that makes one from an
             observation space.
         eval_envs: A second vector env, on which to play greedily every `config.eval_every` steps.
@@ -116,6 +116,9 @@ class C51(Agent):
     def _fuse(self) -> None:
         for learner in self._learners.values():
             learner.fuse()
+
+    def _fused_groups(self) -> list[bool]:
+        return [learner.is_fused for learner in self._learners.values()]
 
     def _begin(self, seed: int | None) -> None:
         self._follow_weights()

@@ -30,7 +30,7 @@ class PPO(Agent):
         envs: A vector env. The agent resets and steps it, and leaves closing it to you.
         config: By default, the settings that are tuned for this env if there are any.
         seed: For the weights, the sampling and the envs.
-        device: "auto" takes CUDA, then MPS, then the CPU.
+        device: "auto" takes a CUDA GPU if one works and the network is large enough to gain from it, or else the CPU.
         network: Your own trunk, from observations to features [batch, width], which actor and critic then share; or a
             function that makes one from an observation space.
         distributed: Whether the ranks of `torch.distributed` train one policy together. By default they do under
@@ -78,8 +78,8 @@ class PPO(Agent):
             rollouts[name] = rollout = Rollout(
                 model, config.rollout_steps, len(view.groups[name].rows), self._generator, view.multi_agent
             )
-            if config.graphs or getattr(envs.unwrapped, "pin_memory", False):
-                rollout.upload_packed(config.graphs)
+            if config.graphs:
+                rollout.act_in_graph()
             self._learners[name] = PPOLearner(rollout, config, self._fixed, ranks)
         self._collector = (
             ResidentCollector(envs, rollout, config.graphs)
@@ -118,6 +118,9 @@ class PPO(Agent):
     def _fuse(self) -> None:
         for learner in self._learners.values():
             learner.fuse()
+
+    def _fused_groups(self) -> list[bool]:
+        return [learner.is_fused for learner in self._learners.values()]
 
     def _begin(self, seed: int | None) -> None:
         self._follow_weights()

@@ -49,6 +49,7 @@ class PPOLearner:
     def fuse(self) -> None:
         given = self._model, self._config, self.optimizer, self._inputs, self._samples, self._totals
         fused = None if self._fixed else fused_ppo(*given)
+        self.is_fused = fused is not None
         self._descend: Callable[[Tensor], None] = fused.descend if fused else self._descend_by_autograd
         self.rollout.infer = (fused or self._model).infer
 

@@ -14,6 +14,7 @@ from parenv.agents.descent import Descent
 from parenv.agents.device import on_device
 from parenv.agents.encoding import leaves, stored_dtype
 from parenv.agents.fused import fused_c51
+from parenv.agents.gpu.upload import uploader_for
 from parenv.agents.masks import legal_actions
 from parenv.agents.q_update import TOTALS, QUpdate
 from parenv.agents.qnetwork import QNetwork
@@ -47,7 +48,9 @@ class QLearner(ABC):
 
     def fuse(self) -> None:
         given = self.model, self.target, self._config.double, self.optimizer, self._totals
-        self._step = (fused_c51(*given) if self._MAY_FUSE else None) or QUpdate(*given)
+        fused = fused_c51(*given) if self._MAY_FUSE else None
+        self.is_fused = fused is not None
+        self._step = fused or QUpdate(*given)
 
     @abstractmethod
     def act(self, tick: Tick, epsilon: float) -> np.ndarray:
@@ -131,6 +134,7 @@ class EagerQLearner(QLearner):
             model.spaces.observation, len(model.choices), rows, config.replay_size, stacked, self._device
         )
         self._dtypes = [stored_dtype(leaf) for leaf, _ in leaves(model.spaces.observation)]
+        self._upload = uploader_for(self._device)
         self._even = torch.ones(config.batch_size, device=self._device)
 
     def act(self, tick: Tick, epsilon: float) -> np.ndarray:
@@ -144,8 +148,9 @@ class EagerQLearner(QLearner):
             observations = [np.asarray(part)[own] for _, part in leaves(model.spaces.observation, tick.inputs)]
             check_finite(rewards := tick.rewards[own], tuple(observations))
             masks = legal_actions(tick.masks, tick.inputs, len(active), model.mask_width)[own]
-            legal = model.legal(self._tensor(masks))
-            inputs = [self._tensor(np.array(*pair, order="C")) for pair in zip(observations, self._dtypes, strict=True)]
+            seen = [np.array(*pair, order="C") for pair in zip(observations, self._dtypes, strict=True)]
+            mask, *inputs = self._upload([masks, *seen])
+            legal = model.legal(mask)
             actions, legal_here = self._step.best(inputs, legal).numpy(force=True), legal.numpy(force=True)
             if len(exploring := (self._random.random(len(rows)) < epsilon).nonzero()[0]):
                 noise = 1 + self._random.random((len(exploring), len(self._choices)))
@@ -166,15 +171,13 @@ class EagerQLearner(QLearner):
             self._step.descend(batch, self._even)
             return
         weights = replay.priorities[batch.slots] ** -importance_exponent  # which undo the bias of the drawing
-        divergences = self._step.descend(batch, self._tensor((weights / weights.max()).astype(np.float32)))
+        scaled = (weights / weights.max()).astype(np.float32)
+        divergences = self._step.descend(batch, on_device(scaled, self._device))
         priorities = as_priorities(divergences, config).cpu().numpy()
         replay.priorities[batch.slots], replay.new_priority = priorities, max(replay.new_priority, priorities.max())
 
     def _show_normalisers(self) -> None:
         self.model.encoder.update(self.replay.sample(NORMALISER_SAMPLES, 1, 1.0, self._random).observations)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return on_device(array, self._device)
 
 
 def as_priorities(divergences: Tensor, config: C51Config) -> Tensor:

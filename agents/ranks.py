@@ -32,18 +32,18 @@ class Ranks:
     def leads(self) -> bool:
         return self.own == 0
 
-    def device(self, name: str) -> torch.device:
-        """ "auto" and "cuda" are the GPU of this rank's number on its machine."""
-        if not self.several:
-            return pick_device(name)
-        device = pick_device("cpu" if name == "auto" and not torch.cuda.is_available() else name)
+    def device(self, name: str | torch.device) -> torch.device:
+        """Choose the device of one of several ranks. "auto" and "cuda" are the GPU of its number on its machine."""
+        if str(name) in ("auto", "cuda") and torch.cuda.is_available():
+            place = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
+            if place >= (gpus := torch.cuda.device_count()):
+                raise ValueError(f"each rank needs a GPU, and this machine has {gpus}; lower --nproc-per-node")
+            name = f"cuda:{place}"
+        device = pick_device(name)
         if device.type == "mps":
             raise ValueError("ranks cannot share tensors on MPS; use device='cpu'")
         if device.type == "cuda":
-            place = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-            if device.index is None and place >= (gpus := torch.cuda.device_count()):
-                raise ValueError(f"each rank needs a GPU, and this machine has {gpus}; lower --nproc-per-node")
-            torch.cuda.set_device(device := torch.device("cuda", place if device.index is None else device.index))
+            torch.cuda.set_device(device)
         return device
 
     def gather(self, value: Value) -> list[Value]:

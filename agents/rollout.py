@@ -14,7 +14,7 @@ from parenv.agents.masks import legal_actions
 from parenv.agents.model import Model, Spaces
 from parenv.agents.rows import not_finite
 
-Place = int | tuple[Any, Any]
+Place = int | tuple[Any, ...]
 """A tick of all rows, or an array of ticks and one of rows."""
 CHUNK = 2**22
 """Elements of observations in one forward pass, where there are many to make."""
@@ -63,12 +63,12 @@ class Rollout:
         self._rows, self._may_wait = np.arange(num_rows), may_wait
         self.infer: Callable[[Sequence[Tensor]], tuple[Tensor, Tensor | None]] = model.infer
         self._arrays = [tensor.numpy() for tensor in self._recorded] if self._device.type == "cpu" else None
-        self._uploader: Uploader | None = None
-
-    def upload_packed(self, graphs: bool) -> None:
-        """From now on, a tick reaches the device in one copy. With `graphs`, a graph acts on a tick of all rows."""
         self._uploader = Uploader(self._device)
-        self._act_on_all = graph(self._act_on_uploaded, self.generator, graphs)
+        self._act_on_all: Callable[[], Sequence[Tensor]] | None = None
+
+    def act_in_graph(self) -> None:
+        """From now on, a graph stores each tick of all rows and chooses its actions."""
+        self._act_on_all = graph(self._act_on_uploaded, self.generator, True)
 
     def forget_moves(self) -> None:
         """A reset leaves no move waiting for its outcome."""
@@ -77,18 +77,18 @@ class Rollout:
     def act(self, place: Place, tick: Tick) -> np.ndarray:
         """Store a tick, and sample and store its actions, all in one forward pass."""
         arrays = tick.arrays(self.model.spaces, self.model.mask_width)
-        if self._uploader is not None:
-            lock_step = isinstance(place, int)
-            places = (np.full_like(self._rows, place), self._rows) if isinstance(place, int) else place
-            self._uploaded = self._uploader([*places, *arrays])
-            return self.to_env((self._act_on_all if lock_step else self._act_on_uploaded)()[0])
+        if self._act_on_all is not None and isinstance(place, int):
+            self._uploaded = self._uploader([np.full_like(self._rows, place), self._rows, *arrays])
+            return self.to_env(self._act_on_all()[0])
         if self._arrays is not None:
             for stored, array in zip(self._arrays, arrays, strict=True):
                 stored[place] = array
-        where = place if isinstance(place, int) else (self._tensor(place[0]), self._tensor(place[1]))
-        if self._arrays is None:
-            self.store(where, [self._tensor(array) for array in arrays])
-        return self.to_env(self.choose(where))
+            return self.to_env(self.choose(place if isinstance(place, int) else tuple(map(torch.from_numpy, place))))
+        if isinstance(place, int):
+            self.store(place, self._uploader(arrays))
+            return self.to_env(self.choose(place))
+        self._uploaded = self._uploader([*place, *arrays])
+        return self.to_env(self._act_on_uploaded()[0])
 
     def store(self, place: Place, tick: Sequence[Tensor]) -> None:
         for stored, given in zip(self._recorded, tick, strict=True):
@@ -152,6 +152,3 @@ class Rollout:
         ticks, rows, *tick = self._uploaded
         self.store((ticks, rows), tick)
         return [self.choose((ticks, rows))]
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)

@@ -39,9 +39,9 @@ class RunFlags:
     """Train for this many steps, such as 5e6."""
     seed: int = 0
     device: str = "auto"
-    """auto takes CUDA, then MPS, then the CPU."""
+    """cpu, cuda, cuda:N or mps. auto takes a CUDA GPU if one works and the network is large enough to gain from it."""
     graphs: bool = False
-    """On CUDA, replay the work as graphs, and put a compiled game there too. It has never been run on a GPU."""
+    """On CUDA, replay the work as graphs in TF32, with a compiled game there too. It has never been run on a GPU."""
     bfloat16: bool = False
     """Train the hidden layers in bfloat16, which is for recent GPUs."""
     out: Path | None = None

@@ -1,6 +1,7 @@
 """The `gpu` tests, and what one GPU does. Each part takes under ten minutes, and a failed one stops no other."""
 
 import argparse
+import contextlib
 import subprocess
 import sys
 import time
@@ -15,9 +16,8 @@ import torch
 import parenv
 from benchmarks.harness import hardware
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate
-from parenv.agents.device import pick_device
+from parenv.agents.device import pick_device, tensor_float_32
 from parenv.console import plain_errors
-from parenv.envs import drive
 
 GAME, BIRD = "parenv/2048-v0", "parenv/FlappyBird-v0"
 DEVICE = "cuda"
@@ -34,11 +34,15 @@ class Scale:
         return max(4, int(full * self.batch))
 
 
+def pytest_arguments() -> list[str]:
+    """Select the `gpu` tests. Only their files are collected, since others import MetaDrive, Ray and more."""
+    files = [str(path) for path in sorted(Path("tests").rglob("test_*.py")) if "mark.gpu" in path.read_text()]
+    return ["-q", "-rs", "-m", "gpu", "--continue-on-collection-errors", *files]
+
+
 def tests(_: Scale) -> str:
-    """They include the games' comparison with the CPU's. A file that lacks a package is named, and fails the part."""
-    files = [path for path in sorted(Path("tests").rglob("test_*.py")) if "mark.gpu" in path.read_text()]
-    options = ["-q", "-m", "gpu", "--continue-on-collection-errors"]
-    subprocess.run([sys.executable, "-m", "pytest", *options, *files], check=True, timeout=590)
+    """They include the games' comparison with the CPU's. Those that need pygame are skipped without it."""
+    subprocess.run([sys.executable, "-m", "pytest", *pytest_arguments()], check=True, timeout=590)
     return "The gpu tests pass, and so the games are bit-identical to the CPU's"
 
 
@@ -59,15 +63,21 @@ def simulation(scale: Scale) -> str:
 def loop(scale: Scale) -> str:
     """The first updates, which capture the graphs, are left out."""
     lines = []
-    for changes in ({}, {"graphs": True}, {"graphs": True, "bfloat16": True}):
-        with parenv.make_vec(GAME, scale.count(2**16), device="cuda") as envs:
+    variants = {
+        "eager": ({}, contextlib.nullcontext),
+        "graphs": ({"graphs": True}, contextlib.nullcontext),
+        "graphs in TF32": ({"graphs": True}, tensor_float_32),
+        "graphs in bfloat16": ({"graphs": True, "bfloat16": True}, contextlib.nullcontext),
+    }
+    for name, (changes, precision) in variants.items():
+        with precision(), parenv.make_vec(GAME, scale.count(2**16), device="cuda") as envs:
             config = PPOConfig.tuned(envs, hidden=(256, 256), minibatch_size=scale.count(2**16), **changes)
             agent = PPO(envs, config, seed=0, device=DEVICE)
             for _ in range(4):
                 agent.learn(steps=1)
             progress = agent.learn(minutes=0.5 * scale.time)
         size = sum(each.numel() for each in agent.policy.parameters())
-        lines.append(f"PPO on 2048, {size:,} parameters, {changes}: {progress.steps / progress.seconds:,.0f} steps/s")
+        lines.append(f"PPO on 2048, {size:,} parameters, {name}: {progress.steps / progress.seconds:,.0f} steps/s")
     return "\n".join(lines)
 
 
@@ -92,6 +102,8 @@ def pixels(scale: Scale) -> str:
 
 def driving(scale: Scale) -> str:
     """Agent steps on the roundabout: alone, at half throttle, and then under PPO."""
+    from parenv.envs import drive  # It needs PettingZoo, which the other measurements do not.
+
     with drive.make("roundabout", scale.count(4096), "cuda", copy=False) as envs:
         envs.reset(seed=0)
         actions, steps = torch.tensor([0, 0.5], device=envs.device).repeat(envs.num_envs, 1), 0

@@ -79,12 +79,15 @@ class Streams:
 Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Rewards, terminated and truncated, each [worlds]."""
 
+Phase = tuple[Callable[..., None], int]
+"""A rule, `phase(index, *arguments)`, and the number of indices for which a GPU runs it at once."""
+
 
 class Portable(NamedTuple):
     """A game's tick, with all that it reads and writes, so that a GPU can run it on copies."""
 
-    phases: Sequence[tuple[Callable[..., None], int]]
-    """In turn: a rule, `phase(index, *arguments)`, and for how many indices to run it at once."""
+    phases: Sequence[Phase]
+    """Each ends before the next begins."""
     arguments: tuple[Any, ...]
     """Numbers, contiguous arrays, and tuples of them. The rest are views of these arrays."""
     streams: Streams

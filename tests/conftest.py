@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,10 +16,24 @@ settings.load_profile("seeded")
 CLUSTER = pytest.StashKey()
 
 
-def pytest_collection_finish():
-    """By now torch and the rest have made millions of objects, which every full collection would walk again."""
+def pytest_collection_finish(session):
+    # By now torch and the rest have made millions of objects, which every full collection would walk again.
     gc.freeze()
     gc.set_threshold(50_000)
+    if any(item.get_closest_marker("gpu") for item in session.items):
+        sys.modules["torch"].cuda.is_available()  # CUDA reads which GPUs are visible once, so it does before any test.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Hide the GPUs from a test that is not marked for one, and from its processes, so that it runs alike anywhere."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("gpu"):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+            if torch := sys.modules.get("torch"):
+                patch.setattr(torch.cuda, "is_available", lambda: False)
+                patch.setattr(torch.cuda, "device_count", lambda: 0)
+        return (yield)
 
 
 def pytest_runtest_setup(item):

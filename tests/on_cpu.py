@@ -1,33 +1,27 @@
 """Stand-ins for a GPU, so that all but CUDA itself is tested without one."""
 
-import sys
-from functools import cache
+from functools import cache, partial
 
-import numba
-
+from parenv.envs.compiled import kernel
 from parenv.envs.cuda import binding
 
 
 @cache
-def loop_of(tick):
-    @numba.njit
-    def loop(worlds, arguments):
-        for world in range(worlds):
-            tick(world, *arguments)
+def loop_of(phase):
+    @kernel
+    def loop(count, arguments):
+        for index in range(count - 1, -1, -1):  # A GPU's threads have no order, so this one is not the CPU kernel's.
+            phase(index, *arguments)
 
     return loop
 
 
 def pretend_cuda(monkeypatch):
-    """`device="cuda"` gives a game in the CPU's tensors, with a loop over the very rule that a GPU's threads run."""
+    """`device="cuda"` gives a game in the CPU's tensors, with loops over the very rules that a GPU's threads run."""
     monkeypatch.setattr(binding, "SIMULATED", True)
-    monkeypatch.setattr(binding, "launch", _launch)
+    monkeypatch.setattr(binding, "launcher", lambda phases, arguments, _: partial(_run, phases, arguments))
 
 
-def _launch(tick, count, arguments, _):
-    rules = sys.modules[tick.__module__]
-    if not hasattr(rules, "PHASES"):
-        loop_of(tick)(count, arguments)
-    elif tick is rules.PHASES[0][0]:  # the driving simulator's are slow to compile, and its cached kernel runs them all
-        orders, actions, *rest = arguments
-        rules.advance(orders, actions.astype("float32"), *rest)
+def _run(phases, arguments):
+    for phase, count in phases:
+        loop_of(phase)(count, arguments)

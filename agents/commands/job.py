@@ -27,7 +27,7 @@ class Job:
     seed: int = 0
     """For the weights, the sampling and the envs."""
     device: str = "auto"
-    """auto takes CUDA, then MPS, then the CPU."""
+    """cpu, cuda, cuda:N or mps. auto takes a CUDA GPU if one works and the network is large enough to gain from it."""
     num_envs: int | None = None
     """Copies of the env. By default 32, or what suits a bundled one."""
     backend: Literal["auto", "serial", "thread", "subproc", "shm", "ray"] = "auto"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
+import torch
 from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.error import NameNotFound, NamespaceNotFound
@@ -17,7 +18,7 @@ from parenv.agents.commands import bundled
 from parenv.agents.commands.job import Job
 from parenv.agents.config import C51Config, Config, GAILConfig, PPOConfig
 from parenv.agents.demonstrations import Demonstrations
-from parenv.agents.device import pick_device
+from parenv.agents.device import pick_device, tensor_float_32
 from parenv.agents.encoding import is_image, leaves
 from parenv.agents.gail import GAIL
 from parenv.agents.policy_file import KINDS
@@ -49,7 +50,11 @@ def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
 def open_agent(job: Job, demos: Demonstrations | None) -> Iterator[Agent]:
     """`job` must be `filled`."""
     with contextlib.ExitStack() as stack:
-        envs = stack.enter_context(make_envs(job, job.num_envs or 1, **_near_the_gpu(job) | job.train_args))
+        placement: dict[str, Any] = {}
+        if job.changes.get("graphs") and (device := pick_device(job.device)).type == "cuda":
+            stack.enter_context(tensor_float_32())
+            placement = _near_the_gpu(job, device)
+        envs = stack.enter_context(make_envs(job, job.num_envs or 1, **placement | job.train_args))
         config = _config(job, envs)
         if isinstance(config, C51Config):
             greedy = stack.enter_context(make_envs(job.at_home, job.greedy_envs)) if job.greedy_envs else None
@@ -62,10 +67,8 @@ def open_agent(job: Job, demos: Demonstrations | None) -> Iterator[Agent]:
             yield PPO(envs, config, seed=job.seed, device=job.device)
 
 
-def _near_the_gpu(job: Job) -> dict[str, Any]:
-    """With `graphs` on CUDA, a compiled game goes there too, and shared memory is pinned."""
-    if not job.changes.get("graphs") or (device := pick_device(job.device)).type != "cuda":
-        return {}
+def _near_the_gpu(job: Job, device: torch.device) -> dict[str, Any]:
+    """Return the options that put a compiled game on the GPU, or that pin shared memory."""
     if job.backend == "shm":
         return {"pin_memory": True, "copy": False}
     in_process = job.backend == "auto" and not (job.num_workers or job.timeout) and job.on_error == "raise"

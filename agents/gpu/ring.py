@@ -85,7 +85,9 @@ class Ring:
     def sample(self, count: int, steps: int, gamma: float, generator: torch.Generator) -> Transitions:
         """As `Replay.sample`. While there is no whole transition, it gives slots whose priority is 0."""
         sums = self.priorities[:-1].cumsum(0)
-        points = torch.randint(2**62, (count,), generator=generator, device=sums.device) % sums[-1].clamp(min=1)
+        # Scaling a uniform draw means that a last-bit change in one priority leaves the batch almost as it was.
+        shares = torch.rand(count, dtype=torch.float64, generator=generator, device=sums.device)
+        points = (shares * sums[-1]).long()
         slots = ends = torch.searchsorted(sums, points, right=True).clamp_(max=self._size - 1)
         rewards, discounts = self._rewards.new_zeros(count), self._rewards.new_ones(count)
         for _ in range(steps):

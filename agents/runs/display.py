@@ -27,8 +27,10 @@ class Screen:
 
 
 @contextlib.contextmanager
-def open_screen(kind: Display, title: str, history: Sequence[Record]) -> Iterator[Screen]:
-    """`history` is the log's own list, which grows."""
+def open_screen(kind: Display, heading: str, title: str, history: Sequence[Record]) -> Iterator[Screen]:
+    """Print `heading`, and then show a panel named `title`, or lines. `history` is the log's own list, which grows."""
+    if kind != "none":
+        print(heading, flush=True)
     if kind == "panel" or (kind == "auto" and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"):
         from rich.live import Live
 
@@ -41,7 +43,6 @@ def open_screen(kind: Display, title: str, history: Sequence[Record]) -> Iterato
     elif kind == "none":
         yield Screen(lambda report, note: None, math.inf)
     else:
-        print(title, flush=True)
         yield Screen(_print_line, LINE_SECONDS)
 
 

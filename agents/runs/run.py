@@ -137,10 +137,10 @@ class Run:
                 self._keeper = keeper or Bystander(self.progress, self._best)
                 if not self._folder.policy.exists():
                     self._keeper.save(self.progress)
-                where = f"{ranks.count} ranks' {agent.device.type}" if ranks.several else agent.device
-                title = f"{agent.policy.config.AGENT} on {where}, into {self.path}"
-                shown = (self.config.display, title, keeper.log.records) if keeper else ("none", title, [])
-                with open_screen(*shown) as screen:
+                agent._follow_weights()
+                heading = f"{agent._describe()}, into {self.path}"
+                display, history = (self.config.display, keeper.log.records) if keeper else ("none", [])
+                with open_screen(display, heading, str(self.path), history) as screen:
                     self._loop(screen)
             except BaseException as error:
                 self.status = "failed"

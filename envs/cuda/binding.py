@@ -1,9 +1,8 @@
-"""All that parenv asks of numba-cuda: rules bound again for the GPU, and launched on torch's memory and stream."""
+"""Turns a game's rules into numba-cuda kernels, and torch's memory into their arrays."""
 
 import dis
-import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -13,9 +12,10 @@ from numba import config, cuda
 from numba.extending import is_jitted
 from torch import Tensor
 
+from parenv.envs.compiled import Phase
 from parenv.errors import require_extra
+from parenv.gpus import check_usable
 
-THREADS_PER_BLOCK = 128
 SIMULATED = bool(config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
 """By NUMBA_ENABLE_CUDASIM=1. The rules then run as Python, on the host's memory."""
 
@@ -25,8 +25,7 @@ def open_device(name: object) -> torch.device:
     if SIMULATED:
         return torch.device("cpu")
     device = torch.device(str(name))
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"torch {torch.__version__} finds no device '{device}' here; use device='cpu'")
+    check_usable(device)
     require_extra("cuda", "numba_cuda")
     return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
 
@@ -53,16 +52,19 @@ def as_array(memory: Tensor, like: np.ndarray) -> Any:
         return cuda.from_cuda_array_interface(layout, owner=memory, sync=False)
 
 
-def launch(tick: Callable[..., None], count: int, arguments: Sequence[Any], device: torch.device) -> None:
-    """Queue a tick behind torch's own work, and return at once. A CUDA graph can capture it."""
-    blocks = -(-count // THREADS_PER_BLOCK)
+def launcher(phases: Sequence[Phase], arguments: tuple[Any, ...], device: torch.device) -> Callable[[], None]:
+    """Compile a game's phases, and return a function that queues one tick of them."""
+    kernels = [(kernel_of(phase), count) for phase, count in phases]
     if SIMULATED:
-        kernel_of(tick)[count, 1](count, tuple(arguments))
-        return
-    with torch.cuda.device(device), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Grid size")  # a small batch leaves most of a GPU idle, as its user knows
-        stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-        kernel_of(tick)[blocks, THREADS_PER_BLOCK, stream](count, tuple(arguments))
+        return partial(_simulate, kernels, arguments)
+    from parenv.envs.cuda.launcher import Launcher  # It needs numba-cuda, which `open_device` has checked for.
+
+    return Launcher(kernels, arguments, device)
+
+
+def _simulate(kernels: Sequence[tuple[Any, int]], arguments: tuple[Any, ...]) -> None:
+    for kernel, count in kernels:
+        kernel[count, 1](count, arguments)
 
 
 @cache

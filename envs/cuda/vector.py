@@ -48,7 +48,7 @@ class CudaVecEnv(VectorEnv):
         )
         outcomes = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
         self._port: Portable = game.portable(orders, actions, outcomes)
-        self._arguments = self._bound(self._port.arguments)
+        self._run_phases = binding.launcher(self._port.phases, self._bound(self._port.arguments), device)
         self._orders, self._actions = self._view(orders), self._view(actions)
         self._rewards, self._terminated, self._truncated = map(self._view, outcomes)
         self._observations = _each(self._view, self._port.observations)
@@ -62,7 +62,6 @@ class CudaVecEnv(VectorEnv):
         """By row, where that is not simply the worlds that go on; and by world."""
         self._refusal = torch.zeros((), dtype=torch.bool, device=device)
         self._refusal_seen = torch.zeros((), dtype=torch.bool, pin_memory=device.type == "cuda")
-        self._launch()  # which compiles the kernel, and skips every world
 
     @cached_property
     def observation_space(self) -> Space:  # type: ignore[override]
@@ -146,8 +145,7 @@ class CudaVecEnv(VectorEnv):
         self._terminated.copy_(self._over)
 
     def _launch(self) -> None:
-        for phase, count in self._port.phases:
-            binding.launch(phase, count, self._arguments, self.device)
+        self._run_phases()
         torch.logical_or(self._terminated, self._truncated, out=self._over)
 
     def _results(self, copy: bool) -> tuple[Any, Tensor, Tensor, Tensor, dict[str, Any]]:

@@ -116,9 +116,12 @@ class FlappyBird:
         space = self.specs[0].groups[0].observation_space
         out = np.zeros((len(orders), *(space.shape or ())), space.dtype)
         inputs = orders, actions, self._settings, self._games, self._streams.state, outcomes
-        tick = kernels.tick_with_pixels if self._pixels else kernels.tick_with_features
-        arguments = (inputs, self._past, out) if self._pixels else (inputs, out)
-        return Portable([(tick, len(orders))], arguments, self._streams, out, {"score": self._games["score"]}, {})
+        infos = {"score": self._games["score"]}
+        if not self._pixels:
+            return Portable([(kernels.tick_with_features, len(orders))], (inputs, out), self._streams, out, infos, {})
+        words = out.reshape(-1).view(kernels.WORD)
+        phases = [(kernels.tick_before_pixels, len(orders)), (kernels.draw_word, len(words))]
+        return Portable(phases, (inputs, self._past, words), self._streams, out, infos, {})
 
     def _render(self, world: int) -> np.ndarray | None:
         game = self._games[world]

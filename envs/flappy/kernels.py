@@ -11,12 +11,19 @@ from parenv.envs.flappy.rules import BIRD_HEIGHT, BIRD_WIDTH, BIRD_X, GROUND, PI
 
 ROWS, COLUMNS = 52, 36
 """The pixel observation, which shows everything above the ground."""
+WORD = np.uint32
+"""A GPU's thread draws as many pixels as fit in one of these, so that neighbouring threads make one wide store."""
+PIXELS_PER_WORD = np.dtype(WORD).itemsize
+WORDS_PER_ROW = COLUMNS // PIXELS_PER_WORD
+RECTANGLES = 2 * rules.PIPES_IN_VIEW + 1
 FEATURES = 5
 GAME = np.dtype(
     [("key", np.uint64), *((name, np.int64) for name in ("frame", "y", "speed", "steps", "score"))], align=True
 )
 Settings = tuple[int, int, int, int, int]
 """The gap, the flap's speed, the frames in a step, and the most steps and pipes."""
+Rectangle = tuple[int, int, int, int]
+"""Left, right, top and bottom, of which the right and the bottom are excluded."""
 
 
 @kernel
@@ -48,7 +55,10 @@ def write_features(games: np.ndarray, gap: int, out: np.ndarray) -> None:
 def write_pixels(orders: np.ndarray, games: np.ndarray, gap: int, past: np.ndarray, out: np.ndarray) -> None:
     for world in range(len(games)):
         if orders[world] != SKIP:
-            _draw_stack(orders[world], games[world], gap, past[world], out[world])
+            game, stack = games[world], past[world]
+            _push_frame(orders[world], game, stack)
+            for place in range(len(stack)):
+                _draw(out[world, place], game.key, stack[place, 0], stack[place, 1], gap)
 
 
 @rule
@@ -61,11 +71,31 @@ def tick_with_features(world: int, inputs: Any, out: np.ndarray) -> None:
 
 
 @rule
-def tick_with_pixels(world: int, inputs: Any, past: np.ndarray, out: np.ndarray) -> None:
+def tick_before_pixels(world: int, inputs: Any, past: np.ndarray, words: np.ndarray) -> None:
+    """The first of a GPU's two phases for pixel observations, with a thread for each world."""
     orders, actions, settings, games, random_state, outputs = inputs
     if orders[world] != SKIP:
         _play(world, orders[world], actions[world], settings, games[world], random_state, outputs)
-        _draw_stack(orders[world], games[world], settings[0], past[world], out[world])
+        _push_frame(orders[world], games[world], past[world])
+
+
+@rule
+def draw_word(index: int, inputs: Any, past: np.ndarray, words: np.ndarray) -> None:
+    """The second phase, with a thread for each of `words`, which is the flattened observations."""
+    orders, _, settings, games, _, _ = inputs
+    picture, word = divmod(index, ROWS * WORDS_PER_ROW)
+    world, place = divmod(picture, past.shape[1])
+    if orders[world] == SKIP:
+        return
+    row, column = word // WORDS_PER_ROW, word % WORDS_PER_ROW * PIXELS_PER_WORD
+    key, frame, y = games[world].key, past[world, place, 0], past[world, place, 1]
+    pixels = 0
+    for number in range(RECTANGLES):
+        left, right, top, bottom = _rectangle(number, key, frame, y, settings[0])
+        for byte in range(PIXELS_PER_WORD):
+            if top <= row < bottom and left <= column + byte < right:
+                pixels |= 255 << 8 * byte
+    words[index] = pixels
 
 
 @rule
@@ -104,8 +134,8 @@ def _describe(game: Any, gap: int, out: np.ndarray) -> None:
 
 
 @rule
-def _draw_stack(order: int, game: Any, gap: int, past: np.ndarray, out: np.ndarray) -> None:
-    """Draw `out` [frames, ROWS, COLUMNS], oldest first, and keep their frames and heights in `past` [frames, 2].
+def _push_frame(order: int, game: Any, past: np.ndarray) -> None:
+    """Add the game's frame number and height to `past` [frames, 2], oldest first. A reset fills it with them.
 
     Drawing a frame again from those two numbers is as quick as copying it, and needs no store of pictures.
     """
@@ -115,27 +145,42 @@ def _draw_stack(order: int, game: Any, gap: int, past: np.ndarray, out: np.ndarr
             past[place, 0], past[place, 1] = game.frame, game.y
         else:
             past[place, 0], past[place, 1] = past[place + 1, 0], past[place + 1, 1]
-        _draw(out[place], game.key, past[place, 0], past[place, 1], gap)
 
 
 @rule
 def _draw(picture: np.ndarray, key: np.uint64, frame: int, y: int, gap: int) -> None:
-    _fill(picture, 0, WIDTH, 0, GROUND, 0)
-    first = rules.first_pipe_past(0, frame)
-    for pipe in range(first, first + rules.PIPES_IN_VIEW):
-        x, top = pipe_x(pipe, frame), gap_top(key, pipe)
-        _fill(picture, x, x + PIPE_WIDTH, 0, top, 255)
-        _fill(picture, x, x + PIPE_WIDTH, top + gap, GROUND, 255)
-    _fill(picture, BIRD_X, BIRD_X + BIRD_WIDTH, y, y + BIRD_HEIGHT, 255)
+    _fill(picture, (0, COLUMNS, 0, ROWS), 0)
+    for number in range(RECTANGLES):
+        _fill(picture, _rectangle(number, key, frame, y, gap), 255)
 
 
 @rule
-def _fill(picture: np.ndarray, left: int, right: int, top: int, bottom: int, value: int) -> None:
-    """Set the cells whose centres lie in a rectangle of the full-size screen."""
-    first, last = _first_cell(left, WIDTH, COLUMNS), _first_cell(right, WIDTH, COLUMNS)
-    for row in range(_first_cell(top, GROUND, ROWS), _first_cell(bottom, GROUND, ROWS)):
-        for column in range(first, last):
+def _fill(picture: np.ndarray, cells: Rectangle, value: int) -> None:
+    left, right, top, bottom = cells
+    for row in range(top, bottom):
+        for column in range(left, right):
             picture[row, column] = value
+
+
+@rule
+def _rectangle(number: int, key: np.uint64, frame: int, y: int, gap: int) -> Rectangle:
+    """Return the cells of one shape in a frame: the upper and lower part of each pipe in view, and last the bird."""
+    if number == RECTANGLES - 1:
+        return _cells(BIRD_X, BIRD_X + BIRD_WIDTH, y, y + BIRD_HEIGHT)
+    pipe = rules.first_pipe_past(0, frame) + number // 2
+    x, top = pipe_x(pipe, frame), gap_top(key, pipe)
+    return _cells(x, x + PIPE_WIDTH, top + gap, GROUND) if number % 2 else _cells(x, x + PIPE_WIDTH, 0, top)
+
+
+@rule
+def _cells(left: int, right: int, top: int, bottom: int) -> Rectangle:
+    """Return the cells whose centres lie in a rectangle of the full-size screen."""
+    return (
+        _first_cell(left, WIDTH, COLUMNS),
+        _first_cell(right, WIDTH, COLUMNS),
+        _first_cell(top, GROUND, ROWS),
+        _first_cell(bottom, GROUND, ROWS),
+    )
 
 
 @rule

@@ -4,6 +4,7 @@ The hash is taken from the objects in memory, not from source files, so it also 
 constants that are computed at import.
 """
 
+import builtins
 import dis
 import enum
 import hashlib
@@ -101,14 +102,14 @@ def _references(function: FunctionType) -> Iterator[Any]:
     for operation, name, *attributes in _dotted_names(function.__code__):
         try:
             if operation == "LOAD_GLOBAL":
-                value = function.__globals__[name] if name in function.__globals__ else function.__builtins__[name]
+                value = function.__globals__[name] if name in function.__globals__ else getattr(builtins, name)
             elif name in cells:
                 value = cells[name].cell_contents
             else:
                 continue  # It is a local variable that an inner function shares.
             while attributes and isinstance(value, ModuleType | enum.EnumType):
                 value = getattr(value, attributes.pop(0))
-        except (KeyError, AttributeError, ValueError):  # The name is undefined, which Numba will report.
+        except (AttributeError, ValueError):  # The name is undefined, which Numba will report.
             raise UnknownDependencyError(name) from None
         yield value
 

@@ -11,8 +11,6 @@ import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from mpe2 import simple_speaker_listener_v4
-from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate, load
@@ -20,6 +18,7 @@ from parenv.agents.objectives import mass_beyond, project
 from tests.agents.cues import CUES, Cue
 from tests.helpers import FORKED
 from tests.toys import Counter, Village, returning
+from tests.zoo import speaker_listener, tictactoe
 
 QUICK = {"batch_size": 64, "learning_starts": 100, "target_every": 20, "learning_rate": 3e-3, "replay_size": 5000}
 PLAIN = {"double": False, "dueling": False, "n_step": 1}
@@ -152,9 +151,9 @@ def test_it_learns_flappy_bird():
 
 def test_turn_based_players_learn_to_beat_a_random_one():
     config = quick(v_min=-1, v_max=1, hidden=(128,), n_step=1, epsilon_end=0.3, train_every=16, replay_size=20_000)
-    agent = C51(parenv.SerialVecEnv([tictactoe.raw_env] * 32), config, seed=0, device="cpu")
+    agent = C51(parenv.SerialVecEnv([tictactoe] * 32), config, seed=0, device="cpu")
     agent.learn(steps=16_000)
-    game, random, wins = tictactoe.raw_env(), np.random.default_rng(0), 0
+    game, random, wins = tictactoe(), np.random.default_rng(0), 0
     for _ in range(200):
         game.reset()
         while not game.terminations["player_1"]:
@@ -167,7 +166,7 @@ def test_turn_based_players_learn_to_beat_a_random_one():
     assert wins > 160  # a random first player wins 117
 
 
-@pytest.mark.parametrize("make", [simple_speaker_listener_v4.parallel_env, Village])
+@pytest.mark.parametrize("make", [speaker_listener, Village])
 def test_groups_and_agents_who_come_and_go_are_learned_from(make, tmp_path):
     envs = parenv.SerialVecEnv([make] * 4, **({"max_agents": 8} if make is Village else {}))
     agent = C51(envs, quick(v_min=-40, v_max=20, gamma=0.5, train_every=8), seed=0)

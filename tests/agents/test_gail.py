@@ -9,7 +9,6 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers.vector import TransformReward
-from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
 from parenv.agents import GAIL, PPO, GAILConfig, PPOConfig, evaluate, load, record
@@ -18,6 +17,7 @@ from parenv.tools.play import RandomPlayer
 from tests.agents.cues import CUES, Cue
 from tests.agents.test_ppo import Secret
 from tests.toys import Village
+from tests.zoo import tictactoe
 
 QUICK = {"rollout_steps": 8, "minibatch_size": 64, "learning_rate": 3e-3, "discriminator_batch_size": 64}
 
@@ -120,7 +120,7 @@ def test_agents_who_come_and_go_share_a_discriminator(first_ready):
 
 
 def test_turn_based_players_imitate_under_masks():
-    envs = parenv.SerialVecEnv([tictactoe.raw_env] * 16)
+    envs = parenv.SerialVecEnv([tictactoe] * 16)
     demos = record(Expert(lambda obs, mask: 8 - mask[:, ::-1].argmax(axis=1)), envs, 4)
     config = GAILConfig(**QUICK, gamma=0.5)
     agent = GAIL(envs, demos, config, seed=0, device="cpu")

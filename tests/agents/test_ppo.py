@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from mpe2 import simple_speaker_listener_v4
 from pettingzoo import ParallelEnv
-from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
 from parenv.agents import PPO, PPOConfig, evaluate, load
-from parenv.agents.device import pick_device
 from parenv.tools.play import RandomPlayer
 from tests.agents.cues import CUES, DISCRETE, Cue
 from tests.toys import Counter, returning
+from tests.zoo import speaker_listener, tictactoe
 
 QUICK = {"rollout_steps": 8, "minibatch_size": 64, "learning_rate": 3e-3}
 
@@ -76,7 +74,7 @@ def test_it_learns_2048_and_never_samples_an_illegal_move(device):
 
 
 def test_self_play_learns_tic_tac_toe():
-    envs = parenv.SerialVecEnv([tictactoe.raw_env] * 32)
+    envs = parenv.SerialVecEnv([tictactoe] * 32)
     agent = PPO(envs, PPOConfig.tuned("connect_four_v3", rollout_steps=8, hidden=(128, 64)), seed=0, device="cpu")
     agent.learn(steps=40_000)
     opponent, ours = RandomPlayer(envs, 0), np.isin(np.arange(64) % 4, (0, 3))
@@ -133,7 +131,7 @@ def test_each_group_learns_and_a_central_critic_uses_the_state(first_ready, tmp_
 
 
 def test_a_real_env_with_groups_and_continuous_actions_trains():
-    envs = parenv.SerialVecEnv([partial(simple_speaker_listener_v4.parallel_env, continuous_actions=True)] * 2)
+    envs = parenv.SerialVecEnv([partial(speaker_listener, continuous_actions=True)] * 2)
     agent = PPO(envs, PPOConfig(rollout_steps=30, central_critic=True), seed=0, device="cpu")
     assert agent.learn(steps=100).episodes == 4
     assert agent.act(envs.reset()[0]) in envs.action_space
@@ -184,13 +182,6 @@ def test_evaluation_scores_the_first_episodes_to_start():
 def test_a_mistake_gets_one_clear_error(make, error, message):
     with pytest.raises(error, match=message):
         make(parenv.SerialVecEnv([Counter]))
-
-
-@pytest.mark.parametrize(("gpus", "mps", "expected"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")])
-def test_auto_takes_cuda_then_mps_then_the_cpu(gpus, mps, expected, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert pick_device("auto").type == expected
 
 
 def test_nearness_tells_apart_small_distances_that_standardising_alone_does_not(tmp_path):

@@ -138,14 +138,14 @@ def test_a_kernel_does_not_call_another_kernels_helper_of_the_same_name(decorato
         @numba.njit
         def too_long_to_inline(count):
             for index in range(count):
-                print(index, "a", index, "b", index, "c", index, "d", index, "e", index, "f")
+                print(index, "a"), print(index, "b"), print(index, "c"), print(index, "d"), print(index, "e")
             return points
         return cached(numba.njit(lambda count: too_long_to_inline(count) + too_long_to_inline(2 * count)))
-    print(*(variant(int(each))(0) for each in os.environ["POINTS"].split()))
+    print(*(variant(float(each))(0) for each in os.environ["POINTS"].split()))
     """
     for points in "12":
         run(tmp_path, KERNEL, program, POINTS=points)
-    assert run(tmp_path, KERNEL, program, POINTS="1 2") == ["2", "4", outcome]
+    assert run(tmp_path, KERNEL, program, POINTS="1 2") == ["2.0", "4.0", outcome]
 
 
 def test_a_damaged_file_is_written_again(tmp_path):

@@ -47,8 +47,8 @@ def _again(call, results):
 
 
 def tape_graphs(monkeypatch):
-    """Returns the list that each capture's tape will join."""
-    tapes, recording, launch = [], [], binding.launch
+    """Returns the list that each capture's tape will join. Call it before making a game on the device."""
+    tapes, recording, launcher = [], [], binding.launcher
 
     def capture(run, *_):
         tapes.append(tape := Tape())
@@ -57,11 +57,11 @@ def tape_graphs(monkeypatch):
             run()
         return recording.pop().replay
 
-    def recorded_launch(*arguments):
-        launch(*arguments)
+    def launch_and_record(launch):
+        launch()
         for tape in recording:
-            tape.calls.append(partial(launch, *arguments))
+            tape.calls.append(launch)
 
     monkeypatch.setattr(graph, "capture", capture)
-    monkeypatch.setattr(binding, "launch", recorded_launch)
+    monkeypatch.setattr(binding, "launcher", lambda *game: partial(launch_and_record, launcher(*game)))
     return tapes

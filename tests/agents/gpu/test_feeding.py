@@ -75,6 +75,14 @@ def test_the_ring_draws_in_proportion_to_priority():
     assert [(drawn == slot).float().mean() for slot in slots[:2]] == pytest.approx([0.25, 0.75], abs=0.02)
 
 
+def test_a_last_bit_change_in_a_priority_leaves_the_batch_as_it_was():
+    ring = Ring(spaces.Discrete(10**6), 2, ROWS, 300, CPU)
+    play(ring, 50, np.random.default_rng(0))
+    before = ring.sample(64, 1, GAMMA, torch.Generator().manual_seed(0)).slots
+    ring.priorities[before[0]] += 1
+    assert torch.equal(ring.sample(64, 1, GAMMA, torch.Generator().manual_seed(0)).slots, before)
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("pinned", [False, True])
 def test_a_tick_arrives_whole_in_its_own_dtypes_and_at_the_same_addresses(pinned, device, monkeypatch):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
-from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
 from benchmarks import gpu as benchmark
@@ -18,6 +17,7 @@ from tests.agents.gpu.tape import tape_graphs
 from tests.agents.runs.small import quiet
 from tests.on_cpu import pretend_cuda
 from tests.toys import Village
+from tests.zoo import tictactoe
 
 GAME, BIRD = "parenv/2048-v0", "parenv/FlappyBird-v0"
 ENVS = {
@@ -25,7 +25,7 @@ ENVS = {
     "resident pixels": partial(parenv.make_vec, BIRD, 4, device="cuda", obs_type="pixels", frame_skip=4),
     "CartPole": partial(parenv.make_vec, "CartPole-v1", 8, "serial"),
     "Pendulum": partial(parenv.make_vec, "Pendulum-v1", 8, "serial"),
-    "turns": partial(parenv.SerialVecEnv, [tictactoe.raw_env] * 4),
+    "turns": partial(parenv.SerialVecEnv, [tictactoe] * 4),
     "births": partial(parenv.SerialVecEnv, [Village] * 2, max_agents=8),
 }
 TINY = {"hidden": (16,), "net": "mlp", "graphs": True}

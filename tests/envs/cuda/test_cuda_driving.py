@@ -1,4 +1,4 @@
-"""The driving simulator for CUDA: compiled to PTX, run in Numba's simulator, and trained on as a resident env."""
+"""The driving simulator for CUDA: run on the mock driver and in Numba's simulator, and trained on as a resident env."""
 
 import json
 
@@ -9,7 +9,7 @@ import torch
 from parenv.envs import drive
 from tests.agents.gpu.tape import tape_graphs
 from tests.agents.gpu.test_graphs import tiny
-from tests.envs.cuda.test_cuda_games import ptx_of, simulated
+from tests.envs.cuda.test_cuda_games import compared_in_script, needs_mock_driver, simulated
 from tests.envs.cuda.twins import compare_driving
 from tests.envs.logs import light, line, scene, track, write
 from tests.on_cpu import pretend_cuda
@@ -28,9 +28,12 @@ def in_scenes(tmp_path):
     return {"scenes": str(folder), "nearest_vehicles": 2, "beams": 52}
 
 
+@needs_mock_driver
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("place", ["map", "scenes"])
-def test_every_phase_compiles_for_an_h100(place, in_scenes, monkeypatch):
-    assert len(list(ptx_of(monkeypatch, "parenv/Drive-v0", **in_scenes if place == "scenes" else {}))) == 6
+def test_the_phases_compiled_for_an_h100_give_what_the_cpus_kernel_does_on_the_mock_driver(place, in_scenes):
+    cases = [in_scenes] if place == "scenes" else [ON_MAPS[0], {"map": "intersection", "horizon": 40}]
+    assert compared_in_script(*map(json.dumps, cases)) == ["driving is the same"] * len(cases)
 
 
 def test_the_phases_give_what_the_cpus_kernel_does_in_the_simulator(in_scenes):

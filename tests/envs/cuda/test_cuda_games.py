@@ -1,8 +1,11 @@
-"""The games for CUDA: compiled to PTX, run in Numba's simulator, and on a GPU where there is one."""
+"""The games for CUDA: compiled to PTX, and run in Numba's simulator, on the mock driver and on any GPU."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +13,6 @@ import pytest
 import torch
 from gymnasium.error import ResetNeeded
 from numba import cuda
-from numba.cuda.typing.typeof import typeof
 
 import parenv
 from parenv import snapshots
@@ -28,39 +30,49 @@ def device(request, monkeypatch):
         pretend_cuda(monkeypatch)
 
 
-def ptx_of(monkeypatch, env_id, **options):
-    """Each of a game's kernels, for an H100."""
-    launches = []
-    monkeypatch.setattr(binding, "launch", lambda *arguments: launches.append(arguments))
-    with monkeypatch.context() as briefly:
-        briefly.setattr(binding, "SIMULATED", True)
-        parenv.make_vec(env_id, 4, device="cuda", **options)
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
-    for tick, count, arguments, _ in launches:
-        ptx, _ = cuda.compile_ptx(binding.kernel_of(tick).py_func, tuple(map(typeof, (count, arguments))), cc=(9, 0))
-        assert ".target sm_90" in ptx
-        assert "st.global" in ptx
-        assert "NRT_" not in ptx  # nothing is allocated or counted
-        yield ptx
-
-
-def simulated(*arguments):
+def compared_in_script(*arguments, **variables):
     command = [sys.executable, "-W", "ignore:overflow", "-m", "tests.envs.cuda.twins", *arguments]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, capture_output=True, text=True
-    )
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
 
+simulated = partial(compared_in_script, NUMBA_ENABLE_CUDASIM="1")
+needs_mock_driver = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cc"), reason="the mock driver needs Linux and a C compiler"
+)
+
+
 @pytest.mark.parametrize("name", ["2048", "flappy", "flappy from pixels", "a user's"])
 def test_a_kernel_compiles_for_an_h100(name, monkeypatch):
-    (ptx,) = ptx_of(monkeypatch, GAMES[name][0], **GAMES[name][1])
-    assert "fma.rn.f32" not in ptx  # which rounds once where the CPU rounds twice
+    pytest.importorskip("numba_cuda")
+    from numba.cuda.typing.typeof import typeof
+
+    games = []
+    monkeypatch.setattr(binding, "launcher", lambda *game: games.append(game))
+    with monkeypatch.context() as briefly:
+        briefly.setattr(binding, "SIMULATED", True)
+        parenv.make_vec(GAMES[name][0], 4, device="cuda", **GAMES[name][1])
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
+    ((phases, arguments, _),) = games
+    for phase, count in phases:
+        ptx, _ = cuda.compile_ptx(binding.kernel_of(phase).py_func, tuple(map(typeof, (count, arguments))), cc=(9, 0))
+        assert ".target sm_90" in ptx
+        assert "st.global" in ptx
+        assert "NRT_" not in ptx  # nothing is allocated or counted
+        assert "fma.rn.f32" not in ptx  # which rounds once where the CPU rounds twice
+    if name == "flappy from pixels":
+        assert count == 4 * 2 * 52 * 36 // 4  # Each thread of the last phase stores four pixels at once.
+        assert re.findall(r"st\.global\.\D(\d+)", ptx) == ["32"]
 
 
 def test_the_kernels_equal_the_cpus_bit_for_bit_in_the_simulator():
     assert simulated() == [f"{name} is the same" for name in GAMES]
+
+
+@needs_mock_driver
+def test_the_launched_kernels_equal_the_cpus_bit_for_bit_on_the_mock_driver():
+    assert compared_in_script() == [f"{name} is the same" for name in GAMES]
 
 
 @pytest.mark.gpu

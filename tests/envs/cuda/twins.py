@@ -1,6 +1,11 @@
-"""The games on a device beside their twins on the CPU. As a script, it runs them in Numba's CUDA simulator."""
+"""The games on a device beside their twins on the CPU.
+
+As a script, it compares them in Numba's CUDA simulator where NUMBA_ENABLE_CUDASIM is set, and otherwise on the mock
+driver. Its arguments are options for the driving simulator, in JSON. With none, it compares the other games.
+"""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -11,6 +16,7 @@ import parenv
 from parenv.envs import drive
 from parenv.envs.games import random_below, random_float, register_game, rule
 from parenv.snapshots import snapshot
+from tests.envs.cuda.emulator import EmulatingDriver
 
 
 @rule
@@ -73,8 +79,14 @@ def compare_driving(worlds, ticks, **options):
         assert np.isclose(theirs, ours, atol=1e-5).mean() > 0.9999
         for key, value in results[1][-1].items():
             np.testing.assert_allclose(results[0][-1][key].cpu().numpy() * 1.0, value, atol=1e-5, err_msg=key)
-        np.testing.assert_allclose(*([*map(np.sum, snapshot(envs).values())] for envs in twins), atol=1e-5)
-        device.restore(snapshot(host))
+        theirs, ours = snapshot(device), snapshot(host)
+        assert theirs.keys() == ours.keys()
+        for key, array in ours.items():
+            if array.dtype.kind == "f":
+                np.testing.assert_allclose(theirs[key], array, rtol=1e-6, atol=1e-5, err_msg=key)
+            else:
+                np.testing.assert_array_equal(theirs[key], array, err_msg=key)
+        device.restore(ours)
         actions = host.action_space.sample()
         results = [device.step(torch.from_numpy(actions).to(device.device)), host.step(actions)]
         endings += (results[1][2] | results[1][3]).sum()
@@ -112,10 +124,18 @@ def compare(name, worlds, repeats=1):
     np.testing.assert_equal(snapshot(device), snapshot(host))
 
 
-if __name__ == "__main__":
+def main():
+    simulated = "NUMBA_ENABLE_CUDASIM" in os.environ  # There, each thread is a Python thread, so few worlds are run.
+    if not simulated:
+        vars(np).pop("row_stack", None)  # As in NumPy 2.5, whichever version this is.
+        EmulatingDriver().install()
     for name in GAMES if len(sys.argv) == 1 else ():
-        compare(name, 3)
+        compare(name, 3 if simulated else 200)
         print(name, "is the same")
     for options in map(json.loads, sys.argv[1:]):
-        compare_driving(2, 12, **options)
+        compare_driving(*(2, 12) if simulated else (8, 60), **options)
         print("driving is the same")
+
+
+if __name__ == "__main__":
+    main()

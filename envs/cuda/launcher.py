@@ -1,0 +1,41 @@
+"""Launches a game's kernels on torch's current stream, with arguments that are marshalled once.
+
+Calling a numba-cuda kernel infers the type of every argument and flattens it again, which takes milliseconds for the
+driving simulator's nested state. A game's arrays never move, so both are done here only once.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from cuda.core import LaunchConfig, Stream, launch
+
+THREADS_PER_BLOCK = 128
+
+
+class Launcher:
+    """Compiles kernels, each of which takes its number of threads and the same `arguments`."""
+
+    def __init__(self, kernels: Sequence[tuple[Any, int]], arguments: tuple[Any, ...], device: torch.device) -> None:
+        self._device = device
+        self._arguments = arguments  # The launches hold only addresses, so this keeps the arrays alive.
+        with torch.cuda.device(device):  # Numba compiles for, and loads into, whichever context is current.
+            self._launches = [_prepare(kernel, threads, arguments) for kernel, threads in kernels]
+
+    def __call__(self) -> None:
+        """Queue the kernels behind torch's own work, and return at once. A CUDA graph can capture this."""
+        with torch.cuda.device(self._device):
+            stream = Stream.from_handle(torch.cuda.current_stream(self._device).cuda_stream)
+            for prepared in self._launches:
+                launch(stream, *prepared)
+
+
+def _prepare(kernel: Any, threads: int, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return all that `cuda.core.launch` takes after the stream."""
+    values = threads, arguments
+    compiled = kernel.compile(tuple(map(kernel.typeof_pyval, values)))
+    parameters: list[Any] = []
+    for kind, value in zip(compiled.argument_types, values, strict=True):
+        compiled._prepare_args(kind, value, 0, [], parameters)
+    config = LaunchConfig(grid=-(-threads // THREADS_PER_BLOCK), block=THREADS_PER_BLOCK)
+    return config, compiled.library.get_cufunc().kernel, *parameters

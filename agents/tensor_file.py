@@ -1,5 +1,6 @@
 """Safetensors files that are written whole, and that carry a checksum, which the format itself lacks."""
 
+import errno
 import os
 import re
 import zlib
@@ -12,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from parenv.files import replacing
+from parenv.system import SYSTEM
 
 CHECKSUM = "crc32"
 
@@ -24,7 +26,9 @@ def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]
             safetensors.torch.save_file(tensors, draft, {**metadata, CHECKSUM: _checksum(tensors, metadata)})
         except SafetensorError as error:
             if found := re.search(r"os error (\d+)", str(error)):
-                raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
+                # On Windows the number is a Win32 code, which `OSError` translates when it is the fourth argument.
+                number = OSError(int(found[1]), "", None, int(found[1])).errno or errno.EIO
+                raise OSError(number, os.strerror(number)) from None
             raise
 
 
@@ -33,6 +37,9 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     with safe_open(path, "pt") as file:
         metadata = dict(file.metadata() or {})
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if not SYSTEM.replaces_open_files:
+        # The tensors map the file, which would block the next save to it for as long as they live.
+        tensors = {name: tensor.clone() for name, tensor in tensors.items()}
     if CHECKSUM in metadata and metadata[CHECKSUM] != _checksum(tensors, metadata):
         raise ValueError("its checksum is wrong")
     return tensors, metadata

@@ -1,5 +1,7 @@
 """Step any Gymnasium or PettingZoo env on every core."""
 
+from pathlib import Path
+
 import gymnasium
 
 from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
@@ -19,6 +21,11 @@ __all__ = [
     "check_env",
     "make_vec",
 ]
+
+# In a clone, parenv/agents and parenv/envs are symlinks to the folders beside this one. Where git makes no symlinks, as
+# on Windows, it writes a text file in place of each, so the clone's root is searched for the two packages too.
+if Path(__file__).with_name("agents").is_file():
+    __path__.append(str(Path(__file__).parent.parent))
 
 # By name, so that Numba loads only when a game is made.
 gymnasium.register(

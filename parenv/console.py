@@ -1,6 +1,7 @@
 """How a command or a script reports errors and warnings."""
 
 import contextlib
+import errno
 import sys
 import warnings
 from collections.abc import Iterator
@@ -8,6 +9,10 @@ from collections.abc import Iterator
 from gymnasium.error import Error as GymnasiumError
 
 from parenv.errors import WorkerError
+from parenv.limits import process_memory_limits
+
+_ALLOCATION_FAILURES = ("tried to allocate", "failed to map segment", "can't start new thread")
+"""How torch, the dynamic loader and `threading` report that they were refused memory."""
 
 
 @contextlib.contextmanager
@@ -17,15 +22,33 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, GymnasiumError, WorkerError) as error:
-        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
+        message = f"error: {str(error) or type(error).__name__}"
+        sys.exit("\n".join([message, *getattr(error, "__notes__", ()), *_limit_hint(error)]))
     except RuntimeError as error:
-        if "tried to allocate" not in str(error).lower():  # as torch words it, for any device
+        hint = _limit_hint(error)
+        if "tried to allocate" in str(error).lower():  # as torch words it, for any device
+            message = f"error: out of memory; use a smaller network, batch or number of envs. {error}"
+            sys.exit("\n".join([message, *hint]))
+        if not hint:
             raise
-        sys.exit(f"error: out of memory; use a smaller network, batch or number of envs. {error}")
+        sys.exit("\n".join([f"error: {error}", *hint]))
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
         warnings.formatwarning = usual
+
+
+def _limit_hint(error: Exception) -> list[str]:
+    """A sentence that names the `ulimit` behind a failed allocation, unless there is none or the error names it."""
+    text = str(error).lower()
+    refused = (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or any(words in text for words in _ALLOCATION_FAILURES)
+    )
+    if not refused or "ulimit" in text or not (limits := process_memory_limits()):
+        return []
+    return [f"This process runs under {min(limits).name}; raise that limit."]
 
 
 def _one_line(

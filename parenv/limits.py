@@ -1,67 +1,102 @@
 """What this machine can give, and the sizes past which a request is refused."""
 
+import contextlib
 import math
 import os
-from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
+
+from parenv import cgroups
+from parenv.system import SYSTEM
 
 MAX_ENVS = 2**24
 MAX_WORKERS = 1024
 MAX_BATCH_BYTES = 64 * 2**30
 
-CGROUP_ROOT = Path("/sys/fs/cgroup")
-OWN_CGROUP = Path("/proc/self/cgroup")
+_TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
+
+
+class MemoryLimit(NamedTuple):
+    free: int
+    """The bytes that can still be allocated under this limit."""
+    name: str | None
+    """How a message refers to the limit. It is None for the machine's own memory."""
 
 
 def usable_cores() -> int:
     """The cores that this process may use, by its affinity and its cgroups' CPU quotas. Ranks share them equally."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [_numbers(group / "cpu.max") for group in _cgroups()]
-    quotas.append(_numbers(CGROUP_ROOT / "cpu/cpu.cfs_quota_us") + _numbers(CGROUP_ROOT / "cpu/cpu.cfs_period_us"))
-    cores = min([cores] + [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2])
-    return max(1, cores // ranks_in("LOCAL_WORLD_SIZE"))
+    own = len(SYSTEM.affinity(os.getpid()))
+    ranks = ranks_in("LOCAL_WORLD_SIZE")
+    # A rank that is bound to some of the cores has had its share already, so it is the launcher's that are divided.
+    shared = max(own, _launcher_cores()) if ranks > 1 else own
+    shared = min([shared, *map(math.ceil, cgroups.cpu_quotas())])
+    return max(1, min(own, shared // ranks))
 
 
 def ranks_in(variable: Literal["WORLD_SIZE", "LOCAL_WORLD_SIZE"]) -> int:
     """How many processes `torchrun` has started, in all or on this machine. Without it, 1."""
-    return int(os.environ.get(variable, 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+    return int(os.environ.get(variable, 1)) if _TORCHRUN_VARIABLE in os.environ else 1
 
 
 def free_memory() -> int:
-    """Bytes that the machine has available, capped by this process's cgroups' limits."""
-    files = [group / "memory.max" for group in _cgroups()] + [CGROUP_ROOT / "memory/memory.limit_in_bytes"]
-    return min([psutil.virtual_memory().available] + [limit for file in files for limit in _numbers(file)])
+    """The bytes that this process can still allocate, under the tightest of its limits."""
+    return tightest_memory_limit().free
+
+
+def tightest_memory_limit() -> MemoryLimit:
+    """Of the machine's memory, the cgroups' limits and the process's own limits, the one that leaves least free."""
+    limits = [MemoryLimit(psutil.virtual_memory().available, None), *process_memory_limits()]
+    for limit, used in cgroups.memory_limits():
+        name = f"the container's or job's memory limit of {format_bytes(limit)} (its cgroup)"
+        limits.append(MemoryLimit(max(0, limit - used), name))
+    return min(limits, key=lambda limit: limit.free)
+
+
+def process_memory_limits() -> list[MemoryLimit]:
+    """The limits that `ulimit` has set on this process's memory."""
+    limits = []
+    usage = psutil.Process().memory_info()
+    if (size := SYSTEM.soft_limit("AS")) is not None:
+        name = f"the address-space limit of {format_bytes(size)} (ulimit -v)"
+        limits.append(MemoryLimit(max(0, size - usage.vms), name))
+    if (size := SYSTEM.soft_limit("DATA")) is not None:
+        name = f"the data-segment limit of {format_bytes(size)} (ulimit -d)"
+        limits.append(MemoryLimit(max(0, size - getattr(usage, "data", 0)), name))
+    return limits
+
+
+def file_size_remedy() -> str:
+    """What to do when a file is refused as too large."""
+    if (size := SYSTEM.soft_limit("FSIZE")) is None:
+        return "use a file system that allows larger files"
+    return f"raise the file-size limit of {format_bytes(size)} (ulimit -f)"
 
 
 def check_batch_size(num_envs: int, nbytes: int) -> None:
     """Refuse a batch whose buffers, with the copy that `step` returns, would not fit."""
     request = f"one batch of {num_envs:,} envs takes {format_bytes(nbytes)}"
-    cure = "use fewer envs or smaller observations"
+    remedy = "use fewer envs or smaller observations"
     if nbytes > MAX_BATCH_BYTES:
-        raise MemoryError(f"{request}, and parenv's limit is {format_bytes(MAX_BATCH_BYTES)}; {cure}")
-    if 2 * nbytes > (free := free_memory()):
-        raise MemoryError(f"{request} and stepping needs room for two, but {format_bytes(free)} is free; {cure}")
+        raise MemoryError(f"{request}, and parenv's limit is {format_bytes(MAX_BATCH_BYTES)}; {remedy}")
+    free, name = tightest_memory_limit()
+    if 2 * nbytes > free:
+        shortage = f"{request} and stepping needs room for two, but {format_bytes(free)} is free"
+        raise MemoryError(
+            f"{shortage} under {name}; raise that limit, or {remedy}" if name else f"{shortage}; {remedy}"
+        )
 
 
 def format_bytes(nbytes: int) -> str:
+    if nbytes < 2**20:
+        return f"{nbytes / 2**10:,.1f} KiB"
     return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"
 
 
-def _cgroups() -> list[Path]:
-    """This process's version-2 cgroup and its ancestors, any of which may set a limit."""
-    own = next((Path(word[4:]) for word in _words(OWN_CGROUP) if word.startswith("0::/")), Path())
-    return [CGROUP_ROOT / group for group in (own, *own.parents)]
-
-
-def _numbers(file: Path) -> list[int]:
-    """The whole numbers in a cgroup file. "max" and -1, which mean no limit, are left out."""
-    return [int(word) for word in _words(file) if word.isdigit()]
-
-
-def _words(file: Path) -> list[str]:
-    try:
-        return file.read_text().split()
-    except OSError:
-        return []
+def _launcher_cores() -> int:
+    """How many cores `torchrun` itself may use, or 0 if that is unknown. It is the nearest ancestor that is no rank."""
+    with contextlib.suppress(psutil.Error, OSError):
+        for ancestor in psutil.Process().parents():
+            if _TORCHRUN_VARIABLE not in ancestor.environ():
+                return len(SYSTEM.affinity(ancestor.pid))
+    return 0

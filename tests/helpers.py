@@ -1,6 +1,8 @@
 """Backends to parametrise over, strict comparison, and ways to watch real processes."""
 
 import importlib.util
+import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -17,15 +19,26 @@ from parenv import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecE
 ROOT = Path(__file__).parent.parent
 HAS_METADRIVE = sys.version_info < (3, 12) or importlib.util.find_spec("metadrive") is not None
 
+LINUX, WINDOWS = sys.platform == "linux", sys.platform == "win32"
+needs_linux = pytest.mark.skipif(not LINUX, reason="needs Linux")
+needs_unix = pytest.mark.skipif(WINDOWS, reason="needs fork, signals or resource limits")
+
+FAST_START = "fork" if LINUX else None
+"""Forking starts a worker in milliseconds, which the suite needs for its hundreds of vector envs.
+
+It is unsafe on macOS and absent on Windows, so there the tests start fresh interpreters.
+"""
+KILLED = "exited with code 15" if WINDOWS else "was killed by SIGKILL"
+"""How parenv reports a worker that `kill` has ended."""
+
 IN_PROCESS = {"serial": SerialVecEnv, "thread": partial(ThreadVecEnv, num_workers=2)}
 PROCESSES = {
     "subproc": partial(SubprocVecEnv, num_workers=2),
-    # Forking starts in milliseconds, which the suite needs for its hundreds of vector envs.
-    "pipes": partial(SubprocVecEnv, num_workers=2, shared_memory=False, context="fork"),
+    "pipes": partial(SubprocVecEnv, num_workers=2, shared_memory=False, context=FAST_START),
     "ray": partial(RayVecEnv, num_workers=2),
 }
-FORKED = partial(SubprocVecEnv, num_workers=2, context="fork")
-BACKENDS = {**IN_PROCESS, **PROCESSES, "shm": partial(ShmVecEnv, num_workers=2, context="fork")}
+FORKED = partial(SubprocVecEnv, num_workers=2, context=FAST_START)
+BACKENDS = {**IN_PROCESS, **PROCESSES, "shm": partial(ShmVecEnv, num_workers=2, context=FAST_START)}
 
 
 def on(backends):
@@ -55,6 +68,11 @@ def assert_identical(actual, expected, where="result"):
         assert actual == expected, where
 
 
+def kill(pid):
+    """End a process at once, with no chance to clean up."""
+    os.kill(pid, signal.SIGTERM if WINDOWS else signal.SIGKILL)
+
+
 def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -72,7 +90,7 @@ def eventually(condition, seconds=5):
 def start_script(folder, source, **options):
     """A user's program, in a process of its own, with the tests' toy envs on its path."""
     script = folder / "script.py"
-    script.write_text(f"import sys; sys.path.append({str(ROOT)!r})\n{textwrap.dedent(source)}")
+    script.write_text(f"import sys; sys.path.append({str(ROOT)!r})\n{textwrap.dedent(source)}", "utf-8")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, "-u", script], cwd=folder, **pipes, **options)
 

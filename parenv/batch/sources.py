@@ -26,6 +26,8 @@ class Factories:
     total: int
     """Worlds in the whole vector env."""
     max_agents: int | None
+    check_size: bool = True
+    """Whether to refuse a batch that would not fit. Once it is allocated, the free memory no longer has to hold it."""
     needs_closing: ClassVar[bool] = True
 
     @classmethod
@@ -48,7 +50,7 @@ class Factories:
         return replace(self, env_fns=self.env_fns[worlds.start : worlds.stop])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Factories, (freeze(self.env_fns, "an env's factory"), self.total, self.max_agents)
+        return Factories, (freeze(self.env_fns, "an env's factory"), self.total, self.max_agents, self.check_size)
 
     def build(self, cursor: Cursor) -> Batch:
         envs: list[Any] = []
@@ -64,7 +66,7 @@ class Factories:
                         "is the same object as an earlier env; a factory must make a new one each time."
                     )
                 instances.add(id(getattr(env, "unwrapped", env)))
-                if not specs:  # before the time is spent on building the rest
+                if self.check_size and not specs:  # before the time is spent on building the rest
                     check_batch_size(self.total, Rows.measure(spec, self.total))
                 specs.append(specs[-1] if specs and spec == specs[-1] else spec)
         except BaseException:

@@ -4,9 +4,9 @@ import importlib
 import importlib.metadata
 import os
 import platform
-import shutil
 
-from parenv.limits import format_bytes, free_memory, usable_cores
+from parenv.limits import format_bytes, tightest_memory_limit, usable_cores
+from parenv.system import SYSTEM
 
 EXTRAS = {
     "train": ["torch", "safetensors", "tyro", "pillow", "matplotlib"],
@@ -19,11 +19,12 @@ EXTRAS = {
 
 def describe_machine() -> str:
     versions = ", ".join(f"{name} {_version(name)}" for name in ("parenv", "gymnasium", "pettingzoo", "numpy", "numba"))
+    free, limit = tightest_memory_limit()
     lines = {
         "versions": f"Python {platform.python_version()}, {versions}",
         "cores": f"{usable_cores()} usable, of {os.cpu_count()}",
-        "memory": f"{format_bytes(free_memory())} free",
-        "shared memory": _shared_memory(),
+        "memory": f"{format_bytes(free)} free" + (f" under {limit}" if limit else ""),
+        "shared memory": SYSTEM.describe_shared_memory(),
         "devices": _devices(),
     }
     for extra, packages in EXTRAS.items():
@@ -38,13 +39,6 @@ def _version(package: str) -> str | None:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return None
-
-
-def _shared_memory() -> str:
-    if not hasattr(os, "memfd_create"):
-        return "the paging file" if os.name == "nt" else "an unlinked temporary file"
-    size = f" ({format_bytes(shutil.disk_usage('/dev/shm').total)})" if os.path.isdir("/dev/shm") else ""
-    return f"anonymous, so limited by free memory and not by /dev/shm{size}"
 
 
 def _devices() -> str:

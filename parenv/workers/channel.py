@@ -1,18 +1,31 @@
 """Messages between the parent and a worker process. An empty message is the usual step, or its usual reply."""
 
+import selectors
 import socket
 import struct
+from collections.abc import Sequence
 from mmap import mmap
-from multiprocessing.connection import wait
 
 from parenv.batch.protocol import Cursor
-from parenv.workers import semaphore
-from parenv.workers.semaphore import Semaphore
 
 CONTROL_REGION = 0
+TO_WORKER, TO_PARENT, _CURSOR, _LINES_PER_WORKER = 0, 2, 4, 5
+MAX_SELECTED = 512
+"""The most sockets that `select` takes on Windows."""
+_LINE = 64
+"""Bytes in a cache line. Each semaphore, flag and cursor has one to itself."""
 _LENGTH = struct.Struct("q")
-_LINE = semaphore.SIZE
-_TO_WORKER, _TO_PARENT, _CURSOR, _LINES_PER_WORKER = 0, 2, 4, 5
+# Unlike epoll and kqueue these need no descriptor, and unlike `multiprocessing.connection.wait` they take more than 63
+# sockets on Windows.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+def wait_readable(sockets: Sequence[socket.socket], seconds: float | None) -> bool:
+    """Whether any of at most `MAX_SELECTED` sockets has data, or has been closed, within `seconds`."""
+    with _Selector() as selector:
+        for sock in sockets:
+            selector.register(sock, selectors.EVENT_READ)
+        return bool(selector.select(seconds))
 
 
 class SocketChannel:
@@ -35,7 +48,7 @@ class SocketChannel:
         return self._read(length)
 
     def poll(self) -> bytes | bytearray | None:
-        return self.receive() if wait([self.socket], 0) else None
+        return self.receive() if wait_readable([self.socket], 0) else None
 
     def close(self) -> None:
         self.socket.close()
@@ -51,55 +64,27 @@ class SocketChannel:
         return data
 
 
-class SemaphoreChannel(SocketChannel):
-    """Signals with semaphores, and uses the socket only for a message that is not empty."""
+class SocketSignals:
+    """The parent's side of the portable signalling: it makes each worker's channel, and waits for replies."""
 
-    def __init__(self, sock: socket.socket, control: "ControlBlock", index: int, is_parent: bool, spin: float) -> None:
-        super().__init__(sock)
-        outward, inward = (_TO_WORKER, _TO_PARENT) if is_parent else (_TO_PARENT, _TO_WORKER)
-        self._memory = control.memory
-        self._out, self._in = (Semaphore(self._memory, control.offset(index, line), spin) for line in (outward, inward))
-        self._out_flag, self._in_flag = control.offset(index, outward + 1), control.offset(index, inward + 1)
-        self._bell = None if is_parent else control.bell
-        if is_parent:
-            self._out.initialise()
-            self._in.initialise()
+    def parent_channel(self, sock: socket.socket, index: int) -> SocketChannel:
+        return SocketChannel(sock)
 
-    @property
-    def contended(self) -> bool:
-        return self._in.contended
+    def wait(self, sockets: Sequence[socket.socket], seconds: float) -> None:
+        """Return when a worker may have replied, or after `seconds`."""
+        if len(sockets) > MAX_SELECTED:
+            seconds = min(seconds, 1e-3)  # the caller polls the sockets that are left out
+        wait_readable(sockets[:MAX_SELECTED], seconds)
 
-    def send(self, payload: bytes) -> None:
-        self._memory[self._out_flag] = bool(payload)
-        # The signal goes first, since a payload that is larger than the socket's buffer needs a reader.
-        self._out.release()
-        if self._bell is not None:
-            self._bell.release()
-        if payload:
-            super().send(payload)
-
-    def receive(self) -> bytes | bytearray:
-        while not self._in.acquire(60):
-            pass
-        return super().receive() if self._memory[self._in_flag] else b""
-
-    def poll(self) -> bytes | bytearray | None:
-        if self._in.try_fails():
-            return None
-        return super().receive() if self._memory[self._in_flag] else b""
-
-    def close(self) -> None:
-        super().close()
-        self._memory[self._out_flag] = True  # sends the other side to the socket, where it finds the end
-        self._out.release()
+    def doze(self, count: int, seconds: float) -> None:
+        """Wait for about `count` replies, if there is a cheaper way than `wait`. Sockets have none."""
 
 
 class ControlBlock:
     """Shared memory for the signals: a bell that any worker rings, and each worker's semaphores, flags and cursor."""
 
-    def __init__(self, memory: mmap, spin: float) -> None:
+    def __init__(self, memory: mmap) -> None:
         self.memory = memory
-        self.bell = Semaphore(memory, 0, spin)
 
     @classmethod
     def nbytes(cls, num_workers: int) -> int:

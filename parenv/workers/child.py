@@ -7,31 +7,28 @@ import pickle
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from parenv.batch.protocol import new_cursor
+from parenv.system import SYSTEM, MemoryHandle
 from parenv.workers import lifeline as lifelines
 from parenv.workers import stacks
-from parenv.workers.channel import CONTROL_REGION, ControlBlock, SemaphoreChannel, SocketChannel
+from parenv.workers.channel import CONTROL_REGION, ControlBlock, SocketChannel
 from parenv.workers.heritage import Heritage, seed_globals
 from parenv.workers.memory import SharedRegions
 from parenv.workers.placement import homing
 from parenv.workers.runner import Abandon, Runner
 from parenv.workers.wire import answer
 
-GIVE_UP = getattr(signal, "SIGUSR2", None)
-"""Sent once to break off a command, and again to break off an env's `close`."""
-
 
 class Setup(NamedTuple):
-    """The first message. On POSIX the descriptors of the stack file and the shared memory come just before it."""
+    """The first message. The descriptors of the stack file and the shared memory, if they have any, come before it."""
 
     index: int  # type: ignore[assignment]
     num_workers: int
-    memory: int | str | None
+    memory: Sequence[MemoryHandle]
     semaphores: bool
-    kernel_kills: bool
     spin: float
     home: int | None
     heritage: Heritage
@@ -41,22 +38,22 @@ def main(sock: socket.socket, lifeline: socket.socket) -> None:
     _detach(sock, lifeline)
     channel = SocketChannel(sock)
     try:
-        descriptors = [] if sys.platform == "win32" else socket.recv_fds(sock, 1, 2)[1]
+        descriptors = SYSTEM.receive_descriptors(sock)
         setup: Setup = pickle.loads(channel.receive())
     except (EOFError, OSError):
         return
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    regions = SharedRegions(descriptors[1] if len(descriptors) > 1 else setup.memory or "")
+    regions = SharedRegions(descriptors[1:] or setup.memory)
     cursor = new_cursor()
-    if setup.memory is not None:
-        control = ControlBlock(regions.map(CONTROL_REGION, ControlBlock.nbytes(setup.num_workers)), 0.0)
+    if setup.memory:
+        control = ControlBlock(regions.map(CONTROL_REGION, ControlBlock.nbytes(setup.num_workers)))
         cursor = control.cursor(setup.index)
         if setup.semaphores:
-            channel = SemaphoreChannel(sock, control, setup.index, is_parent=False, spin=setup.spin)
+            from parenv.workers.semaphore_channel import worker_channel
+
+            channel = worker_channel(sock, control, setup.index, setup.spin)
     if descriptors:
         stacks.report_to(descriptors[0], cursor)
-    lifelines.hold(lifeline, setup.kernel_kills)
+    lifelines.hold(lifeline)
     setup.heritage.adopt()
     try:
         _serve(channel, Runner(cursor, regions.map, seed_globals), None if setup.home is None else homing(setup.home))
@@ -71,8 +68,8 @@ def _detach(*sockets: socket.socket) -> None:
     for sock in sockets:
         sock.setblocking(True)
         sock.set_inheritable(False)
-    if sys.platform != "win32":
-        os.setpgid(0, 0)
+    SYSTEM.lead_process_group()
+    if hasattr(os, "register_at_fork"):
 
         def close_sockets() -> None:
             for sock in sockets:
@@ -90,8 +87,8 @@ def _serve(channel: SocketChannel, runner: Runner, go_home: Callable[[], None] |
         if signals_to_ignore < 0:
             raise Abandon
 
-    if GIVE_UP is not None:
-        signal.signal(GIVE_UP, give_up)
+    if SYSTEM.interrupt_signal is not None:
+        signal.signal(SYSTEM.interrupt_signal, give_up)
     with contextlib.suppress(Abandon, EOFError, OSError):
         while True:
             payload = channel.receive()

@@ -1,5 +1,7 @@
 """Keeps a worker in every lane: starts them, replaces them, and ends them."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from multiprocessing.util import Finalize
@@ -44,7 +46,8 @@ class Crew:
             self.rows = Rows(self.spec, source.total, range(source.total), self.memory)
             self.board: Board | None = None
             if transport.shares_memory and not transport.in_process:
-                self.board = Board(transport.map(BOARD_REGION, Board.nbytes(num_rows)), num_rows, range(num_rows))
+                with contextlib.suppress(MemoryError):  # without a board, infos travel in the replies
+                    self.board = Board(transport.map(BOARD_REGION, Board.nbytes(num_rows)), num_rows, range(num_rows))
             self.pages: Pages | None = None
             # A successor needs the last observations, and the caller may have changed those on a lent page.
             lasting = options.on_error == "raise" and options.recycle_after is None
@@ -55,9 +58,12 @@ class Crew:
                 and isinstance(source, Factories)
                 and Pages.suit(self.spec, source.total)
             ):
-                memory = transport.map(PAGES_REGION, Pages.nbytes(self.spec, source.total))
-                self.pages = Pages(self.rows, source.total, memory)
+                with contextlib.suppress(MemoryError):  # without spare pages, observations are copied
+                    memory = transport.map(PAGES_REGION, Pages.nbytes(self.spec, source.total))
+                    self.pages = Pages(self.rows, source.total, memory)
             self._bind(self.lanes)
+            if isinstance(source, Factories):
+                self._source = dataclasses.replace(source, check_size=False)
         except BaseException:
             self.close(CLOSE_SECONDS / 2)
             raise

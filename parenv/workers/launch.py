@@ -3,8 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import pickle
-import signal
 import socket
 import subprocess
 import sys
@@ -13,11 +11,12 @@ from typing import Any
 
 import psutil
 
+from parenv.system import SYSTEM
 from parenv.workers import child
 from parenv.workers.heritage import thread_variables
 from parenv.workers.stacks import StackFile
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from parenv.workers.launch import boot; boot(sys.argv[1])"
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from parenv.workers.launch import boot; boot()"
 
 _parent_ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -30,7 +29,7 @@ class Launched:
             self.stacks, pairs = StackFile(), []
             ours.callback(self.stacks.close)
             for _ in range(2):
-                own, other = socket.socketpair()
+                own, other = SYSTEM.socket_pair()
                 _parent_ends.add(ours.enter_context(own))
                 pairs.append((own, theirs.enter_context(other)))
             (self.socket, self.lifeline), ends = zip(*pairs, strict=True)
@@ -72,34 +71,21 @@ class Launched:
             self._process.close()
 
     def _kill_descendants(self) -> None:
-        if sys.platform != "win32":
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+        SYSTEM.kill_process_group(self.pid)
         for descendant in self._descendants:
             with contextlib.suppress(psutil.Error):
                 descendant.kill()
 
 
-def boot(descriptors: str) -> None:
+def boot() -> None:
     """Where a fresh interpreter starts."""
-    if sys.platform == "win32":
-        child.main(*map(socket.fromshare, pickle.load(sys.stdin.buffer)))
-    else:
-        child.main(*(socket.socket(fileno=int(descriptor)) for descriptor in descriptors.split(",")))
+    child.main(*SYSTEM.inherited_sockets())
 
 
 def _fresh_interpreter(ends: tuple[socket.socket, ...]) -> Any:
     """Unlike a fork it inherits no threads or CUDA state, and unlike a spawn it does not run the user's script."""
-    descriptors = [end.fileno() for end in ends]
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    command = [sys.executable, *flags, "-c", _BOOT, ",".join(map(str, descriptors)), *map(str, sys.path)]
-    environment = os.environ | thread_variables()
-    if sys.platform == "win32":
-        process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE)
-        with process.stdin as stdin:
-            pickle.dump([end.share(process.pid) for end in ends], stdin)
-        return process
-    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=descriptors, process_group=0)
+    return SYSTEM.start_python([*flags, "-c", _BOOT, *map(str, sys.path)], os.environ | thread_variables(), ends)
 
 
 def _by_multiprocessing(context: str, ends: tuple[socket.socket, ...]) -> Any:

@@ -3,51 +3,64 @@
 It has no name in any file system, so it cannot outlive the processes, and the size of /dev/shm does not limit it.
 """
 
+import contextlib
+import errno
 import mmap
-import os
-import sys
-import tempfile
-import uuid
+from collections.abc import Iterator, Sequence
 
-REGION_STRIDE = 2**37
-"""Regions lie this far apart in one sparse file. It is more than `limits.MAX_BATCH_BYTES`."""
+from parenv.limits import file_size_remedy, format_bytes, tightest_memory_limit
+from parenv.system import SYSTEM, MemoryHandle
+
 NUM_REGIONS = 4
 
 
 def private_memory(nbytes: int) -> mmap.mmap:
-    return mmap.mmap(-1, max(nbytes, 1), access=mmap.ACCESS_COPY)
-
-
-def anonymous_file() -> int:
-    """The descriptor of an empty file that has no name."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("parenv")
-    descriptor, path = tempfile.mkstemp(prefix="parenv-")
-    os.unlink(path)
-    return descriptor
+    with _naming_the_limit(nbytes):
+        return mmap.mmap(-1, max(nbytes, 1), access=mmap.ACCESS_COPY)
 
 
 class SharedRegions:
-    """Numbered regions, each of which any process that has the `handle` can map."""
+    """Numbered regions, each of which any process that has the `handles` can map.
 
-    def __init__(self, handle: int | str) -> None:
-        self.handle = handle
-        """A descriptor, or on Windows the stem of the regions' names."""
+    Each is a file of its own and no larger than it needs to be, because `ulimit -f` applies to files in memory too.
+    """
+
+    def __init__(self, handles: Sequence[MemoryHandle]) -> None:
+        self.handles = handles
 
     @classmethod
     def create(cls) -> "SharedRegions":
-        if sys.platform == "win32":
-            return cls(f"parenv-{uuid.uuid4().hex}")
-        descriptor = anonymous_file()
-        os.ftruncate(descriptor, NUM_REGIONS * REGION_STRIDE)
-        return cls(descriptor)
+        handles = []
+        with contextlib.ExitStack() as on_failure:
+            for _ in range(NUM_REGIONS):
+                handles.append(SYSTEM.create_shared_memory())
+                on_failure.callback(SYSTEM.close_shared_memory, handles[-1])
+            on_failure.pop_all()
+        return cls(handles)
 
     def map(self, region: int, nbytes: int) -> mmap.mmap:
-        if sys.platform == "win32":
-            return mmap.mmap(-1, max(nbytes, 1), tagname=f"{self.handle}-{region}")
-        return mmap.mmap(int(self.handle), max(nbytes, 1), offset=region * REGION_STRIDE)
+        with _naming_the_limit(nbytes):
+            return SYSTEM.map_shared_memory(self.handles[region], max(nbytes, 1))
 
     def close(self) -> None:
         """Mapped regions stay valid for as long as any array refers to them."""
-        if isinstance(self.handle, int):
-            os.close(self.handle)
+        for handle in self.handles:
+            SYSTEM.close_shared_memory(handle)
+
+
+@contextlib.contextmanager
+def _naming_the_limit(nbytes: int) -> Iterator[None]:
+    """Turn the system's refusal to map `nbytes` into a `MemoryError` that names the limit and the remedy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EFBIG:
+            cause = "shared memory counts as a file"
+            remedy = f"{file_size_remedy()}, use fewer envs, or use SubprocVecEnv with shared_memory=False"
+        elif error.errno == errno.ENOMEM:
+            name = tightest_memory_limit().name
+            cause = "there is too little memory"
+            remedy = f"raise {name}, or use fewer envs" if name else "use fewer envs or smaller observations"
+        else:
+            raise
+        raise MemoryError(f"cannot map {format_bytes(nbytes)} for the envs, because {cause}; {remedy}") from None

@@ -8,10 +8,12 @@ import ctypes
 import os
 from collections.abc import Callable
 
+from parenv.system import SYSTEM
+
 
 def home_cores(num_workers: int) -> list[int]:
     """Each worker's core, where there is exactly one for each, and otherwise nothing."""
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
+    cores = SYSTEM.assignable_cores()
     return cores if len(cores) == num_workers > 1 else []
 
 

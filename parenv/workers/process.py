@@ -3,26 +3,22 @@
 import contextlib
 import pickle
 import signal
-import socket
-import sys
 import time
 from collections.abc import Sequence
 from mmap import mmap
-from multiprocessing.connection import wait
 
 from parenv.batch.protocol import NO_ENV, Cursor
 from parenv.errors import Failure, WorkerError
 from parenv.limits import usable_cores
 from parenv.options import Options
-from parenv.workers import lifeline, semaphore
-from parenv.workers.channel import CONTROL_REGION, ControlBlock, SemaphoreChannel, SocketChannel
-from parenv.workers.child import GIVE_UP, Setup
+from parenv.system import SYSTEM
+from parenv.workers.channel import CONTROL_REGION, ControlBlock, SocketChannel, SocketSignals
+from parenv.workers.child import Setup
 from parenv.workers.heritage import Heritage
 from parenv.workers.launch import Launched
 from parenv.workers.memory import SharedRegions, private_memory
 from parenv.workers.messages import Command, Outcome
 from parenv.workers.placement import home_cores, neighbour_finder
-from parenv.workers.stacks import SHOW_STACK
 from parenv.workers.wire import decode, encode
 
 SPIN_SECONDS = 1e-3
@@ -59,6 +55,8 @@ class ProcessWorker:
         if code is None:
             return None
         what = f"exited with code {code} during {{}}."
+        if code >= 2**31:  # Windows documents its statuses, such as an access violation's, in hexadecimal
+            what = f"crashed with status 0x{code:X} during {{}}."
         if code < 0:
             name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
             what = f"was killed by {name} during {{}}{'; the system may be out of memory' * (name == 'SIGKILL')}."
@@ -68,7 +66,7 @@ class ProcessWorker:
         return None if self._cursor is None or self._cursor[0] == NO_ENV else self._cursor[0]
 
     def inspect(self) -> tuple[int | None, str]:
-        self.process.signal(SHOW_STACK)
+        self.process.signal(SYSTEM.show_stack_signal)
         env, stack = self.process.stacks.read(0.2)
         return self.current_env() if env is None else env, stack
 
@@ -88,14 +86,20 @@ class ProcessTransport:
         self._spin = SPIN_SECONDS if num_workers <= usable_cores() else 0.0
         self._homes = home_cores(num_workers) if self._spin else []
         self.neighbour = neighbour_finder(self._homes)
-        self._semaphores = self.shares_memory and semaphore.SUPPORTED
+        self._semaphores = self.shares_memory and SYSTEM.has_semaphores
+        self._signals = SocketSignals()
         self._regions = SharedRegions.create() if self.shares_memory else None
         self._control: ControlBlock | None = None
         if self.shares_memory:
-            memory = self.map(CONTROL_REGION, ControlBlock.nbytes(num_workers))
-            self._control = ControlBlock(memory, self._spin)
+            try:
+                self._control = ControlBlock(self.map(CONTROL_REGION, ControlBlock.nbytes(num_workers)))
+            except BaseException:
+                self.close()
+                raise
             if self._semaphores:
-                self._control.bell.initialise()
+                from parenv.workers.semaphore_channel import SemaphoreSignals
+
+                self._signals = SemaphoreSignals(self._control, self._spin)
 
     def start(self, index: int) -> ProcessWorker:
         try:
@@ -106,24 +110,17 @@ class ProcessTransport:
             ) from error
         timeout = self._options.timeout
         process.socket.settimeout(timeout and timeout + BOOT_SECONDS)
-        channel, cursor = SocketChannel(process.socket), None
+        channel = self._signals.parent_channel(process.socket, index)
+        cursor = None
         if self._control is not None:
             cursor = self._control.cursor(index)
             cursor[0] = NO_ENV
-            if self._semaphores:
-                channel = SemaphoreChannel(process.socket, self._control, index, is_parent=True, spin=0.0)
-        memory = None if self._regions is None else self._regions.handle
+        memory = () if self._regions is None else self._regions.handles
         home = self._homes[index] if self._homes else None
-        setup = Setup(
-            index, self._num_workers, memory, self._semaphores, lifeline.KERNEL_KILLS, self._spin, home, self._heritage
-        )
+        setup = Setup(index, self._num_workers, memory, self._semaphores, self._spin, home, self._heritage)
+        descriptors = [each for each in (process.stacks.descriptor, *memory) if isinstance(each, int)]
         with contextlib.suppress(OSError):  # it has died already, which its first command will show
-            if sys.platform != "win32":
-                socket.send_fds(
-                    process.socket,
-                    [b"\0"],
-                    [each for each in (process.stacks.descriptor, memory) if isinstance(each, int)],
-                )
+            SYSTEM.send_descriptors(process.socket, descriptors)
             SocketChannel(process.socket).send(pickle.dumps(setup))
         return ProcessWorker(process, channel, cursor)
 
@@ -134,16 +131,10 @@ class ProcessTransport:
         return encode(command)
 
     def wait(self, workers: Sequence[ProcessWorker], seconds: float) -> None:
-        if self._control is None or not self._semaphores:
-            wait([worker.process.socket for worker in workers], seconds)
-        elif self._control.bell.acquire(seconds):
-            while not self._control.bell.try_fails():
-                pass
+        self._signals.wait([worker.process.socket for worker in workers], seconds)
 
     def doze(self, count: int, seconds: float) -> None:
-        if self._control is not None and self._semaphores:
-            while count and self._control.bell.acquire(seconds):
-                count -= 1
+        self._signals.doze(count, seconds)
 
     def stop(self, workers: Sequence[ProcessWorker], grace: float) -> None:
         try:
@@ -154,7 +145,7 @@ class ProcessTransport:
             for share in (0.2, 0.7):
                 _await_exit(workers, share * grace)
                 for worker in workers:
-                    worker.process.signal(GIVE_UP)
+                    worker.process.signal(SYSTEM.interrupt_signal)
             _await_exit(workers, 0.1 * grace)
         finally:
             for worker in workers:
@@ -165,6 +156,7 @@ class ProcessTransport:
 
     def close(self) -> None:
         regions, self._regions, self._control = self._regions, None, None
+        self._signals = SocketSignals()  # the semaphores would keep the control block mapped
         if regions is not None:
             regions.close()
 

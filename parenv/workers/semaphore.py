@@ -2,11 +2,11 @@
 
 Unlike `multiprocessing`'s they have no name to leak, need no tracker process, and can go to a worker at any time.
 An uncontended one costs no system call, and orders the memory accesses around it.
+Import this module only where `SYSTEM.has_semaphores`.
 """
 
 import ctypes
 import os
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,10 +14,8 @@ from mmap import mmap
 
 SIZE = 64
 """Bytes to reserve: a cache line, which is more than any `sem_t`."""
-SUPPORTED = sys.platform == "linux"
 
-if SUPPORTED:
-    _blocking, _quick = ctypes.CDLL(None), ctypes.PyDLL(None)  # the first releases the GIL, and the second keeps it
+_blocking, _quick = ctypes.CDLL(None), ctypes.PyDLL(None)  # the first releases the GIL, and the second keeps it
 
 LONG_YIELD = 1e-3
 """Seconds. A yield that took longer gave a whole time slice to some other task."""

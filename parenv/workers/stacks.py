@@ -3,6 +3,7 @@
 A file never blocks its writer, as a pipe that nobody is reading would block a worker on its way to dying.
 """
 
+import contextlib
 import faulthandler
 import os
 import re
@@ -10,18 +11,22 @@ import signal
 import time
 
 from parenv.batch.protocol import NO_ENV, Cursor
-from parenv.workers.memory import anonymous_file
+from parenv.system import SYSTEM
 
-SHOW_STACK = getattr(signal, "SIGURG", None)
-"""Chosen because a process that has no handler for it yet ignores it."""
 _ENV_MARK = re.compile(r"\0env (-?\d+)\0")
 
 
 def report_to(descriptor: int, cursor: Cursor) -> None:
     """In the worker. The stack is written even if native code is stuck, and the env's index if Python can still run."""
+
+    def mark_env(*_: object) -> None:
+        with contextlib.suppress(OSError):  # a file-size limit must not raise inside the env
+            os.write(descriptor, b"\0env %d\0" % cursor[0])
+
+    assert SYSTEM.show_stack_signal is not None
     faulthandler.enable(descriptor, all_threads=False)
-    signal.signal(signal.SIGURG, lambda *_: os.write(descriptor, b"\0env %d\0" % cursor[0]))
-    faulthandler.register(signal.SIGURG, descriptor, all_threads=True, chain=True)
+    signal.signal(SYSTEM.show_stack_signal, mark_env)
+    faulthandler.register(SYSTEM.show_stack_signal, descriptor, all_threads=True, chain=True)
 
 
 class StackFile:
@@ -29,7 +34,7 @@ class StackFile:
 
     def __init__(self, descriptor: int | None = None) -> None:
         """A new one, unless a `descriptor` is given."""
-        self.descriptor = anonymous_file() if descriptor is None and SHOW_STACK is not None else descriptor
+        self.descriptor = SYSTEM.create_stack_file() if descriptor is None else descriptor
         self._offset = 0
 
     def read(self, patience: float) -> tuple[int | None, str]:

@@ -12,7 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parenv import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
-from tests.helpers import FORKED, IN_PROCESS, PROCESSES, assert_identical, every_backend, on
+from tests.helpers import (
+    FAST_START,
+    FORKED,
+    IN_PROCESS,
+    PROCESSES,
+    assert_identical,
+    every_backend,
+    on,
+)
 from tests.toys import Counter, Sampler
 
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
@@ -66,14 +74,19 @@ def compare(envs, reference, seed, steps=12):
     [
         pytest.param(SerialVecEnv, arrays | variable, 100, id="serial"),
         pytest.param(ThreadVecEnv, arrays | variable, 30, id="thread"),
-        pytest.param(partial(SubprocVecEnv, context="fork"), arrays | variable, 25, id="subproc"),
+        pytest.param(partial(SubprocVecEnv, context=FAST_START), arrays | variable, 25, id="subproc"),
         pytest.param(SubprocVecEnv, arrays | variable, 6, id="subproc-default-start"),
-        pytest.param(partial(SubprocVecEnv, context="fork", shared_memory=False), arrays | variable, 20, id="pipes"),
-        pytest.param(partial(ShmVecEnv, context="fork"), arrays, 20, id="shm"),
+        pytest.param(
+            partial(SubprocVecEnv, context=FAST_START, shared_memory=False), arrays | variable, 20, id="pipes"
+        ),
+        pytest.param(partial(ShmVecEnv, context=FAST_START), arrays, 20, id="shm"),
         pytest.param(PROCESSES["ray"], arrays | variable, 4, id="ray", marks=pytest.mark.ray),
     ],
 )
 def test_generated_spaces_seeds_and_modes_give_identical_results(backend, leaves, examples):
+    if FAST_START is None and backend not in (SerialVecEnv, ThreadVecEnv):
+        examples = 4  # each one starts fresh interpreters
+
     @settings(max_examples=examples)
     @given(nested(leaves), nested(leaves), st.sampled_from(AutoresetMode), st.integers(1, 5), st.data())
     def check(observations, actions, mode, count, data):

@@ -15,7 +15,16 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from parenv import SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv, WorkerError, limits, make_vec
 from parenv.errors import OnePerProcessError
-from tests.helpers import FORKED, IN_PROCESS, eventually, every_backend, on, run_script
+from tests.helpers import (
+    FAST_START,
+    FORKED,
+    IN_PROCESS,
+    eventually,
+    every_backend,
+    needs_linux,
+    on,
+    run_script,
+)
 from tests.toys import Counter, at_step
 
 
@@ -92,7 +101,7 @@ def test_envs_share_one_worker_for_each_core():
 
 
 def test_max_concurrency_caps_the_workers():
-    with SubprocVecEnv([Counter] * 4, max_concurrency=1, context="fork") as envs:
+    with SubprocVecEnv([Counter] * 4, max_concurrency=1, context=FAST_START) as envs:
         assert envs.num_workers == 1
 
 
@@ -257,11 +266,15 @@ class Jealous(gymnasium.Env):
 
 def test_envs_that_cannot_share_a_process_get_one_each_unless_the_workers_are_limited(monkeypatch):
     monkeypatch.setattr("parenv.options.usable_cores", lambda: 2)
-    with ShmVecEnv([Jealous] * 3, context="fork") as envs:
+    with ShmVecEnv([Jealous] * 3, context=FAST_START) as envs:
         assert envs.num_workers == 3
     for limit in ({"num_workers": 2}, {"max_concurrency": 2}):
         with pytest.raises(ValueError, match="These 3 envs need a worker each; leave the limit on workers out"):
-            SubprocVecEnv([Jealous] * 3, context="fork", **limit)
+            SubprocVecEnv([Jealous] * 3, context=FAST_START, **limit)
+
+
+@needs_linux
+def test_a_forked_worker_that_inherits_such_an_env_says_to_leave_the_context_out(monkeypatch):
     monkeypatch.setattr(Jealous, "made", True)
     with pytest.raises(ValueError, match="A forked worker starts with this process's env"):
         SubprocVecEnv([Jealous] * 3, context="fork")

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import signal
 import threading
 import time
 import traceback
@@ -17,11 +16,16 @@ from parenv import SerialVecEnv, SubprocVecEnv, ThreadVecEnv, WorkerError
 from parenv.workers import lane
 from tests.helpers import (
     FORKED,
+    KILLED,
+    WINDOWS,
     eventually,
     every_backend,
     every_child_backend,
     every_process_backend,
     is_running,
+    kill,
+    needs_linux,
+    needs_unix,
     on,
     run_script,
     start_script,
@@ -37,6 +41,17 @@ def throw(error):
 
 def told(error):
     return "".join(traceback.format_exception(error))
+
+
+def stack_in(function):
+    """A pattern for a worker's stack, which parenv cannot fetch on Windows."""
+    return "" if WINDOWS else f".*in {function}"
+
+
+def crash_in_a_native_thread():
+    ctypes.windll.kernel32.SetErrorMode(2)  # shows no dialog
+    ctypes.windll.kernel32.CreateThread(None, 0, ctypes.c_void_p(8), None, 0, None)
+    sleep_forever()
 
 
 class TwoArguments(Exception):
@@ -135,11 +150,11 @@ def test_an_info_that_cannot_be_pickled_is_an_error():
 @pytest.mark.parametrize(
     ("die", "text"),
     [
-        (lambda: ctypes.string_at(0), "(?s)was killed by SIGSEGV during step.*string_at"),
-        (
-            lambda: os.kill(os.getpid(), signal.SIGKILL),
-            "was killed by SIGKILL during step; the system may be out of memory",
-        ),
+        # On Windows, ctypes turns an access violation into an exception unless it happens in a thread of its own.
+        (crash_in_a_native_thread, "crashed with status 0xC0000005 during step")
+        if WINDOWS
+        else (lambda: ctypes.string_at(0), "(?s)was killed by SIGSEGV during step.*string_at"),
+        (lambda: kill(os.getpid()), f"{KILLED} during step" + ("" if WINDOWS else "; the system may be out of memory")),
         (lambda: os._exit(3), "exited with code 3 during step"),
     ],
     ids=["segfault", "kill", "exit"],
@@ -160,14 +175,15 @@ def test_a_worker_that_died_while_idle_is_noticed_and_reset_rebuilds_it(backend)
     with backend([Counter] * 2) as envs:
         expected = envs.reset(seed=0)[0]
         envs.set_attr("length", [5, 1])
-        os.kill(envs.worker_pids[1], signal.SIGKILL)
-        with pytest.raises(WorkerError, match="SIGKILL"):
+        kill(envs.worker_pids[1])
+        with pytest.raises(WorkerError, match=KILLED):
             envs.step([0, 0])
         with pytest.warns(RuntimeWarning, match="worker 1 .* rebuilt"):
             assert (envs.reset(seed=0)[0] == expected).all()
         assert envs.step([0, 0])[2].tolist() == [False, True]
 
 
+@needs_unix
 def test_a_death_is_noticed_though_the_envs_child_lives_on():
     def fork_and_die():
         if os.fork() == 0:
@@ -184,10 +200,13 @@ def test_a_death_is_noticed_though_the_envs_child_lives_on():
 def test_a_hung_step_names_the_env_with_its_stack(backend):
     with backend([Counter] * 3 + [partial(Counter, at_step(1, sleep_forever))], timeout=1) as envs:
         envs.reset()
-        with pytest.raises(WorkerError, match=r"(?s)hung during step.*timeout=1 s.*env 3.*in sleep_forever"):
+        # With no shared memory, the env's index comes with the stack.
+        env = "" if WINDOWS and backend.keywords.get("shared_memory") is False else ".*env 3"
+        with pytest.raises(WorkerError, match=rf"(?s)hung during step.*timeout=1 s{env}{stack_in('sleep_forever')}"):
             envs.step([0] * 4)
 
 
+@needs_linux
 def test_a_hang_in_native_code_that_holds_the_gil_is_reported_too():
     def deadlock():
         mutex = ctypes.create_string_buffer(64)
@@ -210,7 +229,7 @@ def test_the_limit_at_start_up_is_for_each_env_of_a_worker(monkeypatch):
 
 
 def test_a_hang_at_start_up_names_the_env():
-    with pytest.raises(WorkerError, match=r"(?s)hung during start-up.*env 1.*in sleep_forever"):
+    with pytest.raises(WorkerError, match=rf"(?s)hung during start-up.*env 1{stack_in('sleep_forever')}"):
         FORKED([Counter, sleep_forever], num_workers=1, timeout=0.2)
 
 
@@ -219,7 +238,7 @@ def test_without_a_timeout_a_long_wait_warns_once(backend, monkeypatch):
     with backend([partial(Counter, lambda *_: time.sleep(0.8))]) as envs:
         envs.reset()
         monkeypatch.setattr(lane, "WARN_SECONDS", 0.2)
-        with pytest.warns(RuntimeWarning, match=r"(?s)env 0 .* may be stuck.*in step") as warned:
+        with pytest.warns(RuntimeWarning, match=rf"(?s)env 0 .* may be stuck{stack_in('step')}") as warned:
             envs.step([0]), envs.step([0])
         assert len(warned) == 1
 
@@ -231,20 +250,19 @@ def test_a_pettingzoo_envs_failures_are_reported_alike():
 
     with FORKED([partial(Village, "ab"), partial(Stuck, "ab")], num_workers=1, timeout=0.5) as envs:
         envs.reset()
-        with pytest.raises(WorkerError, match=r"(?s)env 1.*in sleep_forever"):
+        with pytest.raises(WorkerError, match=rf"(?s)env 1{stack_in('sleep_forever')}"):
             envs.step([1] * 4)
 
 
-@pytest.mark.parametrize("portable", [False, True], ids=["linux", "portable"])
-def test_nothing_outlives_a_killed_parent(tmp_path, portable):
-    source = f"""
+@needs_linux
+def test_nothing_outlives_a_killed_parent(tmp_path):
+    source = """
         import ctypes, os, subprocess, time, parenv
         from tests.toys import *
-        parenv.workers.lifeline.KERNEL_KILLS = {not portable}
 
         def stick():
             os.write(1, b"%d %d\\n" % (os.getpid(), subprocess.Popen(["sleep", "600"]).pid))
-            sleep_forever() if {portable} else ctypes.PyDLL(None).sleep(600)
+            ctypes.PyDLL(None).sleep(600)  # holds the GIL
 
         envs = parenv.SubprocVecEnv([lambda: Counter(at_step(1, stick))] * 2, num_workers=2)
         envs.reset()
@@ -276,6 +294,7 @@ def test_workers_outlive_the_thread_that_started_them():
         assert envs.reset()[0][0, 0] == 0
 
 
+@needs_unix
 @pytest.mark.parametrize(
     "make", ["SubprocVecEnv(fns)", "SubprocVecEnv(fns, False)", "ThreadVecEnv(fns)", "SerialVecEnv(fns)"]
 )
@@ -321,6 +340,8 @@ def test_close_twice_and_with_a_step_in_flight_closes_every_env(backend, tmp_pat
 
 @on({"thread": partial(ThreadVecEnv, num_workers=1), "subproc": partial(FORKED, num_workers=1)})
 def test_a_stuck_env_does_not_keep_its_neighbours_from_closing(backend, tmp_path):
+    if WINDOWS and backend.func is SubprocVecEnv:
+        pytest.skip("a stuck env is interrupted with a signal")
     stuck = partial(Counter, at_step(1, lambda: eventually((tmp_path / "released").exists, 50)))
     envs = backend([stuck, partial(Counter, closed_file=tmp_path / "healthy")])
     envs.reset()
@@ -331,7 +352,9 @@ def test_a_stuck_env_does_not_keep_its_neighbours_from_closing(backend, tmp_path
 
 
 @pytest.mark.filterwarnings("ignore:closing")
-@pytest.mark.parametrize("bad_close", [sleep_forever, lambda: 1 / 0], ids=["hangs", "raises"])
+@pytest.mark.parametrize(
+    "bad_close", [pytest.param(sleep_forever, marks=needs_unix), lambda: 1 / 0], ids=["hangs", "raises"]
+)
 def test_a_bad_close_does_not_keep_the_next_env_from_closing(bad_close, tmp_path):
     class Stubborn(Counter):
         def close(self):
@@ -348,7 +371,7 @@ def test_envs_that_were_built_are_closed_when_another_cannot_be(backend, tmp_pat
     assert (tmp_path / "first").exists()
 
 
-@pytest.mark.parametrize("options", ["", "context='fork'"])
+@pytest.mark.parametrize("options", ["", pytest.param("context='fork'", marks=needs_linux)])
 def test_the_interpreter_exits_and_closes_envs_that_were_never_closed(tmp_path, options):
     source = f"""
         import parenv, pathlib
@@ -371,7 +394,8 @@ def test_a_dropped_vector_env_ends_its_workers():
 @on({"serial": SerialVecEnv, "subproc": SubprocVecEnv, "fork": FORKED})
 def test_closing_leaves_no_descriptor_or_process(backend):
     def held():
-        return psutil.Process().num_fds(), len(psutil.Process().children())
+        process = psutil.Process()
+        return process.num_handles() if WINDOWS else process.num_fds(), len(process.children())
 
     gc.collect()
     before = held()

@@ -1,14 +1,23 @@
 """`on_error="restart"` and `recycle_after=`."""
 
 import os
-import signal
 from functools import partial
 
 import numpy as np
 import pytest
 
 from parenv import SubprocVecEnv, WorkerError
-from tests.helpers import FORKED, IN_PROCESS, PROCESSES, assert_identical, every_process_backend, is_running, on
+from tests.helpers import (
+    FAST_START,
+    FORKED,
+    IN_PROCESS,
+    PROCESSES,
+    assert_identical,
+    every_process_backend,
+    is_running,
+    kill,
+    on,
+)
 from tests.toys import Counter, Village, at_step, sleep_forever
 
 pytestmark = pytest.mark.timeout(60)
@@ -84,7 +93,7 @@ class TestRestartedEnvs:
         with FORKED([partial(Counter, length=1), Counter], num_workers=1, on_error="restart") as envs:
             envs.reset()
             envs.step([0, 0])
-            os.kill(envs.worker_pids[0], signal.SIGKILL)
+            kill(envs.worker_pids[0])
             observations, _, terminated, truncated, _ = envs.step([0, 0])
             assert (observations[:, 0].tolist(), terminated.any(), truncated.tolist()) == ([0, 1], False, [False, True])
 
@@ -94,7 +103,7 @@ class TestRestartedEnvs:
             envs.reset()
             envs.set_attr("label", ["a", "b"])
             envs.step([0, 0])
-            os.kill(envs.worker_pids[0], signal.SIGKILL)
+            kill(envs.worker_pids[0])
             if during == "partial reset":
                 assert envs.reset(options={"reset_mask": np.array([True, False])})[0][:, 0].tolist() == [0, 1]
             assert envs.get_attr("label") == ("a", "b")
@@ -103,7 +112,7 @@ class TestRestartedEnvs:
     def test_a_seeded_reset_keeps_its_seed(self):
         with FORKED([Counter] * 2, on_error="restart") as envs:
             expected = envs.reset(seed=5)[0]
-            os.kill(envs.worker_pids[0], signal.SIGKILL)
+            kill(envs.worker_pids[0])
             assert_identical(envs.reset(seed=5)[0], expected)
 
     def test_infos_of_a_dead_worker_do_not_linger(self):
@@ -113,7 +122,7 @@ class TestRestartedEnvs:
             envs.reset()
             for _ in range(3):
                 envs.step([0, 0])
-            os.kill(envs.worker_pids[0], signal.SIGKILL)
+            kill(envs.worker_pids[0])
             infos = [envs.step([0, 0])[4] for _ in range(4)]
             assert [info["n"].tolist() for info in infos] == [[0, 4], [0, 5], [1, 6], [2, 7]]
             assert [info["_n"][0] for info in infos] == [False, False, True, True]
@@ -126,7 +135,7 @@ class TestRestartedEnvs:
                 before, *_ = envs.step(np.ones(64, int))
             alive, ids = envs.active[:32], envs.agent_ids[:32]
             assert 0 < alive.sum() < sum(agent is not None for agent in ids)
-            os.kill(envs.worker_pids[0], signal.SIGKILL)
+            kill(envs.worker_pids[0])
             observations, _, _, truncated, info = envs.step(np.ones(64, int))
             assert truncated[:32].tolist() == info["worker_restarted"][:32].tolist() == alive.tolist()
             assert_identical(observations[:32][alive], before[:32][alive])
@@ -162,7 +171,7 @@ def test_recycling_replaces_a_worker_between_episodes_and_cuts_none_short(mode, 
         return *result[:4], {"pid": os.getpid()}
 
     env_fns = [partial(Counter, report, length) for length in (3, 4)]
-    with SubprocVecEnv(env_fns, shared_memory, context="fork", recycle_after=2, autoreset_mode=mode) as envs:
+    with SubprocVecEnv(env_fns, shared_memory, context=FAST_START, recycle_after=2, autoreset_mode=mode) as envs:
         envs.reset(seed=0)
         pids, draws = [], []
         while len(pids) < 6:
@@ -184,7 +193,7 @@ def test_calls_after_a_restart_reach_envs_that_have_been_reset():
     with FORKED([Counter] * 2, on_error="restart") as envs:
         envs.reset(seed=0)
         last_good = envs.step([0, 0])[0]
-        os.kill(envs.worker_pids[0], signal.SIGKILL)
+        kill(envs.worker_pids[0])
         drawn = envs.get_attr("drawn")  # only a reset sets it
         observations, _, _, truncated, _ = envs.step([0, 0])
         assert (truncated.tolist(), observations[0].tolist()) == ([True, False], last_good[0].tolist())
@@ -196,7 +205,7 @@ def test_a_successor_gets_an_attribute_as_it_was_when_it_was_set():
     with FORKED([Counter], on_error="restart") as envs:
         envs.set_attr("levels", [levels := [1]])
         levels.append(2)
-        os.kill(envs.worker_pids[0], signal.SIGKILL)
+        kill(envs.worker_pids[0])
         assert envs.get_attr("levels") == ([1],)
 
 
@@ -213,7 +222,7 @@ def test_failures_with_clean_lives_between_them_do_not_add_up():
     with FORKED([partial(Counter, length=1)], on_error="restart", recycle_after=1) as envs:
         envs.reset()
         for _ in range(7):
-            os.kill(envs.worker_pids[0], signal.SIGKILL)
+            kill(envs.worker_pids[0])
             for _ in range(5):
                 envs.step([0])
             envs.reset()

@@ -16,10 +16,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack,
 
 import parenv
 from parenv.sb3 import SubprocVecEnv
-from tests.helpers import assert_identical
+from tests.helpers import FAST_START, assert_identical
 from tests.toys import Counter, Sampler, Village, returning
 
-FORKED = partial(SubprocVecEnv, start_method="fork")
+FORKED = partial(SubprocVecEnv, start_method=FAST_START)
 SHORT_POLE = partial(gymnasium.make, "CartPole-v1", max_episode_steps=12)
 
 

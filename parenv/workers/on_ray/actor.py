@@ -10,6 +10,7 @@ from typing import NamedTuple
 import ray
 
 from parenv.batch.protocol import new_cursor
+from parenv.system import SYSTEM
 from parenv.workers import stacks
 from parenv.workers.heritage import Heritage, seed_globals
 from parenv.workers.memory import private_memory
@@ -54,7 +55,7 @@ def show_stack(worker: Whereabouts) -> tuple[int | None, str]:
     """On the worker's node, which must run Linux."""
     file = stacks.StackFile(os.open(f"/proc/{worker.pid}/fd/{worker.stack_file}", os.O_RDONLY))
     try:
-        os.kill(worker.pid, stacks.SHOW_STACK or 0)
+        os.kill(worker.pid, SYSTEM.show_stack_signal or 0)
         return file.read(0.2)
     finally:
         file.close()

@@ -1,0 +1,100 @@
+"""The `System` for macOS and any other Unix. It uses only what POSIX provides."""
+
+import contextlib
+import os
+import resource as rlimits
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from mmap import mmap
+
+assert sys.platform != "win32"
+
+_SOCKETS_VARIABLE = "PARENV_WORKER_SOCKETS"
+_MAX_DESCRIPTORS = 16
+
+
+class Posix:
+    has_semaphores = False  # macOS has no `sem_init`
+    replaces_open_files = True
+    show_stack_signal: int | None = signal.SIGURG  # a process that has no handler for it yet ignores it
+    interrupt_signal: int | None = signal.SIGUSR2
+
+    def affinity(self, pid: int) -> set[int]:
+        return set(range(os.cpu_count() or 1))
+
+    def assignable_cores(self) -> list[int]:
+        return []
+
+    def soft_limit(self, resource: str) -> int | None:
+        soft, _ = rlimits.getrlimit(getattr(rlimits, f"RLIMIT_{resource}"))
+        return None if soft == rlimits.RLIM_INFINITY else soft
+
+    def describe_shared_memory(self) -> str:
+        return "unlinked files in the temporary folder"
+
+    def create_shared_memory(self) -> int:
+        return self._anonymous_file()
+
+    def map_shared_memory(self, handle: int | str, nbytes: int) -> mmap:
+        descriptor = int(handle)
+        if os.fstat(descriptor).st_size == 0:
+            os.ftruncate(descriptor, nbytes)
+        return mmap(descriptor, nbytes)
+
+    def close_shared_memory(self, handle: int | str) -> None:
+        os.close(int(handle))
+
+    def create_stack_file(self) -> int | None:
+        return self._anonymous_file()
+
+    def socket_pair(self) -> tuple[socket.socket, socket.socket]:
+        return socket.socketpair()
+
+    def start_python(
+        self, arguments: Sequence[str], environment: Mapping[str, str], sockets: Sequence[socket.socket]
+    ) -> subprocess.Popen[bytes]:
+        descriptors = [sock.fileno() for sock in sockets]
+        return subprocess.Popen(
+            [sys.executable, *arguments],
+            env={**environment, _SOCKETS_VARIABLE: " ".join(map(str, descriptors))},
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            process_group=0,
+        )
+
+    def inherited_sockets(self) -> list[socket.socket]:
+        return [socket.socket(fileno=int(word)) for word in os.environ.pop(_SOCKETS_VARIABLE).split()]
+
+    def send_descriptors(self, sock: socket.socket, descriptors: Sequence[int]) -> None:
+        socket.send_fds(sock, [b"\0"], descriptors)
+
+    def receive_descriptors(self, sock: socket.socket) -> list[int]:
+        _, descriptors, _, _ = socket.recv_fds(sock, 1, _MAX_DESCRIPTORS)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        return descriptors
+
+    def lead_process_group(self) -> None:
+        os.setpgid(0, 0)
+
+    def kill_process_group(self, pid: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+    def kill_group_on_close(self, sock: socket.socket) -> bool:
+        return False
+
+    def _anonymous_file(self) -> int:
+        """The descriptor of an empty file that has no name."""
+        try:
+            descriptor, path = tempfile.mkstemp(prefix="parenv-")
+        except FileNotFoundError as error:  # this is how `tempfile` reports that no folder is writable
+            raise OSError(
+                f"worker processes need a temporary folder ({error.strerror}); set TMPDIR to one that you can write to"
+            ) from None
+        os.unlink(path)
+        return descriptor

@@ -1,14 +1,18 @@
-# Every target but bench-gpu installs what it needs into .venv, at the versions in constraints.txt.
+# Every target but bench-gpu installs what it needs, at the versions in constraints.txt: test-windows into
+# .venv-windows, and the others into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
 
 
-.PHONY: demo test pytest lint bench bench-gpu
+.PHONY: demo test test-windows pytest lint bench bench-gpu
 
 demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
 
 test: lint pytest
+
+test-windows:
+	PYTHON=$(PYTHON) .ci/test-windows $(ARGS)
 
 pytest: .venv/dev.installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

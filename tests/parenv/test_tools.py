@@ -1,8 +1,10 @@
 """`parenv check` and `parenv bench`."""
 
 import re
+import shutil
 import subprocess
 import sys
+import sysconfig
 from functools import partial
 
 import numpy as np
@@ -99,7 +101,7 @@ def test_each_fault_is_found_and_no_other(env, kind, message):
 
 
 def test_the_command_finds_a_factory_in_the_current_folder_and_fails_on_a_fault():
-    command = [f"{sys.prefix}/bin/parenv", "check", "tests.parenv.test_tools:Reuses"]
+    command = [shutil.which("parenv", path=sysconfig.get_path("scripts")), "check", "tests.parenv.test_tools:Reuses"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("FAIL"), done.stdout.count("ok  ")) == (1, 1, 4)
 

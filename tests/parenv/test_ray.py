@@ -1,6 +1,6 @@
 """What is Ray's own. The tests that every backend shares run on it too, on the same cluster of two nodes."""
 
-import importlib
+import importlib.util
 import os
 import socket
 import tempfile
@@ -14,6 +14,8 @@ import parenv
 from parenv import RayVecEnv, SubprocVecEnv, WorkerError
 from tests.helpers import assert_identical, eventually, is_running, run_script
 from tests.toys import Counter, at_step
+
+pytestmark = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs Ray")
 
 
 def node():

@@ -1,14 +1,21 @@
-# Every target but bench-gpu installs what it needs into .venv, at the versions in constraints.txt.
+# Targets install what they need into .venv, at the versions in constraints.txt. test-windows and test-lowest have
+# environments of their own, and bench-gpu uses the machine's.
 PYTHON ?= python3
 BIN := .venv/bin
 
 
-.PHONY: demo test pytest lint bench bench-gpu offline-packages
+.PHONY: demo test test-windows test-lowest pytest lint bench bench-gpu offline-packages
 
 demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
 
 test: lint pytest
+
+test-windows:
+	PYTHON=$(PYTHON) .ci/test-windows $(ARGS)
+
+test-lowest:
+	$(PYTHON) scripts/check_lower_bounds.py .venv-lowest
 
 pytest: .venv/dev.installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -105,6 +105,11 @@ def main(flags: Flags) -> None:
         )
     else:
         refuse(flags, ["test_scenes", "demo_scenes", "nearest_vehicles"], "without --scenes")
+    if flags.sim == "metadrive":
+        try:
+            require_metadrive()
+        except ImportError as error:
+            raise ImportError(f"{error}, or add --sim drive to train in parenv's own simulator") from None
     if flags.scenes is not None:
         if flags.agent == "c51":
             raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")

@@ -15,10 +15,11 @@ from PIL import Image
 from parenv.agents import evaluate, load
 from parenv.agents.script import Saved, train
 from parenv.cli import main
+from parenv.console import plain_errors
 from parenv.envs.scenes import write_crossroads
 from tests.helpers import HAS_METADRIVE, ROOT, run_script
 
-needs_metadrive = pytest.mark.skipif(not HAS_METADRIVE, reason="MetaDrive has no release for this Python")
+needs_metadrive = pytest.mark.skipif(not HAS_METADRIVE, reason="needs `python -m parenv.envs.metadrive.install`")
 
 
 def run_example(name, *flags, cwd):
@@ -144,9 +145,9 @@ def test_the_batched_simulator_is_judged_in_both_and_fine_tuned(drive, tmp_path)
     ("flags", "message"),
     [
         ("--agent gail --map intersection", "--map has no effect in scenes, where GAIL drives unless it has --demos"),
-        ("--env-reward-weight 5", "--env-reward-weight has no effect without --agent gail"),
+        ("--sim drive --env-reward-weight 5", "--env-reward-weight has no effect without --agent gail"),
         ("--sim drive --map own.npz --fine-tune-minutes 1", "no effect on a map file"),
-        ("--scenes logs --test-scenes 1", "00001.pkl is missing"),
+        ("--sim drive --scenes logs --test-scenes 1", "00001.pkl is missing"),
     ],
 )
 def test_metadrive_finds_a_mistake_before_it_trains(flags, message, tmp_path):
@@ -155,12 +156,31 @@ def test_metadrive_finds_a_mistake_before_it_trains(flags, message, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.parametrize("flags", ["", "--agent gail"])
+def test_without_metadrive_one_line_names_the_install_command_and_the_other_simulator(
+    flags, drive, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setitem(sys.modules, "metadrive", None)
+    with pytest.raises(SystemExit) as stopped, plain_errors():
+        drive(flags)
+    assert re.fullmatch(r"error: .*`python -m parenv.envs.metadrive.install`.* --sim drive .*", stopped.value.code)
+    assert capsys.readouterr().out == ""
+    assert not list(tmp_path.iterdir())
+
+
+def test_without_metadrive_the_batched_simulator_trains_evaluates_and_records(drive, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "metadrive", None)
+    out = drive("--sim drive --num-agents 2 --num-worlds 1 --steps 100 --eval-cars 1 --out run", max_steps=5)
+    assert re.search(r"(?s)in the batched simulator: \d+ cars.*MetaDrive is not installed", out), out
+    assert (tmp_path / "run/cars.gif").exists()
+
+
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path):
     if page.name in ("metadrive.md", "scenes.md") and not HAS_METADRIVE:
-        pytest.skip("MetaDrive has no release for this Python")
+        pytest.skip("needs `python -m parenv.envs.metadrive.install`")
     blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
     assert run_script(tmp_path, "\n".join([*blocks, "print('finished')"])).endswith("finished\n")

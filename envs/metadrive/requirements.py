@@ -4,34 +4,26 @@ import importlib
 import importlib.metadata
 import importlib.util
 import re
-import sys
 
-from parenv.errors import require_extra
-
+DISTRIBUTION = "metadrive-simulator"
 VERSION = "0.4.3"
 """The one release whose internals `parenv.envs.metadrive.internals` is written and tested against."""
+INSTALL_COMMAND = "python -m parenv.envs.metadrive.install"
 
 
-def require_metadrive() -> None:
-    """Import MetaDrive, or raise one line that says what stops it."""
-    if sys.version_info >= (3, 12) and importlib.util.find_spec("metadrive") is None:
-        raise ModuleNotFoundError(
-            f"MetaDrive does not support Python {sys.version_info[0]}.{sys.version_info[1]}: "
-            "make an environment with Python 3.11, and run `pip install '.[metadrive]'` there",
-            name="metadrive",
-        )
-    require_extra("metadrive", "metadrive")
+def require_metadrive(*modules: str) -> None:
+    """Import MetaDrive and any other `modules` that are installed with it, or raise one line that says what to do."""
+    if (spec := importlib.util.find_spec("metadrive")) is None:
+        raise ModuleNotFoundError(f"MetaDrive is not installed: run `{INSTALL_COMMAND}`", name="metadrive")
     try:
-        found = importlib.metadata.version("metadrive-simulator")
+        found = importlib.metadata.version(DISTRIBUTION)
     except importlib.metadata.PackageNotFoundError:
-        found = f"a copy that pip did not install, {getattr(importlib.util.find_spec('metadrive'), 'origin', None)}"
+        found = f"a copy that pip did not install, {spec.origin}"
     if found != VERSION:
-        raise ImportError(
-            f"parenv works with MetaDrive {VERSION}, but found {found}: "
-            f"run `pip install metadrive-simulator=={VERSION}`, on Python 3.11"
-        )
+        raise ImportError(f"parenv works with {DISTRIBUTION}=={VERSION}, but found {found}: run `{INSTALL_COMMAND}`")
     try:
-        importlib.import_module("metadrive")
+        for module in ("metadrive", *modules):
+            importlib.import_module(module)
     except ImportError as error:
         if library := re.search(r"(lib[\w.+-]+): cannot open shared object", str(error)):
             raise ImportError(
@@ -39,5 +31,11 @@ def require_metadrive() -> None:
                 "on Debian or Ubuntu, run `apt-get install libgl1 libglib2.0-0`"
             ) from None
         if (error.name or "").startswith("pygame"):  # removing either pygame or pygame-ce takes the other's files
-            raise ImportError(f"MetaDrive needs pygame ({error}): run `pip install --force-reinstall pygame`") from None
+            raise ImportError(
+                f"MetaDrive needs pygame ({error}): run `pip install --force-reinstall pygame-ce`"
+            ) from None
+        if isinstance(error, ModuleNotFoundError):
+            raise ModuleNotFoundError(
+                f"MetaDrive's installation lacks {error.name}: run `{INSTALL_COMMAND}`", name=error.name
+            ) from None
         raise

@@ -7,7 +7,7 @@ from tests.helpers import HAS_METADRIVE
 @pytest.fixture(autouse=True)
 def _needs_metadrive():
     if not HAS_METADRIVE:
-        pytest.skip("MetaDrive has no release for this Python")
+        pytest.skip("needs `python -m parenv.envs.metadrive.install`")
 
 
 @pytest.fixture

@@ -304,10 +304,9 @@ importlib.metadata.version = version
 pathlib.Path("cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file: No such file')")
 importlib.invalidate_caches()
 complaint()
-sys.modules["metadrive"] = None
-sys.version_info = (3, 11, 0)
+sys.modules["cv2"] = None
 complaint()
-sys.version_info = (3, 13, 0)
+sys.modules["metadrive"] = None
 complaint()
 """
 
@@ -316,8 +315,8 @@ def test_what_the_machine_lacks_is_named_with_its_cure(tmp_path):
     cures = [
         "metadrive-simulator==0.4.3",
         "libGL.so.1, even with no display",
-        "'.[metadrive]'",
-        "not support Python 3.13",
+        "lacks cv2: run `python -m parenv.envs.metadrive.install`",
+        "not installed: run `python -m parenv.envs.metadrive.install`",
     ]
     for line, cure in zip(run_script(tmp_path, LACKING).splitlines(), cures, strict=True):
         assert cure in line

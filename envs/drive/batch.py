@@ -1,6 +1,5 @@
 """Many worlds of cars as a `Batch`: all that does not depend on whether they drive on a map or in scenes."""
 
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from parenv.batch.stores import ArrayStore
 from parenv.envs.compiled import Outcomes, Portable, Streams, Views
 from parenv.envs.drive import crowd
 from parenv.envs.drive.options import Options
+from parenv.envs.drive.roadmap import checksum
 from parenv.envs.drive.seats import BORN, LEVELS, SEAT, TRAFFIC, Out, Shared
 from parenv.envs.driving.endings import FIGURES
 from parenv.envs.scenes.records import BODY, INDEX
@@ -66,7 +66,7 @@ class Traffic(ABC):
         )
         self._named = np.full(num_worlds * plan.seats, -1)
         """The number in each row's agent id."""
-        self._mark = f"{zlib.crc32(b''.join(array.tobytes() for array in plan.data)):08x}"
+        self._mark = f"{checksum(plan.data):08x}"
 
     @abstractmethod
     def _draw(self, world: int) -> np.ndarray: ...

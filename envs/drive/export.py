@@ -37,7 +37,7 @@ def export_map(
         if not (isinstance(size := map_config[name], Real) and float(size) > 0):
             raise ValueError(f"{name} must be a positive number, not {size!r}")
     kind, settings = resolve(map, beams, {"map_config": map_config, "start_seed": seed, "num_agents": 1})
-    require_metadrive()
+    require_metadrive("mpmath")
     from parenv.envs.metadrive.internals.roadmap import survey
 
     survey(kind, settings).save(path)

@@ -4,6 +4,7 @@ import operator
 import os
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ SHIPPED = ("roundabout", "intersection", "bottleneck", "tollgate")
 FOLDER = Path(__file__).parent / "maps"
 FARTHEST = 5000.0
 """Metres. This bounds the grids' memory."""
+ORIGINAL_CHECKSUMS = {0x73444F0B: 0x300D5CAD, 0x84148DBC: 0x01159715}
+"""Maps the CRC of the shipped intersection and bottleneck to the CRC that checkpoints know them by.
+
+Their first files started some outlines at another corner, which has no effect on the simulation.
+"""
 
 TYPES = {
     "lanes": records.LANE,
@@ -84,6 +90,15 @@ def load_map(map: str | os.PathLike[str]) -> RoadMap:
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a parenv map ({error}); export it again") from None
     raise ValueError(f"{path} has format version {version}, and this parenv reads up to {FORMAT_VERSION}; upgrade it")
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    """Return the CRC-32 by which a checkpoint recognises its map or scenes. A map's fields must come first."""
+    crc = 0
+    for array in arrays:
+        crc = zlib.crc32(array.tobytes(), crc)
+        crc = ORIGINAL_CHECKSUMS.get(crc, crc)
+    return crc
 
 
 def _table(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:

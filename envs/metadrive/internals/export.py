@@ -22,6 +22,8 @@ LINE_KINDS = {
     MetaDriveType.LINE_BROKEN_SINGLE_YELLOW: BROKEN,
 }
 ROAD_KINDS = {"$": records.TOLL, "y": records.TAPER, "Y": records.TAPER}
+TOLERANCE = 1e-6
+"""Distances under this many metres are treated as rounding error."""
 
 
 class ExportedMap:
@@ -99,9 +101,16 @@ def _lane(lane: Any, road: int) -> tuple[float, ...]:
 
 
 def _hull(polygon: Any) -> np.ndarray:
-    """MetaDrive gives Bullet a lane's convex hull, so a bend's takes in the ground inside it."""
-    ring = shapely.multipoints(polygon).convex_hull.simplify(1e-6).exterior
-    return np.array(ring.coords)[:-1][:: 1 if ring.is_ccw else -1]
+    """Return the corners [n, 2] of the convex hull, anticlockwise, ending with the leftmost of the lowest.
+
+    MetaDrive gives Bullet a lane's convex hull, so a bend's outline takes in the ground inside it.
+    """
+    ring = shapely.multipoints(polygon).convex_hull.exterior
+    points = np.array(ring.coords)[:-1][:: 1 if ring.is_ccw else -1]
+    # Shapely starts at the lowest point, but on a level side, rounding error decides which point that is.
+    lowest = np.flatnonzero(points[:, 1] < points[:, 1].min() + TOLERANCE)
+    points = np.roll(points, -lowest[points[lowest, 0].argmin()], axis=0)
+    return np.array(shapely.LineString([*points, points[0]]).simplify(TOLERANCE).coords)[1:]
 
 
 def _lines(block: Any) -> Iterator[tuple[float, ...]]:

@@ -15,6 +15,7 @@ from parenv.envs.driving.rays import LIDAR_HEIGHT
 from parenv.envs.driving.records import BUILDING, RECTANGLE
 from parenv.envs.metadrive.internals.engine import CLASSES, Engine, inspect
 from parenv.envs.metadrive.internals.export import LINE_KINDS, ExportedMap, export_scoring, export_sensing
+from parenv.envs.metadrive.internals.trigonometry import correctly_rounded_trigonometry
 
 DRAWS = 200
 """Of a destination for each road that cars start on, which MetaDrive picks evenly among a few."""
@@ -22,6 +23,7 @@ KERBS = (MetaDriveType.BOUNDARY_SIDEWALK, MetaDriveType.BUILDING)
 """The solid things that a block may hold."""
 
 
+@correctly_rounded_trigonometry()
 def survey(kind: str, settings: dict[str, Any]) -> RoadMap:
     if kind == "parking_lot":
         _refuse("a parking lot, where cars reverse and take turns at the spaces")

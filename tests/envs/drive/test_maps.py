@@ -144,6 +144,19 @@ def test_a_snapshot_goes_on_exactly_and_fits_only_its_own_map():
 
 
 @pytest.mark.parametrize("map", SHIPPED)
+def test_a_snapshot_from_the_first_release_continues_with_the_same_observations(map):
+    """The fixture holds that release's snapshot of each map, and the observations that it gave 20 steps later."""
+    with np.load(ROOT / "tests/fixtures/drive-snapshots-v1.npz") as file:
+        saved = {name.removeprefix(f"{map}:"): file[name] for name in file if name.startswith(f"{map}:")}
+        expected = file[map]
+    envs = drive.make(map, 1, num_agents=4)
+    assert snapshots.restore(envs, saved)
+    for _ in range(20):
+        obs, *_ = envs.step([[0, 0.5]] * envs.num_envs)
+    np.testing.assert_allclose(obs, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("map", SHIPPED)
 def test_a_map_is_drawn_with_its_cars(map):
     envs = drive.make(map, 2, render_mode="rgb_array")
     envs.reset(seed=0)

@@ -1,5 +1,8 @@
 """The driving simulator against MetaDrive itself, and the export of its maps."""
 
+import math
+import zlib
+
 import numpy as np
 import pytest
 
@@ -33,6 +36,39 @@ def test_a_shipped_map_is_what_the_export_gives(name, tmp_path):
     fresh, shipped = load_map(drive.export_map(name, tmp_path / "map")).fields(), load_map(name).fields()
     for key, column in shipped.items():
         np.testing.assert_allclose(fresh[key] * 1.0, column, atol=1e-4, err_msg=key)
+
+
+def with_another_last_bit(function):
+    """Imitate another processor's math library, whose inexact results may be one float higher or lower."""
+
+    def perturbed(*args):
+        result = function(*args)
+        if np.ndim(result) or 0 in args or abs(result) == 1:
+            return result
+        direction = (-math.inf, result, math.inf)[zlib.crc32(np.array(args, float).tobytes()) % 3]
+        return math.nextafter(result, direction)
+
+    return perturbed
+
+
+@pytest.mark.parametrize("name", ["bottleneck", "roundabout", "CrRXT"])
+def test_the_export_does_not_depend_on_how_the_processor_rounds_trigonometry(name, tmp_path, monkeypatch):
+    here = load_map(drive.export_map(name, tmp_path / "here")).fields()
+    for function in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2"):
+        monkeypatch.setattr(math, function, with_another_last_bit(getattr(math, function)))
+    for function in ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"):
+        monkeypatch.setattr(np, function, with_another_last_bit(getattr(np, function)))
+    elsewhere = load_map(drive.export_map(name, tmp_path / "elsewhere")).fields()
+    for key, column in here.items():
+        np.testing.assert_array_equal(elsewhere[key], column, err_msg=key)
+
+
+def test_rounding_error_does_not_change_an_outlines_corners_or_their_order():
+    from parenv.envs.metadrive.internals.export import _hull
+
+    lane = np.array([(x, y) for x in range(11) for y in (0, 3.5)])
+    for noise in np.random.default_rng(0).normal(0, 1e-14, (50, *lane.shape)):
+        np.testing.assert_allclose(_hull(lane + noise), [(10, 0), (10, 3.5), (0, 3.5), (0, 0)], atol=1e-12)
 
 
 def test_a_procedural_map_is_exported_and_driven_on(tmp_path):

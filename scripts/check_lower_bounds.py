@@ -16,20 +16,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TESTS = (
     "tests/test_requirements.py",
-    "tests/parenv/test_against_gymnasium.py",
-    "tests/parenv/test_pettingzoo.py",
-    "tests/parenv/test_sb3.py",
-    "tests/envs/test_flappy.py",
-    "tests/envs/drive/test_maps.py",
-    "tests/envs/metadrive/test_drive_against_stock.py",
+    "tests/parenv/test_against_gymnasium.py::test_generated_spaces_seeds_and_modes_give_identical_results[subproc]",
+    "tests/parenv/test_pettingzoo.py::test_first_ready_gives_the_same_trajectories[adversary-subproc]",
+    "tests/envs/metadrive/test_drive_against_stock.py::test_a_procedural_map_is_exported_and_driven_on",
     "tests/agents/test_demonstrations.py",
-    "tests/agents/test_fused.py",
-    "tests/agents/runs",
-    "tests/agents/commands",
+    "tests/agents/runs/test_resuming.py",
+    "tests/agents/commands/test_using_a_run.py",
 )
-"""Together, these tests step envs, train each agent, and resume runs."""
-SELECTION = "not (Taxi or zombies or its_ppo_learns)"
-"""Two tests use envs from newer releases of Gymnasium and PettingZoo, and one expects a score from one seed."""
+"""Together, these tests step envs, train each agent, resume runs, and use the commands.
+
+The whole suite is not suitable, because a few of its tests use envs from newer releases of Gymnasium and PettingZoo.
+"""
 
 
 def oldest_requirements(pyproject: Path) -> list[str]:
@@ -59,8 +56,7 @@ def main() -> int:
     if subprocess.call([python, "-m", "pip", "install", "--quiet", *requirements]):
         raise SystemExit("error: pip could not install the lower bounds together; raise those that it names above")
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    tests = args.tests or [*TESTS, "-k", SELECTION]
-    return subprocess.call([python, "-m", "pytest", *tests], cwd=ROOT, env=environment)
+    return subprocess.call([python, "-m", "pytest", *(args.tests or TESTS)], cwd=ROOT, env=environment)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from parenv.agents.rows import RowView
 from parenv.agents.tally import Tally
 from parenv.batch.autoreset import RESTARTED
 from parenv.batch.protocol import Resident
-from parenv.limits import format_bytes, free_memory
+from parenv.limits import MemoryLimit, format_bytes, tightest_memory_limit
 from parenv.vector import VecEnv
 
 EXPLORING_SHARE = 1 / 3
@@ -218,20 +218,20 @@ class C51(Agent):
         shapes = [(model.spaces.observation, len(model.choices), size) for model in models]
         needs = [(Ring.nbytes(*shape), 0) if fixed else Replay.nbytes(*shape, stacked) for shape in shapes]
         on_device, on_host = map(sum, zip(*needs, strict=True))
-        places = [("memory", on_device + on_host, free_memory())]
+        places = [("memory", on_device + on_host, tightest_memory_limit())]
         if self.device.type == "cuda":
             places = [
-                ("memory", on_host, free_memory()),
-                ("GPU memory", on_device, torch.cuda.mem_get_info(self.device)[0]),
+                ("memory", on_host, tightest_memory_limit()),
+                ("GPU memory", on_device, MemoryLimit(torch.cuda.mem_get_info(self.device)[0], None)),
             ]
-        for place, needed, free in places:
-            if needed > free:
+        for place, needed, limit in places:
+            if needed > limit.free:
                 hint = (
                     "" if stacked or fixed else ", or set stacked_frames=True if the observations are stacks of frames"
                 )
                 raise MemoryError(
-                    f"a replay of {size:,} needs {format_bytes(needed)} of {place}, and {format_bytes(free)} is free; "
-                    f"lower replay_size to well under {size * free // needed:,}{hint}"
+                    f"a replay of {size:,} needs {format_bytes(needed)} of {place}, and {limit}; "
+                    f"lower replay_size to well under {size * limit.free // needed:,}{hint}"
                 )
 
 

@@ -27,3 +27,12 @@ def check_usable(device: torch.device) -> None:
             f"the GPU '{device}' cannot be used ({problem}); check with nvidia-smi that it is free and that this build "
             "of torch suits it and its driver, or use device='cpu'"
         )
+
+
+def describe_devices() -> str:
+    """List torch's devices, with each GPU's name or the reason that it cannot be used."""
+    gpus = []
+    for index in range(torch.cuda.device_count()):
+        problem = why_unusable(torch.device("cuda", index))
+        gpus.append(f"cuda:{index} ({f'cannot be used: {problem}' if problem else torch.cuda.get_device_name(index)})")
+    return ", ".join([*gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"])

@@ -23,6 +23,9 @@ class MemoryLimit(NamedTuple):
     name: str | None
     """How a message refers to the limit. It is None for the machine's own memory."""
 
+    def __str__(self) -> str:
+        return f"{format_bytes(self.free)} is free" + (f" under {self.name}" if self.name else "")
+
 
 def usable_cores() -> int:
     """The cores that this process may use, by its affinity and its cgroups' CPU quotas. Ranks share them equally."""
@@ -37,11 +40,6 @@ def usable_cores() -> int:
 def ranks_in(variable: Literal["WORLD_SIZE", "LOCAL_WORLD_SIZE"]) -> int:
     """How many processes `torchrun` has started, in all or on this machine. Without it, 1."""
     return int(os.environ.get(variable, 1)) if _TORCHRUN_VARIABLE in os.environ else 1
-
-
-def free_memory() -> int:
-    """The bytes that this process can still allocate, under the tightest of its limits."""
-    return tightest_memory_limit().free
 
 
 def tightest_memory_limit() -> MemoryLimit:
@@ -79,12 +77,9 @@ def check_batch_size(num_envs: int, nbytes: int) -> None:
     remedy = "use fewer envs or smaller observations"
     if nbytes > MAX_BATCH_BYTES:
         raise MemoryError(f"{request}, and parenv's limit is {format_bytes(MAX_BATCH_BYTES)}; {remedy}")
-    free, name = tightest_memory_limit()
-    if 2 * nbytes > free:
-        shortage = f"{request} and stepping needs room for two, but {format_bytes(free)} is free"
-        raise MemoryError(
-            f"{shortage} under {name}; raise that limit, or {remedy}" if name else f"{shortage}; {remedy}"
-        )
+    if 2 * nbytes > (limit := tightest_memory_limit()).free:
+        remedy = f"raise that limit, or {remedy}" if limit.name else remedy
+        raise MemoryError(f"{request} and stepping needs room for two, but {limit}; {remedy}")
 
 
 def format_bytes(nbytes: int) -> str:

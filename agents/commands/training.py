@@ -93,7 +93,8 @@ def _warm_up(agent: Agent, job: Job) -> None:
 
 def _see_through(run: Run, job: Job) -> None:
     run._job = job.to_json()
-    path, env = shlex.quote(str(run.path)), f" {shlex.quote(job.env)}" if names_code(job.env) else ""
+    path = shlex.quote(run.path.as_posix())  # Backslashes would be quoted in a way that Windows' shell does not read.
+    env = f" {shlex.quote(job.env)}" if names_code(job.env) else ""
     try:
         with _exiting_on_sigterm():
             run.train()

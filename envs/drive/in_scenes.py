@@ -20,7 +20,7 @@ from parenv.envs.scenes.records import DRIVE, INFO_KEYS
 from parenv.envs.scenes.render import Picture
 from parenv.envs.scenes.scene import Scene
 from parenv.envs.scenes.sensing import observation_space
-from parenv.limits import format_bytes, free_memory
+from parenv.limits import format_bytes, tightest_memory_limit
 
 
 class Library(NamedTuple):
@@ -41,10 +41,10 @@ def load_scenes(folder: str | os.PathLike[str], scene_range: tuple[int, int] | N
         if len((scene := files[index]).tracks.movers):
             scenes.append(scene._replace(features={}))
             size += scene.tracks.bodies.nbytes + scene.lines.pieces.nbytes + scene.lanes.pieces.nbytes
-        if 2 * size > free_memory():
+        if 2 * size > (limit := tightest_memory_limit()).free:
             raise MemoryError(
                 f"the simulator holds all its scenes at once, and the first {index + 1:,} of {folder} take "
-                f"{format_bytes(2 * size)}; give a narrower scene_range"
+                f"{format_bytes(2 * size)}, but {limit}; give a narrower scene_range"
             )
     if not scenes:
         raise ValueError(f"no vehicle moves in these scenes of {folder}; give others")

@@ -1,6 +1,5 @@
 """`parenv check` with no env: what this machine and this installation offer."""
 
-import importlib
 import importlib.metadata
 import os
 import platform
@@ -30,7 +29,8 @@ def describe_machine() -> str:
     for extra, packages in EXTRAS.items():
         found = {name: _version(name) for name in packages}
         installed = ", ".join(f"{name} {version}" for name, version in found.items())
-        lines[f"extra [{extra}]"] = installed if all(found.values()) else f"not installed: pip install '.[{extra}]'"
+        command = "python -m parenv.envs.metadrive.install" if extra == "metadrive" else f"pip install '.[{extra}]'"
+        lines[f"extra [{extra}]"] = installed if all(found.values()) else f"not installed: {command}"
     return "\n".join(f"{label:<14} {text}" for label, text in lines.items())
 
 
@@ -44,6 +44,6 @@ def _version(package: str) -> str | None:
 def _devices() -> str:
     if _version("torch") is None:
         return "cpu (torch, which would find others, is not installed)"
-    torch = importlib.import_module("torch")
-    gpus = [f"cuda:{index} ({torch.cuda.get_device_name(index)})" for index in range(torch.cuda.device_count())]
-    return ", ".join([*gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"])
+    from parenv.gpus import describe_devices
+
+    return describe_devices()

@@ -132,6 +132,13 @@ def test_masks_hold_in_acting_and_in_the_targets(double):
     assert agent.act(np.ones(2, int), [[1, 1], [1, 0]]).tolist() == [1, 0]
 
 
+def test_a_replay_that_exceeds_a_jobs_memory_limit_names_it(monkeypatch):
+    envs = parenv.make_vec("CartPole-v1", 2, "serial")
+    monkeypatch.setattr("parenv.cgroups.memory_limits", lambda: [(64 * 2**20, 60 * 2**20)])
+    with pytest.raises(MemoryError, match=r"4\.0 MiB is free under the container's or job's memory limit of 64\.0 MiB"):
+        C51(envs, C51Config(replay_size=10**6))
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", ["discrete", "multi_discrete", "multi_binary", "dict", "image"])
 def test_every_kind_of_space_learns_and_is_saved_whole(name, device, tmp_path):

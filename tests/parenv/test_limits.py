@@ -166,7 +166,7 @@ def test_usable_cores_follow_affinity_and_quota(layout, files, cores, use_cgroup
 )
 def test_free_memory_is_a_jobs_limit_less_what_it_uses_apart_from_the_file_cache(layout, files, use_cgroups):
     use_cgroups(layout, files)
-    assert limits.free_memory() == 40 * MIB
+    assert limits.tightest_memory_limit().free == 40 * MIB
     with pytest.raises(MemoryError, match=r"40\.0 MiB is free under .* limit of 100\.0 MiB \(its cgroup\); raise"):
         SerialVecEnv([partial(Counter, space=spaces.Box(0, 255, (MIB,), np.uint8))] * 32)
 

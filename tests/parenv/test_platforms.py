@@ -39,7 +39,7 @@ def test_as_macos_no_process_imports_or_uses_what_only_linux_has(tmp_path):
         import parenv, tests.toys
 
         def linux_parts():
-            modules = {"parenv.system_linux", "parenv.workers.semaphore"} & set(sys.modules)
+            modules = {"parenv.system.linux", "parenv.workers.semaphore"} & set(sys.modules)
             return len(modules), "memfd:parenv" in open("/proc/self/maps").read()
 
         with parenv.SubprocVecEnv([tests.toys.Counter]) as envs:

@@ -14,6 +14,7 @@ from parenv.agents import agent as agent_module
 from parenv.agents.commands import making
 from parenv.agents.commands.job import Job
 from parenv.agents.device import pick_device
+from parenv.tools.machine import describe_machine
 from tests.helpers import ROOT
 from tests.on_cpu import pretend_cuda
 
@@ -31,7 +32,7 @@ def have_gpu(monkeypatch, available=True, error=None):
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     cuda = SimpleNamespace(**vars(torch.cuda) | {"is_available": lambda: available})
-    monkeypatch.setattr(gpus, "torch", SimpleNamespace(cuda=cuda, ones=ones, __version__=torch.__version__))
+    monkeypatch.setattr(gpus, "torch", SimpleNamespace(**vars(torch) | {"cuda": cuda, "ones": ones}))
 
 
 def first_line(agent, folder, capsys, display="lines"):
@@ -48,6 +49,7 @@ def test_a_gpu_that_torch_counts_but_cannot_use(fault, cause, monkeypatch, tmp_p
     with pytest.warns(UserWarning, match=f"takes the CPU, because the GPU cannot be used: {cause}"):
         agent = PPO(envs, seed=0)
     assert first_line(agent, tmp_path, capsys).startswith(f"PPO on cpu (the GPU cannot be used: {cause}")
+    assert f"cuda:0 (cannot be used: {cause}" in describe_machine()
     for ask in (lambda: PPO(envs, device="cuda"), lambda: parenv.make_vec(GAME, 2, device="cuda")):
         with pytest.raises(ValueError, match=rf"cannot be used \({cause}.*or use device='cpu'"):
             ask()

@@ -245,7 +245,9 @@ def test_a_write_that_fails_leaves_the_checkpoint_and_no_draft():
     run = Run.reopen(small("c51"), "run", steps=300)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(kept) // 2, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"cannot write run/\w+.safetensors \(File too large\); free some space"):
+        with pytest.raises(
+            OSError, match=r"cannot write run/\w+.safetensors \(File too large\); raise the file-size limit"
+        ):
             run.train()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

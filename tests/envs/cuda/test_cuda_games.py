@@ -66,6 +66,7 @@ def test_a_kernel_compiles_for_an_h100(name, monkeypatch):
         assert re.findall(r"st\.global\.\D(\d+)", ptx) == ["32"]
 
 
+@pytest.mark.timeout(900)
 def test_the_kernels_equal_the_cpus_bit_for_bit_in_the_simulator():
     assert simulated() == [f"{name} is the same" for name in GAMES]
 

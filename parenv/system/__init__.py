@@ -79,14 +79,14 @@ class System(Protocol):
 
 SYSTEM: System
 if sys.platform == "linux":
-    from parenv.system_linux import Linux
+    from parenv.system.linux import Linux
 
     SYSTEM = Linux()
 elif sys.platform == "win32":
-    from parenv.system_windows import Windows
+    from parenv.system.windows import Windows
 
     SYSTEM = Windows()
 else:
-    from parenv.system_posix import Posix
+    from parenv.system.posix import Posix
 
     SYSTEM = Posix()

@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 
-from parenv.system_posix import Posix
+from parenv.system.posix import Posix
 
 assert sys.platform == "linux"
 

@@ -47,6 +47,9 @@ class LaunchConfig(ctypes.Structure):
 class MockDriver:
     """Every driver function succeeds, and those that have no method here do nothing else. Kernels are not run."""
 
+    installed: "MockDriver | None" = None
+    """This keeps the driver alive, since the CUDA libraries hold only the addresses of its callbacks."""
+
     def __init__(self) -> None:
         self.kernel_names: list[str] = []
         """A kernel's handle is its place here, counted from 1."""
@@ -56,6 +59,7 @@ class MockDriver:
 
     def install(self) -> None:
         """Make `device="cuda"` give games that live in the host's memory and launch through this driver."""
+        MockDriver.installed = self
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "libcuda.so.1")
             command = ["cc", "-xc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", str(path), "-"]

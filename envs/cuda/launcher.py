@@ -5,6 +5,7 @@ driving simulator's nested state. A game's arrays never move, so both are done h
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -19,13 +20,14 @@ class Launcher:
     def __init__(self, kernels: Sequence[tuple[Any, int]], arguments: tuple[Any, ...], device: torch.device) -> None:
         self._device = device
         self._arguments = arguments  # The launches hold only addresses, so this keeps the arrays alive.
+        self._stream_of = cache(Stream.from_handle)  # Wrapping a handle takes longer than a launch.
         with torch.cuda.device(device):  # Numba compiles for, and loads into, whichever context is current.
             self._launches = [_prepare(kernel, threads, arguments) for kernel, threads in kernels]
 
     def __call__(self) -> None:
         """Queue the kernels behind torch's own work, and return at once. A CUDA graph can capture this."""
         with torch.cuda.device(self._device):
-            stream = Stream.from_handle(torch.cuda.current_stream(self._device).cuda_stream)
+            stream = self._stream_of(torch.cuda.current_stream(self._device).cuda_stream)
             for prepared in self._launches:
                 launch(stream, *prepared)
 

@@ -15,7 +15,6 @@ WORD = np.uint32
 """A GPU's thread draws as many pixels as fit in one of these, so that neighbouring threads make one wide store."""
 PIXELS_PER_WORD = np.dtype(WORD).itemsize
 WORDS_PER_ROW = COLUMNS // PIXELS_PER_WORD
-RECTANGLES = 2 * rules.PIPES_IN_VIEW + 1
 FEATURES = 5
 GAME = np.dtype(
     [("key", np.uint64), *((name, np.int64) for name in ("frame", "y", "speed", "steps", "score"))], align=True
@@ -55,10 +54,7 @@ def write_features(games: np.ndarray, gap: int, out: np.ndarray) -> None:
 def write_pixels(orders: np.ndarray, games: np.ndarray, gap: int, past: np.ndarray, out: np.ndarray) -> None:
     for world in range(len(games)):
         if orders[world] != SKIP:
-            game, stack = games[world], past[world]
-            _push_frame(orders[world], game, stack)
-            for place in range(len(stack)):
-                _draw(out[world, place], game.key, stack[place, 0], stack[place, 1], gap)
+            _draw_stack(orders[world], games[world], gap, past[world], out[world])
 
 
 @rule
@@ -89,13 +85,22 @@ def draw_word(index: int, inputs: Any, past: np.ndarray, words: np.ndarray) -> N
         return
     row, column = word // WORDS_PER_ROW, word % WORDS_PER_ROW * PIXELS_PER_WORD
     key, frame, y = games[world].key, past[world, place, 0], past[world, place, 1]
-    pixels = 0
-    for number in range(RECTANGLES):
-        left, right, top, bottom = _rectangle(number, key, frame, y, settings[0])
-        for byte in range(PIXELS_PER_WORD):
-            if top <= row < bottom and left <= column + byte < right:
-                pixels |= 255 << 8 * byte
+    pixels = _covered_pixels(_bird_cells(y), row, column)
+    for number in range(rules.PIPES_IN_VIEW):
+        upper, lower = _pipe_cells(number, key, frame, settings[0])
+        pixels |= _covered_pixels(upper, row, column) | _covered_pixels(lower, row, column)
     words[index] = pixels
+
+
+@rule
+def _covered_pixels(cells: Rectangle, row: int, column: int) -> int:
+    """Return the word that starts at `column`, with 255 in each byte whose cell lies in the rectangle."""
+    left, right, top, bottom = cells
+    pixels = 0
+    for byte in range(PIXELS_PER_WORD):
+        if top <= row < bottom and left <= column + byte < right:
+            pixels |= 255 << 8 * byte
+    return pixels
 
 
 @rule
@@ -134,6 +139,14 @@ def _describe(game: Any, gap: int, out: np.ndarray) -> None:
 
 
 @rule
+def _draw_stack(order: int, game: Any, gap: int, past: np.ndarray, out: np.ndarray) -> None:
+    """Add the newest frame to `past`, and draw all of them into `out` [frames, ROWS, COLUMNS]."""
+    _push_frame(order, game, past)
+    for place in range(len(past)):
+        _draw(out[place], game.key, past[place, 0], past[place, 1], gap)
+
+
+@rule
 def _push_frame(order: int, game: Any, past: np.ndarray) -> None:
     """Add the game's frame number and height to `past` [frames, 2], oldest first. A reset fills it with them.
 
@@ -150,8 +163,11 @@ def _push_frame(order: int, game: Any, past: np.ndarray) -> None:
 @rule
 def _draw(picture: np.ndarray, key: np.uint64, frame: int, y: int, gap: int) -> None:
     _fill(picture, (0, COLUMNS, 0, ROWS), 0)
-    for number in range(RECTANGLES):
-        _fill(picture, _rectangle(number, key, frame, y, gap), 255)
+    for number in range(rules.PIPES_IN_VIEW):
+        upper, lower = _pipe_cells(number, key, frame, gap)
+        _fill(picture, upper, 255)
+        _fill(picture, lower, 255)
+    _fill(picture, _bird_cells(y), 255)
 
 
 @rule
@@ -163,13 +179,16 @@ def _fill(picture: np.ndarray, cells: Rectangle, value: int) -> None:
 
 
 @rule
-def _rectangle(number: int, key: np.uint64, frame: int, y: int, gap: int) -> Rectangle:
-    """Return the cells of one shape in a frame: the upper and lower part of each pipe in view, and last the bird."""
-    if number == RECTANGLES - 1:
-        return _cells(BIRD_X, BIRD_X + BIRD_WIDTH, y, y + BIRD_HEIGHT)
-    pipe = rules.first_pipe_past(0, frame) + number // 2
+def _bird_cells(y: int) -> Rectangle:
+    return _cells(BIRD_X, BIRD_X + BIRD_WIDTH, y, y + BIRD_HEIGHT)
+
+
+@rule
+def _pipe_cells(number: int, key: np.uint64, frame: int, gap: int) -> tuple[Rectangle, Rectangle]:
+    """Return the upper and the lower part of one of the pipes in view, counted from the left."""
+    pipe = rules.first_pipe_past(0, frame) + number
     x, top = pipe_x(pipe, frame), gap_top(key, pipe)
-    return _cells(x, x + PIPE_WIDTH, top + gap, GROUND) if number % 2 else _cells(x, x + PIPE_WIDTH, 0, top)
+    return _cells(x, x + PIPE_WIDTH, 0, top), _cells(x, x + PIPE_WIDTH, top + gap, GROUND)
 
 
 @rule

@@ -175,7 +175,7 @@ def _fill(picture: np.ndarray, cells: Rectangle, value: int) -> None:
     left, right, top, bottom = cells
     for row in range(top, bottom):
         for column in range(left, right):
-            picture[row, column] = value
+            picture[np.uint64(row), np.uint64(column)] = value  # Numba checks signed indices for being negative.
 
 
 @rule

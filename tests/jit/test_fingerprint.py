@@ -8,7 +8,8 @@ import numba
 import pytest
 from numba.extending import is_jitted
 
-import parenv
+import parenv.agents
+import parenv.envs
 from parenv.jit.cache import KernelCache
 from parenv.jit.fingerprint import UnknownDependencyError, describe_type, fingerprints
 
@@ -80,8 +81,9 @@ def test_the_order_of_an_arguments_fields_counts():
 
 
 def test_every_bundled_kernel_has_one():
-    names = [each.name for each in pkgutil.walk_packages(parenv.__path__, "parenv.")]
-    optional = ("__main__", "on_ray", "internals", "cuda", "sb3", "workers")
+    packages = parenv.agents, parenv.envs
+    names = [each.name for top in packages for each in pkgutil.walk_packages(top.__path__, f"{top.__name__}.")]
+    optional = ("__main__", "internals", "cuda")
     modules = [importlib.import_module(name) for name in names if not set(name.split(".")) & set(optional)]
     jitted = {value for module in modules for value in vars(module).values() if is_jitted(value)}
     kernels = [each for each in jitted if not each.targetoptions.get("forceinline")]

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,12 +96,38 @@ def test_a_kind_of_line_that_it_does_not_know_is_never_dropped(tmp_path, monkeyp
 
 def test_a_scene_plays_out_as_in_metadrive(make, tmp_path):
     options = {"scenes": write_crossroads(tmp_path / "logs", 2), "nearest_vehicles": 3, "reward_sharing": 0.3}
-    twins = ours, theirs = drive.parallel_env(**options), make(**options)
-    results, errors = [env.reset(seed=1) for env in twins], []
-    while theirs.agents and ours.agents == theirs.agents:
-        errors += [np.abs(results[0][0][agent] - seen) for agent, seen in results[1][0].items()]
-        results = [env.step(dict.fromkeys(env.agents, (0.0, 0.1))) for env in twins]
-        if ours.agents == theirs.agents:
-            assert results[0][1] == pytest.approx(results[1][1], abs=0.02)
-    assert len(errors) > 100
+    ours, theirs = (play_out(env) for env in (drive.parallel_env(**options), make(**options)))
+    assert ours.endings.keys() == theirs.endings.keys()
+    disputed_steps = set()
+    for agent, (step, causes) in theirs.endings.items():
+        our_step, our_causes = ours.endings[agent]
+        assert our_causes == causes
+        assert abs(our_step - step) <= 1  # The cars differ by centimetres, so one may cross its goal a step later.
+        if our_step != step:
+            disputed_steps |= {step, our_step}
+    assert len(disputed_steps) <= 2
+    assert {"arrive_dest", "crash", "max_step"} == set().union(*(causes for _, causes in theirs.endings.values()))
+
+    errors, steps_shared_otherwise = [], []
+    for step, (our_result, their_result) in enumerate(zip(ours.results, theirs.results, strict=True)):
+        if step not in disputed_steps:  # Rewards are shared, so a disputed ending changes the neighbours' too.
+            (our_obs, our_rewards), (their_obs, their_rewards) = our_result, their_result
+            assert our_obs.keys() == their_obs.keys()
+            if our_rewards != pytest.approx(their_rewards, abs=0.02):
+                steps_shared_otherwise.append(step)
+                assert sum(our_rewards.values()) == pytest.approx(sum(their_rewards.values()), abs=0.02)
+            errors += [np.abs(our_obs[agent] - obs) for agent, obs in their_obs.items()]
     assert np.percentile(errors, 99) < 0.01
+    assert len(steps_shared_otherwise) <= 1  # Two cars may also cross the sharing radius a step apart.
+
+
+def play_out(env):
+    """Drive a whole episode at low throttle. Return each step's observations and rewards, and each car's ending."""
+    results, endings = [(env.reset(seed=1)[0], {})], {}
+    while env.agents:
+        obs, rewards, terminated, truncated, infos = env.step(dict.fromkeys(env.agents, (0.0, 0.1)))
+        for agent in (agent for agent in obs if terminated[agent] or truncated[agent]):
+            causes = {key for key in ("arrive_dest", "crash", "out_of_road", "max_step") if infos[agent][key]}
+            endings[agent] = len(results), causes
+        results.append((obs, rewards))
+    return SimpleNamespace(results=results, endings=endings)

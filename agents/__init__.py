@@ -1,7 +1,12 @@
 """Agents that train on a vector env's rows."""
 
-from parenv.errors import require_extra
+import sys
 
+from parenv.errors import require_extra
+from parenv.limits import check_address_space
+
+if not {"torch", "numba"} & sys.modules.keys():
+    check_address_space(680 * 2**20, "torch and Numba")  # That is for torch's CPU build. Others take more.
 require_extra("train", "torch", "safetensors")
 
 from parenv.agents.agent import Progress  # noqa: E402

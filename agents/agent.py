@@ -101,7 +101,7 @@ class Agent(ABC):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(weights_seed)
             self.policy = Policy(groups, config, network)
-        self._is_light = _is_light(self.policy)
+        self._is_light = _is_mlp(self.policy) and _multiplications(self.policy) < LIGHT_WORK
         self.device, self._why_no_gpu = self._choose_device(device)
         self.policy.to(self.device)
         if ranks.several:
@@ -172,12 +172,12 @@ class Agent(ABC):
             return self._envs.device, ""
         config = self.policy.config
         is_meant_for_gpu = config.graphs or config.bfloat16 or getattr(self._envs.unwrapped, "pin_memory", False)
-        return fastest_device(self._is_light and not is_meant_for_gpu)
+        return fastest_device(lambda: not is_meant_for_gpu and _multiplications(self.policy) < LIGHT_WORK)
 
     def _describe(self) -> str:
         """Say on which device and by which path it trains, as in "PPO on cpu with fused updates"."""
         config = self.policy.config
-        where = f"{self._ranks.count} ranks' {self.device.type}" if self._ranks.several else str(self.device)
+        where = f"{self.device.type} in {self._ranks.count} ranks" if self._ranks.several else str(self.device)
         paths = " and ".join(sorted({"fused" if is_fused else "autograd" for is_fused in self._fused_groups()}))
         graphs = " in CUDA graphs" if config.graphs and self.device.type == "cuda" else ""
         reason = f" ({self._why_no_gpu})" if self._why_no_gpu else ""
@@ -238,13 +238,23 @@ class Agent(ABC):
         )
 
 
-def _is_light(policy: Policy) -> bool:
-    """Tell whether an update is so small that calling into torch costs more than the arithmetic."""
+def _is_mlp(policy: Policy) -> bool:
     trunks = [getattr(model, "trunk", None) for model in policy.models]
-    if not all(isinstance(trunk, Trunk) and trunk.is_mlp for trunk in trunks):
-        return False  # In other networks, the number of parameters says little about the work.
-    batch = getattr(policy.config, "minibatch_size", None) or getattr(policy.config, "batch_size", 1)
-    return batch * sum(each.numel() for each in policy.parameters()) < LIGHT_WORK
+    return all(isinstance(trunk, Trunk) and trunk.is_mlp for trunk in trunks)
+
+
+def _multiplications(policy: Policy) -> int:
+    """Estimate the multiplications in a minibatch's forward pass. Each parameter counts at least once a sample."""
+    per_sample = sum(each.numel() for each in policy.parameters())
+    if not _is_mlp(policy):  # Convolutions and attention use each parameter many times.
+        from torch.utils.flop_counter import FlopCounterMode
+
+        with torch.random.fork_rng([]), FlopCounterMode(display=False) as counter:
+            for model in policy.by_group().values():
+                if hasattr(model, "trunk"):
+                    model.trunk(model.encoder.example())
+        per_sample = max(per_sample, counter.get_total_flops() // 2)
+    return per_sample * (getattr(policy.config, "minibatch_size", None) or getattr(policy.config, "batch_size", 1))
 
 
 def _check_alike(ranks: Ranks, policy: Policy) -> None:

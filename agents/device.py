@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from parenv.gpus import check_usable, why_unusable
 def pick_device(name: str | torch.device = "auto") -> torch.device:
     """Return the named device, or raise `ValueError` if it does not work. "auto" is a working CUDA GPU or the CPU."""
     if name == "auto":
-        return fastest_device(is_light=False)[0]
+        return fastest_device(is_light=lambda: False)[0]
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -26,7 +26,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-def fastest_device(is_light: bool) -> tuple[torch.device, str]:
+def fastest_device(is_light: Callable[[], bool]) -> tuple[torch.device, str]:
     """Choose the device for "auto", and give the reason if that leaves a GPU unused.
 
     Light work stays on the CPU, where it takes less time than launching it on a GPU would. MPS is never chosen: it
@@ -34,8 +34,8 @@ def fastest_device(is_light: bool) -> tuple[torch.device, str]:
     """
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
     if not torch.cuda.device_count():
-        return cpu, ""
-    if is_light:
+        return cpu, "MPS is used only with device='mps'" if torch.backends.mps.is_available() else ""
+    if is_light():
         return cpu, "the network is too small to gain from the GPU"
     if problem := why_unusable(gpu):
         reason = f"the GPU cannot be used: {problem}"

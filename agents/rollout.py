@@ -67,7 +67,7 @@ class Rollout:
         self._act_on_all: Callable[[], Sequence[Tensor]] | None = None
 
     def act_in_graph(self) -> None:
-        """From now on, a graph stores each tick of all rows and chooses its actions."""
+        """From now on, a graph stores each step of all rows and chooses its actions."""
         self._act_on_all = graph(self._act_on_uploaded, self.generator, True)
 
     def forget_moves(self) -> None:

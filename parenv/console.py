@@ -40,7 +40,7 @@ def plain_errors() -> Iterator[None]:
 
 def _limit_hint(error: Exception) -> list[str]:
     """A sentence that names the `ulimit` behind a failed allocation, unless there is none or the error names it."""
-    text = str(error).lower()
+    text = f"{error} {error.__context__}".lower()  # llvmlite, for one, hides the loader's words behind its own.
     refused = (
         isinstance(error, MemoryError)
         or (isinstance(error, OSError) and error.errno == errno.ENOMEM)

@@ -53,15 +53,26 @@ def tightest_memory_limit() -> MemoryLimit:
 
 def process_memory_limits() -> list[MemoryLimit]:
     """The limits that `ulimit` has set on this process's memory."""
-    limits = []
-    usage = psutil.Process().memory_info()
-    if (size := SYSTEM.soft_limit("AS")) is not None:
-        name = f"the address-space limit of {format_bytes(size)} (ulimit -v)"
-        limits.append(MemoryLimit(max(0, size - usage.vms), name))
+    limits = [] if (limit := address_space_limit()) is None else [limit]
     if (size := SYSTEM.soft_limit("DATA")) is not None:
+        usage = psutil.Process().memory_info()
         name = f"the data-segment limit of {format_bytes(size)} (ulimit -d)"
         limits.append(MemoryLimit(max(0, size - getattr(usage, "data", 0)), name))
     return limits
+
+
+def address_space_limit() -> MemoryLimit | None:
+    """The limit that `ulimit -v` has set, if any."""
+    if (size := SYSTEM.soft_limit("AS")) is None:
+        return None
+    free = max(0, size - psutil.Process().memory_info().vms)
+    return MemoryLimit(free, f"the address-space limit of {format_bytes(size)} (ulimit -v)")
+
+
+def check_address_space(nbytes: int, library: str) -> None:
+    """Raise `MemoryError` if `ulimit -v` leaves fewer than `nbytes` for a library, which would fail obscurely."""
+    if (limit := address_space_limit()) is not None and limit.free < nbytes:
+        raise MemoryError(f"loading {library} takes about {format_bytes(nbytes)}, but {limit}; raise that limit")
 
 
 def file_size_remedy() -> str:

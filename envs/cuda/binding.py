@@ -53,7 +53,7 @@ def as_array(memory: Tensor, like: np.ndarray) -> Any:
 
 
 def launcher(phases: Sequence[Phase], arguments: tuple[Any, ...], device: torch.device) -> Callable[[], None]:
-    """Compile a game's phases, and return a function that queues one tick of them."""
+    """Compile a game's phases, and return a function that queues them for one step."""
     kernels = [(kernel_of(phase), count) for phase, count in phases]
     if SIMULATED:
         return partial(_simulate, kernels, arguments)

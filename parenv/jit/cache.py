@@ -18,6 +18,7 @@ from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.extending import is_jitted
 
 from parenv.files import write_whole
+from parenv.jit.blas import check_room_for_blas
 from parenv.jit.fingerprint import UnknownDependencyError, describe_type, digest, fingerprints
 
 FILES_PER_KERNEL = 64
@@ -41,36 +42,38 @@ class KernelCache(NullCache):
         self._kernel = kernel
         self._name = kernel.py_func.__qualname__
         self._stem = f"{kernel.__module__}.{kernel.__name__}"
-        self._unsaved: dict[Any, Path] = {}
+        self._unsaved: dict[Any, tuple[Path, list[Any]]] = {}
+        """For each signature that is being compiled: its file, and the jitted functions that go into it."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Return the stored code for a signature, or None if Numba must compile it."""
+        check_room_for_blas()
+        target_context.refresh()
         try:
             hashes = fingerprints(self._kernel)
-            storage = CompileResultCacheImpl(self._kernel.py_func)
-        except (UnknownDependencyError, RuntimeError):  # The second means that no folder is writable.
+        except UnknownDependencyError:
             return None
-        if not all(map(_has_no_shared_symbol, hashes)):
-            return None
-        target_context.refresh()
         arguments = [describe_type(each) for each in sigutils.normalize_signature(sig)[0]]
         versions = sys.implementation.cache_tag, numba.__version__, np.__version__
-        key = digest((hashes[self._kernel], arguments, versions, target_context.codegen().magic_tuple()))
+        settings = [repr(getattr(numba.config, name)) for name in ("BOUNDSCHECK", "OPT")]
+        key = digest((hashes[self._kernel], arguments, versions, settings, target_context.codegen().magic_tuple()))
         # Kernels call each other through symbols made from this name, so two variants in a process must not share it.
         self._kernel.py_func.__qualname__ = f"{self._name}_{key}"
-        path = Path(storage.locator.get_cache_path(), f"{self._stem}.{key}.nbc")
-        if _record_and_check(hashes):
-            self._unsaved[sig] = path
-        try:
-            stored = pickle.loads(path.read_bytes())
-        except Exception:  # The file is missing, unreadable or damaged, and will be written again.
-            return None
-        return storage.rebuild(target_context, stored)
+        with contextlib.suppress(RuntimeError):  # It means that no folder is writable.
+            storage = CompileResultCacheImpl(self._kernel.py_func)
+            path = Path(storage.locator.get_cache_path(), f"{self._stem}.{key}.nbc")
+            if (stored := _read(path)) is not None:
+                return storage.rebuild(target_context, stored)
+            self._unsaved[sig] = path, list(hashes)
+        self._recompile_outdated(hashes)
+        return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        """Store what Numba has just compiled, if the disk will take it."""
-        path = self._unsaved.pop(sig, None)
-        if path is None or cres.library.has_dynamic_globals:  # Such code holds addresses in this process.
+        """Store what Numba has just compiled, if it will work in another process and the disk will take it."""
+        if sig not in self._unsaved:
+            return
+        path, functions = self._unsaved.pop(sig)
+        if cres.library.has_dynamic_globals or _has_ambiguous_symbol(cres.library, functions):
             return
         with contextlib.suppress(OSError):
             write_whole(path, serialize.dumps(cres._reduce()))
@@ -78,18 +81,31 @@ class KernelCache(NullCache):
             for old in oldest_first[:-FILES_PER_KERNEL]:
                 old.unlink()
 
+    def _recompile_outdated(self, hashes: dict[Any, str]) -> None:
+        """Make sure that compiling the kernel now gives the code that its hash describes.
 
-def _has_no_shared_symbol(function: Any) -> bool:
-    """Tell whether a function is inlined or named by its hash, so that stored code cannot link to a namesake."""
-    return bool(function.targetoptions.get("forceinline")) or isinstance(function._cache, KernelCache)
-
-
-def _record_and_check(hashes: dict[Any, str]) -> bool:
-    """Tell whether compiling now gives the code that the hashes describe.
-
-    It does not if a function was compiled earlier and a global that it reads has changed since, as in a notebook.
-    """
-    for function, fingerprint in hashes.items():
-        if not function.signatures:
+        Numba would reuse a function that it compiled before one of its globals changed, as happens in a notebook.
+        """
+        for function, fingerprint in hashes.items():
+            if function.signatures and _compiled_from.get(function) != fingerprint:
+                if function is self._kernel:
+                    continue  # Its other signatures are not part of this one.
+                function.recompile()
             _compiled_from[function] = fingerprint
-    return all(_compiled_from.get(function) == fingerprint for function, fingerprint in hashes.items())
+
+
+def _read(path: Path) -> Any:
+    try:
+        return pickle.loads(path.read_bytes())
+    except Exception:  # The file is missing, unreadable or damaged, and will be written again.
+        return None
+
+
+def _has_ambiguous_symbol(library: Any, functions: list[Any]) -> bool:
+    """Tell whether compiled code calls a function that was not inlined, and whose name has no hash in it.
+
+    Another process may use that name for other code, as with a recursive rule that is made by a closure.
+    """
+    defined = {each.name for each in library.get_defined_functions()}
+    unhashed = (function for function in functions if not isinstance(function._cache, KernelCache))
+    return any(each.fndesc.mangled_name in defined for function in unhashed for each in function.overloads.values())

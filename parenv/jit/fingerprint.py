@@ -9,6 +9,7 @@ import dis
 import enum
 import hashlib
 import inspect
+import os
 import sys
 from collections.abc import Iterator
 from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
@@ -17,11 +18,13 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.extending import _Intrinsic
+from numba.core.typing.templates import builtin_registry
 from numba.extending import is_jitted
 
 LIBRARIES = frozenset({"builtins", "cmath", "math", "numba", "numpy", "_operator"})
 """Numba itself implements their functions, so a name and the versions of Python, Numba and NumPy identify each one."""
 
+_NUMBA_FOLDERS = tuple(f"{numba.__path__[0]}{suffix}{os.sep}" for suffix in ("", "_cuda"))
 _DESCRIBED_BY_REPR = (int, float, complex, str, bytes, NoneType, EllipsisType, slice, np.dtype, numba.types.Type)
 
 
@@ -30,13 +33,18 @@ class UnknownDependencyError(Exception):
 
 
 def fingerprints(kernel: Any) -> dict[Any, str]:
-    """Return a hash for a jitted function, and for each jitted function that it calls, directly or not.
+    """Return a hash for a jitted function, and before it one for each jitted function that it calls, callees first.
 
     Raises:
         UnknownDependencyError: One of them uses something else, such as a function registered with `@overload`.
     """
     hashes: dict[Any, str] = {}
     _hash_jitted(kernel, hashes)
+    extended = _names_extended_outside_numba()
+    for function in (jitted.py_func for jitted in hashes):
+        used = {*_all_names(function.__code__), *(getattr(each, "__name__", "") for each in _references(function))}
+        if hidden := used & extended:
+            raise UnknownDependencyError(*hidden)
     return hashes
 
 
@@ -56,7 +64,9 @@ def _hash_jitted(jitted: Any, hashes: dict[Any, str]) -> str:
         function = jitted.py_func
         hashes[jitted] = function.__name__  # This stands for the function where it calls itself.
         parts = jitted.targetoptions, jitted.locals, function.__code__, function.__defaults__, *_references(function)
-        hashes[jitted] = digest(_describe(parts, hashes))
+        description = _describe(parts, hashes)
+        del hashes[jitted]  # It goes after its callees.
+        hashes[jitted] = digest(description)
     return hashes[jitted]
 
 
@@ -94,6 +104,21 @@ def _describe_callable(value: Any) -> object:
         if package == "parenv" and isinstance(value, _Intrinsic):
             return inspect.getsource(module), name  # Our intrinsics use nothing of ours outside their own module.
     raise UnknownDependencyError(name)
+
+
+def _names_extended_outside_numba() -> set[str]:
+    """Return the functions, methods and attributes that other code has given to Numba with `@overload` and its kin."""
+    names = set()
+    for template in (*builtin_registry.functions, *builtin_registry.attributes):
+        implementation = getattr(template, "_overload_func", None)
+        if implementation is not None and not inspect.getfile(implementation).startswith(_NUMBA_FOLDERS):
+            names.add(getattr(template, "_attr", None) or getattr(template.key, "__name__", repr(template.key)))
+    return names
+
+
+def _all_names(code: CodeType) -> set[str]:
+    inner = (_all_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def _references(function: FunctionType) -> Iterator[Any]:

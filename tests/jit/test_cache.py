@@ -1,6 +1,7 @@
 """The kernels' disk cache never runs old code, and never stops a run."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -40,9 +41,9 @@ def reward_of(step):
 """
 
 
-def run(folder, *sources, **variables):
+def run(folder, *sources, counting=True, **variables):
     """Run a program in `folder`, and return the words that it prints. The last says whether it compiled anything."""
-    (folder / "program.py").write_text("".join(map(textwrap.dedent, (COUNT_COMPILATIONS, *sources))))
+    (folder / "program.py").write_text("".join(map(textwrap.dedent, (COUNT_COMPILATIONS * counting, *sources))))
     settings = {"NUMBA_CACHE_DIR": str(folder / "cache"), "PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": str(ROOT)}
     command = [sys.executable, "program.py"]
     done = subprocess.run(command, cwd=folder, env=os.environ | settings | variables, capture_output=True, text=True)
@@ -104,19 +105,36 @@ def test_variants_that_were_cached_by_different_processes_stay_apart(tmp_path):
     assert run(tmp_path, GAME, play, POINTS="2 1") == ["2.0", "1.0", "loaded"]
 
 
-def test_a_rule_that_was_compiled_before_its_constant_changed_is_not_stored(tmp_path):
-    rule = """
+def test_a_new_game_sees_a_changed_constant_whether_or_not_it_is_cached(tmp_path):
+    play = """
     POINTS = 1.0
     @rule
-    def points():
+    def inner():
         return POINTS
-    """
-    change_and_play = """
+    @rule
+    def outer():
+        return inner()
+    print(reward_of(lambda world, action: (outer(), False)))
     POINTS = 2.0
-    print(reward_of(lambda world, action: (points(), False)))
+    print(reward_of(lambda world, action: (outer(), False)))
     """
-    assert run(tmp_path, GAME, rule, "points()", change_and_play) == ["1.0", "compiled"]  # Numba froze the constant.
-    assert run(tmp_path, GAME, rule, change_and_play) == ["2.0", "compiled"]
+    assert run(tmp_path, GAME, play) == ["1.0", "2.0", "compiled"]
+    assert run(tmp_path, GAME, play) == ["1.0", "2.0", "loaded"]
+
+
+def test_variants_of_a_recursive_rule_stay_apart(tmp_path):
+    play = """
+    import os
+    def variant(points):
+        @rule
+        def tree(depth):
+            return points if depth <= 0 else tree(depth - 1) * tree(depth - 2) % 1000
+        return lambda world, action: (float(tree(action + 3)), False)
+    print(*(reward_of(variant(int(each))) for each in os.environ["POINTS"].split()))
+    """
+    for points in "23":
+        run(tmp_path, GAME, play, POINTS=points)
+    assert run(tmp_path, GAME, play, POINTS="2 3")[:2] == [f"{2**5}.0", f"{3**5}.0"]
 
 
 KERNEL = """
@@ -146,6 +164,46 @@ def test_a_kernel_does_not_call_another_kernels_helper_of_the_same_name(decorato
     for points in "12":
         run(tmp_path, KERNEL, program, POINTS=points)
     assert run(tmp_path, KERNEL, program, POINTS="1 2") == ["2.0", "4.0", outcome]
+
+
+@pytest.mark.parametrize(
+    ("extension", "call"),
+    [
+        ("overload(math.comb)(lambda x, y: lambda x, y: POINTS)", "math.comb(x, x)"),
+        ("overload_method(numba.types.Integer, 'points')(lambda x: lambda x: POINTS)", "x.points()"),
+    ],
+)
+def test_an_edit_to_an_extension_of_numba_takes_effect(extension, call, tmp_path):
+    program = f"""
+    import math, os
+    from numba.extending import overload, overload_method
+    POINTS = int(os.environ["POINTS"])
+    {extension}
+    print(cached(numba.njit(lambda x: {call}))(0))
+    """
+    assert [run(tmp_path, KERNEL, program, POINTS=points)[0] for points in "15"] == ["1", "5"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
+@pytest.mark.parametrize(
+    ("before", "spare", "work", "library"),
+    [
+        ("import parenv", 300, "import parenv.agents", "torch and Numba"),
+        (KERNEL, 80, "total(1, 2)", "Numba's linear algebra library"),
+    ],
+    ids=["torch", "blas"],
+)
+def test_an_address_space_limit_is_named_before_a_library_fails_or_hangs(before, spare, work, library, tmp_path):
+    program = f"""
+    import psutil, resource
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + {spare} * 2**20, -1))
+    try:
+        {work}
+    except MemoryError as error:
+        print(error)
+    """
+    message = " ".join(run(tmp_path, before, program, counting=False))
+    assert re.fullmatch(rf"loading {library} takes about .* \(ulimit -v\); raise that limit", message)
 
 
 def test_a_damaged_file_is_written_again(tmp_path):

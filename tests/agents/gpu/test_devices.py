@@ -65,7 +65,10 @@ def test_a_gpu_that_torch_counts_but_cannot_use(fault, cause, monkeypatch, tmp_p
         ("CartPole-v1", {"bfloat16": True}, "cuda"),
         (GAME, {}, "cuda"),
         (GAME, {"net": "afterstates", "tuple_cells": 4}, "cuda"),
-        (GAME, {"net": "cnn", "hidden": (8,), "minibatch_size": 64}, "cuda"),
+        # About 18,000 parameters, but 226,000 multiplications for each board.
+        (GAME, {"net": "cnn", "hidden": (8,), "minibatch_size": 32}, "cpu"),
+        (GAME, {"net": "cnn", "hidden": (8,), "minibatch_size": 128}, "cuda"),
+        (GAME, {"net": "transformer", "hidden": (8,), "minibatch_size": 128}, "cuda"),
     ],
 )
 def test_auto_takes_a_working_gpu_unless_the_work_is_light(env, changes, expected, monkeypatch):
@@ -81,9 +84,15 @@ def test_auto_takes_a_working_gpu_unless_the_work_is_light(env, changes, expecte
         PPO(envs, PPOConfig.tuned(envs, **changes))
 
 
+def test_a_users_small_network_stays_on_the_cpu(monkeypatch):
+    have_gpu(monkeypatch)
+    assert PPO(parenv.make_vec("CartPole-v1", 2, "serial"), network=torch.nn.Linear(4, 8)).device.type == "cpu"
+
+
 def test_mps_is_taken_only_by_name(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert (pick_device("auto").type, pick_device("mps").type) == ("cpu", "mps")
+    assert "MPS is used only with device='mps'" in PPO(parenv.make_vec(GAME, 2))._describe()
 
 
 @pytest.mark.parametrize("display", ["lines", "panel"])

@@ -24,7 +24,7 @@ def plain_errors() -> Iterator[None]:
     except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, GymnasiumError, WorkerError) as error:
         message = f"error: {str(error) or type(error).__name__}"
         sys.exit("\n".join([message, *getattr(error, "__notes__", ()), *_limit_hint(error)]))
-    except RuntimeError as error:
+    except (RuntimeError, SystemError) as error:
         hint = _limit_hint(error)
         if "tried to allocate" in str(error).lower():  # as torch words it, for any device
             message = f"error: out of memory; use a smaller network, batch or number of envs. {error}"
@@ -42,7 +42,7 @@ def _limit_hint(error: Exception) -> list[str]:
     """A sentence that names the `ulimit` behind a failed allocation, unless there is none or the error names it."""
     text = f"{error} {error.__context__}".lower()  # llvmlite, for one, hides the loader's words behind its own.
     refused = (
-        isinstance(error, MemoryError)
+        isinstance(error, MemoryError | SystemError)  # C code that ignores a failed allocation raises the second.
         or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
         or any(words in text for words in _ALLOCATION_FAILURES)
     )

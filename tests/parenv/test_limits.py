@@ -263,6 +263,7 @@ def test_a_refused_write_gives_the_remedy_for_its_cause(number, remedy, tmp_path
         ("DATA", "-d", "run(2**16)"),
         ("AS", "-v", "parenv.workers.memory.private_memory(2**31)"),
         ("AS", "-v", "bytearray(2**31)"),
+        ("AS", "-v", "raise SystemError('returned NULL without setting an exception')"),
     ],
 )
 def test_a_request_past_a_memory_ulimit_is_one_message_that_names_it(name, flag, request_, tmp_path):

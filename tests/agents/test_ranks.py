@@ -81,7 +81,8 @@ def test_an_example_trains_on_two_ranks_and_one_goes_on(tmp_path):
     with torchrun(2, ROOT / "examples/train_2048.py", *flags, "--out", tmp_path, **PIPES) as process:
         out, errors = process.communicate(timeout=250)
     assert process.returncode == 0, errors
-    assert out.count("GAIL on cpu in 2 ranks with fused updates") == out.count("Imitating") == out.count("Mean greedy score") == 1
+    assert out.count("GAIL on cpu in 2 ranks with fused updates") == 1
+    assert out.count("Imitating") == out.count("Mean greedy score") == 1
     steps = logged(tmp_path)[-1]["steps"]
     assert main(["train", "--resume", str(tmp_path), "--steps", str(steps + 1)]) == 0
     assert logged(tmp_path)[-1]["steps"] > steps

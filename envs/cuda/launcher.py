@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import cuda.bindings
 import torch
+from cuda.bindings.nvjitlink import nvJitLinkError
 from cuda.core import LaunchConfig, Stream, launch
 
 THREADS_PER_BLOCK = 128
@@ -35,9 +37,25 @@ class Launcher:
 def _prepare(kernel: Any, threads: int, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """Return all that `cuda.core.launch` takes after the stream."""
     values = threads, arguments
-    compiled = kernel.compile(tuple(map(kernel.typeof_pyval, values)))
+    compiled = _compile(kernel, values)
     parameters: list[Any] = []
     for kind, value in zip(compiled.argument_types, values, strict=True):
         compiled._prepare_args(kind, value, 0, [], parameters)
     config = LaunchConfig(grid=-(-threads // THREADS_PER_BLOCK), block=THREADS_PER_BLOCK)
     return config, compiled.library.get_cufunc().kernel, *parameters
+
+
+def _compile(kernel: Any, values: tuple[Any, ...]) -> Any:
+    try:
+        return kernel.compile(tuple(map(kernel.typeof_pyval, values)))
+    except nvJitLinkError as error:
+        # A process has one CUDA linker, which torch has loaded. An older one cannot read a newer compiler's output.
+        for_torch = str(torch.version.cuda).partition(".")[0]
+        for_numba = cuda.bindings.__version__.partition(".")[0]
+        if for_torch == for_numba:
+            raise
+        raise ImportError(
+            f"torch is built for CUDA {for_torch} and numba-cuda is installed for CUDA {for_numba}, so the game cannot "
+            f"be linked; install torch for CUDA {for_numba}, or in a new environment use "
+            f"'numba-cuda[cu{for_torch}]' in place of parenv's cuda extra"
+        ) from error

@@ -76,6 +76,17 @@ def test_the_launched_kernels_equal_the_cpus_bit_for_bit_on_the_mock_driver():
     assert compared_in_script() == [f"{name} is the same" for name in GAMES]
 
 
+def test_a_torch_for_an_older_cuda_is_named_when_linking_fails(monkeypatch):
+    launcher = pytest.importorskip("parenv.envs.cuda.launcher")
+
+    def fail_to_link(signature):
+        raise launcher.nvJitLinkError(6)
+
+    monkeypatch.setattr(torch.version, "cuda", "11.8")
+    with pytest.raises(ImportError, match=r"torch is built for CUDA 11 and numba-cuda .*'numba-cuda\[cu11\]'"):
+        launcher._compile(SimpleNamespace(compile=fail_to_link, typeof_pyval=type), ())
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", GAMES)
 def test_the_kernels_equal_the_cpus_bit_for_bit_on_a_gpu(name):

@@ -40,11 +40,10 @@ def fingerprints(kernel: Any) -> dict[Any, str]:
     """
     hashes: dict[Any, str] = {}
     _hash_jitted(kernel, hashes)
-    extended = _names_extended_outside_numba()
-    for function in (jitted.py_func for jitted in hashes):
-        used = {*_all_names(function.__code__), *(getattr(each, "__name__", "") for each in _references(function))}
-        if hidden := used & extended:
-            raise UnknownDependencyError(*hidden)
+    if extended := _names_extended_outside_numba():  # There are usually none, which saves reading the code again.
+        for jitted in hashes:
+            if hidden := extended & _names_used(jitted.py_func):
+                raise UnknownDependencyError(*hidden)
     return hashes
 
 
@@ -114,6 +113,11 @@ def _names_extended_outside_numba() -> set[str]:
         if implementation is not None and not inspect.getfile(implementation).startswith(_NUMBA_FOLDERS):
             names.add(getattr(template, "_attr", None) or getattr(template.key, "__name__", repr(template.key)))
     return names
+
+
+def _names_used(function: FunctionType) -> set[str]:
+    """Return the names in a function's code, and the own names of what it reads, which may be under an alias."""
+    return _all_names(function.__code__) | {getattr(each, "__name__", "") for each in _references(function)}
 
 
 def _all_names(code: CodeType) -> set[str]:

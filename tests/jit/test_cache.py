@@ -3,13 +3,12 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 import textwrap
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_script
 
 COUNT_COMPILATIONS = """
 import atexit
@@ -43,12 +42,9 @@ def reward_of(step):
 
 def run(folder, *sources, counting=True, **variables):
     """Run a program in `folder`, and return the words that it prints. The last says whether it compiled anything."""
-    (folder / "program.py").write_text("".join(map(textwrap.dedent, (COUNT_COMPILATIONS * counting, *sources))))
+    program = "".join(map(textwrap.dedent, (COUNT_COMPILATIONS * counting, *sources)))
     settings = {"NUMBA_CACHE_DIR": str(folder / "cache"), "PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": str(ROOT)}
-    command = [sys.executable, "program.py"]
-    done = subprocess.run(command, cwd=folder, env=os.environ | settings | variables, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout.split()
+    return run_script(folder, program, env=os.environ | settings | variables).split()
 
 
 @pytest.fixture

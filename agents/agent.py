@@ -23,7 +23,7 @@ from parenv.agents.policy import Policy
 from parenv.agents.ranks import ALONE, Ranks
 from parenv.agents.tally import Tally
 from parenv.arguments import seeds_by_world
-from parenv.batch.protocol import Resident
+from parenv.batch.protocol import DeviceVectorEnv
 
 LIGHT_WORK = 2**24
 """Multiplications in a minibatch's forward pass, under which a second thread or a GPU costs more than it gives."""
@@ -168,7 +168,7 @@ class Agent(ABC):
         """Return the device, and the reason if "auto" leaves a GPU unused."""
         if name != "auto":
             return pick_device(name), ""
-        if isinstance(self._envs, Resident):
+        if isinstance(self._envs, DeviceVectorEnv):
             return self._envs.device, ""
         config = self.policy.config
         is_meant_for_gpu = config.graphs or config.bfloat16 or getattr(self._envs.unwrapped, "pin_memory", False)

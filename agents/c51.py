@@ -24,7 +24,7 @@ from parenv.agents.rollout import Tick
 from parenv.agents.rows import RowView
 from parenv.agents.tally import Tally
 from parenv.batch.autoreset import RESTARTED
-from parenv.batch.protocol import Resident
+from parenv.batch.protocol import DeviceVectorEnv
 from parenv.limits import MemoryLimit, format_bytes, tightest_memory_limit
 from parenv.vector import VecEnv
 
@@ -75,7 +75,7 @@ class C51(Agent):
         super().__init__(groups, config, seed, device, network)
         if (stacked := config.stacked_frames) is None:  # the metadata outlives a wrapper that flattens the frames
             stacked = envs.metadata.get("stacked_frames", False) and len(envs.single_observation_space.shape or ()) > 1
-        fixed = config.graphs or isinstance(envs, Resident)
+        fixed = config.graphs or isinstance(envs, DeviceVectorEnv)
         self._check_memory(stacked, fixed)
         self._random, self._tally = np.random.default_rng(self._sampling_seed), Tally(envs.num_envs)
         self._learners: dict[str, QLearner] = {}
@@ -83,7 +83,7 @@ class C51(Agent):
         for name, model in self.policy.by_group().items():
             given = model, config, self._random, len(self._view.groups[name].rows)
             self._learners[name] = learner = FixedQLearner(*given) if fixed else EagerQLearner(*given, stacked)
-            if isinstance(learner, FixedQLearner) and isinstance(envs, Resident):
+            if isinstance(learner, FixedQLearner) and isinstance(envs, DeviceVectorEnv):
                 self._player = ResidentPlayer(envs, learner, config, self._tally)
         self._hosted = on_host(envs)
         self._nobody, self._next_evaluation = np.zeros(envs.num_envs, bool), config.eval_every

@@ -20,7 +20,7 @@ from parenv.agents.ppo_learner import PPOLearner
 from parenv.agents.ranks import join
 from parenv.agents.rollout import Rollout
 from parenv.agents.rows import RowView
-from parenv.batch.protocol import Resident
+from parenv.batch.protocol import DeviceVectorEnv
 
 
 class PPO(Agent):
@@ -52,7 +52,7 @@ class PPO(Agent):
         self._envs, view = envs, RowView(envs)
         self.config = config = config or self._SETTINGS.tuned(envs)
         self._SETTINGS.check_is(config)
-        if config.first_ready and isinstance(envs, Resident):
+        if config.first_ready and isinstance(envs, DeviceVectorEnv):
             raise ValueError("a game on a GPU has no workers; leave first_ready off")
         state_space = getattr(envs.unwrapped, "state_space", None) if config.central_critic else None
         if config.central_critic and state_space is None:
@@ -61,7 +61,7 @@ class PPO(Agent):
             name: Spaces(group.observation_space, group.action_space, state_space)
             for name, group in view.groups.items()
         }
-        self._fixed = config.graphs or isinstance(envs, Resident)
+        self._fixed = config.graphs or isinstance(envs, DeviceVectorEnv)
         """No shape depends on the data."""
         if (ranks := join(distributed)).several and config.graphs:
             raise ValueError("CUDA graphs cannot hold the ranks' exchanges; leave graphs off, or train with one rank")
@@ -83,7 +83,7 @@ class PPO(Agent):
             self._learners[name] = PPOLearner(rollout, config, self._fixed, ranks)
         self._collector = (
             ResidentCollector(envs, rollout, config.graphs)
-            if isinstance(envs, Resident)
+            if isinstance(envs, DeviceVectorEnv)
             else Collector(envs, view, rollouts, config.first_ready)
         )
         self._tally = self._collector.tally

@@ -20,7 +20,7 @@ from parenv.agents.rows import check_finite, not_finite
 from parenv.agents.tally import Tally
 
 UPDATES_PER_WAIT, MOST_TICKS = 16, 64
-"""Resident envs take as many ticks at a go as make these updates due."""
+"""DeviceVectorEnv envs take as many ticks at a go as make these updates due."""
 
 
 class FixedQLearner(QLearner):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from parenv.agents.encoding import leaves, stored_torch_dtype
 from parenv.agents.tally import NOT_THE_ENVS, Endings, Tally
-from parenv.batch.protocol import Resident
+from parenv.batch.protocol import DeviceVectorEnv
 from parenv.batch.rows import mask_width
 
 
@@ -93,9 +93,9 @@ class _OnHost(VectorWrapper):
 
 def on_host(envs: VectorEnv) -> VectorEnv:
     """Giving NumPy arrays, wherever the worlds live."""
-    if isinstance(envs, Resident):
+    if isinstance(envs, DeviceVectorEnv):
         return _OnHost(envs)
-    if isinstance(getattr(envs, "unwrapped", None), Resident):
+    if isinstance(getattr(envs, "unwrapped", None), DeviceVectorEnv):
         raise ValueError("agents step a game on a GPU directly, past any vector wrapper; drop it, or use device='cpu'")
     return envs
 

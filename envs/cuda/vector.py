@@ -122,7 +122,7 @@ class CudaVecEnv(VectorEnv):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # `parenv.batch.protocol.Resident`, for the agents
+    # `parenv.batch.protocol.DeviceVectorEnv`, for the agents
 
     def advance(self, actions: Tensor) -> None:
         self._actions.copy_(actions)

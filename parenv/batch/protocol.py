@@ -50,7 +50,7 @@ class Batch(Protocol):
 
 
 @runtime_checkable
-class Resident(Protocol):
+class DeviceVectorEnv(Protocol):
     """A vector env whose worlds live on a device. Its tensors keep their addresses, so a CUDA graph can hold them."""
 
     device: Any

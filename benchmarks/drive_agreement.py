@@ -12,8 +12,8 @@ from benchmarks.drivers import careless_driver, layout_of
 from benchmarks.metadrive_agreement import Agreement
 from parenv.envs import drive, metadrive
 from parenv.envs.drive.bicycle import SUBSTEPS, Model
-from parenv.envs.drive.roadmap import SHIPPED
-from parenv.envs.drive.seats import DRIVING, ENDED
+from parenv.envs.drive.map_files import SHIPPED
+from parenv.envs.drive.slots import DRIVING, ENDED
 
 RAY_TOLERANCE, STATE_TOLERANCE = 0.1, 0.01
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from parenv.envs.drive.bicycle import BRAKE_FORCE, FALL, SUBSTEP, TOP_KMH, Model, roll
-from parenv.envs.drive.seats import SEAT
+from parenv.envs.drive.slots import SEAT
 from parenv.envs.metadrive import parallel_env
 from parenv.envs.scenes.records import BODY
 

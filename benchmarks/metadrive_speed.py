@@ -13,8 +13,8 @@ import numpy as np
 import parenv
 from benchmarks.drivers import follow_road
 from benchmarks.harness import Contender, Stepper, hardware, race, report
-from parenv.envs.driving.beams import BEAM_PRESETS
 from parenv.envs.metadrive import parallel_env
+from parenv.envs.traffic.beams import BEAM_PRESETS
 
 REFERENCE_LOAD: dict[str, Any] = {"num_agents": 51, "beams": 100, "map_config": {"exit_length": 70}}
 

@@ -70,7 +70,7 @@ class MockDriver:
             from numba import cuda
 
             cuda.current_context()
-        from parenv.envs.cuda import binding
+        from parenv.envs.jit.cuda import binding
 
         binding.open_device = lambda _: torch.device("cpu")
         torch.cuda.device = contextlib.nullcontext

@@ -49,7 +49,7 @@ def replay_errors(folder: Path) -> np.ndarray:
 
     Each drives alone, so that no crash can cut a bad replay short.
     """
-    from parenv.envs.metadrive.internals.fleet import Fleet
+    from parenv.envs.metadrive.internals.vehicle_pool import Fleet
 
     scenes, fleet, errors = SceneSet(folder), Fleet(), []
     try:

@@ -2,8 +2,8 @@
 
 from functools import cache, partial
 
-from parenv.envs.compiled import kernel
-from parenv.envs.cuda import binding
+from parenv.envs.jit.cuda import binding
+from parenv.envs.jit.decorators import kernel
 
 
 @cache

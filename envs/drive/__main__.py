@@ -4,7 +4,7 @@ import argparse
 
 from parenv.console import plain_errors
 from parenv.envs.drive.export import export_map
-from parenv.envs.drive.roadmap import FOLDER, SHIPPED
+from parenv.envs.drive.map_files import FOLDER, SHIPPED
 from parenv.tools.target import keywords
 
 

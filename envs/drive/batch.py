@@ -11,13 +11,14 @@ from parenv.batch.protocol import RESET, SKIP, STEP, ResetOptions
 from parenv.batch.rows import Rows
 from parenv.batch.spec import SOLE_GROUP, GroupSpec, WorldSpec
 from parenv.batch.stores import ArrayStore
-from parenv.envs.compiled import Outcomes, Portable, Streams, Views
-from parenv.envs.drive import crowd
+from parenv.envs.drive import spatial_hash
+from parenv.envs.drive.map_files import checksum
 from parenv.envs.drive.options import Options
-from parenv.envs.drive.roadmap import checksum
-from parenv.envs.drive.seats import BORN, LEVELS, SEAT, TRAFFIC, Out, Shared
-from parenv.envs.driving.endings import FIGURES
+from parenv.envs.drive.slots import BORN, LEVELS, SEAT, TRAFFIC, Out, Shared
+from parenv.envs.jit.batch import Outcomes, Portable, Views
+from parenv.envs.jit.streams import Streams
 from parenv.envs.scenes.records import BODY, INDEX
+from parenv.envs.traffic.endings import FIGURES
 from parenv.infos.columns import Column
 from parenv.limits import check_batch_size
 
@@ -60,7 +61,7 @@ class Traffic(ABC):
             np.zeros((num_worlds, plan.seats), SEAT),
             np.zeros((num_worlds, plan.seats), plan.outcome),
             np.zeros((num_worlds, plan.bodies), BODY),
-            np.zeros((num_worlds, crowd.SIDE, crowd.SIDE), INDEX),
+            np.zeros((num_worlds, spatial_hash.SIDE, spatial_hash.SIDE), INDEX),
             np.zeros((num_worlds, plan.bodies), INDEX),
             np.zeros((1, plan.room), INDEX),
         )

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from parenv.envs.compiled import rule
-from parenv.envs.driving.lanes import clamp
-from parenv.envs.driving.records import Record
+from parenv.envs.jit.decorators import rule
+from parenv.envs.traffic.lanes import clamp
+from parenv.envs.traffic.records import Record
 
 SUBSTEPS, SUBSTEP = 5, 0.02
 """As MetaDrive's physics takes them."""

@@ -5,9 +5,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from parenv.envs.driving.beams import Beams
 from parenv.envs.metadrive.requirements import require_metadrive
 from parenv.envs.metadrive.settings import resolve
+from parenv.envs.traffic.beams import Beams
 
 
 def export_map(

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from parenv.batch.protocol import RESET, SKIP, STEP
-from parenv.envs.compiled import below, kernel, next_random, rule
-from parenv.envs.drive import crowd
+from parenv.envs.drive import spatial_hash
 from parenv.envs.drive.bicycle import BRAKE_FORCE, FALL, HALF_LENGTH, HALF_WIDTH, SUBSTEP, TOP_KMH, Model, roll
-from parenv.envs.drive.seats import (
+from parenv.envs.drive.slots import (
     BORN,
     DRIVING,
     EMPTY,
@@ -29,14 +28,16 @@ from parenv.envs.drive.seats import (
     room_of,
     uniform,
 )
-from parenv.envs.driving.contact import lines_touched, overlap
-from parenv.envs.driving.lanes import from_lane, to_lane
-from parenv.envs.driving.layout import Layout
-from parenv.envs.driving.navigation import follow_route, lanes_under
-from parenv.envs.driving.observation import lidar_part, write_lines, write_state, write_toll
-from parenv.envs.driving.rays import scan_bodies
-from parenv.envs.driving.records import BUILDING, VEHICLE, Record, Rectangle, record_type
-from parenv.envs.driving.scoring import score
+from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.jit.streams import below, next_random
+from parenv.envs.traffic.contact import lines_touched, overlap
+from parenv.envs.traffic.lanes import from_lane, to_lane
+from parenv.envs.traffic.layout import Layout
+from parenv.envs.traffic.navigation import follow_route, lanes_under
+from parenv.envs.traffic.observation import lidar_part, write_lines, write_state, write_toll
+from parenv.envs.traffic.rays import scan_bodies
+from parenv.envs.traffic.records import BUILDING, VEHICLE, Record, Rectangle, record_type
+from parenv.envs.traffic.scoring import score
 
 LANE_MARGIN = 0.04
 """Bullet grows a lane by this."""
@@ -107,10 +108,10 @@ def gather(world: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, st
         return
     shared = state.shared
     seats, bodies, grid = shared.seats[world], shared.bodies[world], (shared.firsts[world], shared.following[world])
-    crowd.clear(grid)
+    spatial_hash.clear(grid)
     for index in range(len(bodies)):
         if index >= len(seats) or (orders[world] == STEP and seats[index].status != EMPTY):
-            crowd.enter(grid, bodies, index)
+            spatial_hash.enter(grid, bodies, index)
 
 
 @rule
@@ -237,7 +238,7 @@ def _spawn(world: int, slot: Record, first: bool, rules: Rules, state: State) ->
     body.x, body.y = from_lane(lane, along, first * SCATTER_BESIDE * uniform(shared, world))
     body.ux, body.uy, body.heading = lane.ux, lane.uy, math.atan2(lane.uy, lane.ux)
     body.half_length, body.half_width, body.speed, body.turn_rate = HALF_LENGTH, HALF_WIDTH, 0.0, 0.0
-    crowd.enter((shared.firsts[world], shared.following[world]), shared.bodies[world], place)
+    spatial_hash.enter((shared.firsts[world], shared.following[world]), shared.bodies[world], place)
 
     locate(car, body, 0.0)
     journey = rules.journeys[slot.first_journey + below(next_random(shared.streams, world), slot.journeys)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Self
 
-from parenv.envs.driving.beams import Beams, beam_counts
+from parenv.envs.traffic.beams import Beams, beam_counts
 from parenv.options import check_choice, check_count, suggestion
 
 AMOUNTS = (

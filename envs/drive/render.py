@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from parenv.envs.drive.roadmap import RoadMap
-from parenv.envs.driving.canvas import AGENT, EDGE, PAINT, ROAD, Canvas
-from parenv.envs.driving.lanes import from_lane
-from parenv.envs.driving.records import KERB, RECTANGLE, YELLOW
+from parenv.envs.traffic.canvas import AGENT, EDGE, PAINT, ROAD, Canvas
+from parenv.envs.traffic.lanes import from_lane
+from parenv.envs.traffic.records import KERB, RECTANGLE, YELLOW
+from parenv.envs.traffic.roadmap import RoadMap
 
 MARGIN, PIECE = 5.0, 1.0
 YELLOW_PAINT, WALL, WRECK = (240, 200, 70), (150, 110, 80), (235, 60, 50)

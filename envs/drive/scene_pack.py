@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parenv.envs.compiled import rule
-from parenv.envs.driving.grid import Grid
-from parenv.envs.driving.layout import Indexed
-from parenv.envs.driving.records import record_type
-from parenv.envs.scenes.judging import start_drives
+from parenv.envs.jit.decorators import rule
 from parenv.envs.scenes.scene import Scene
+from parenv.envs.scenes.scoring import start_drives
+from parenv.envs.traffic.grid import Grid
+from parenv.envs.traffic.layout import Indexed
+from parenv.envs.traffic.records import record_type
 
 PART = record_type("x y", "columns rows first_piece first_start first_item")
 """One scene's grid, and where its arrays begin."""

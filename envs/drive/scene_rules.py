@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from parenv.batch.protocol import RESET, SKIP, STEP
-from parenv.envs.compiled import below, kernel, next_random, rule
-from parenv.envs.drive import crowd
+from parenv.envs.drive import spatial_hash
 from parenv.envs.drive.bicycle import Model, roll
 from parenv.envs.drive.scene_pack import Pack, take
-from parenv.envs.drive.seats import (
+from parenv.envs.drive.slots import (
     BORN,
     DRIVING,
     EMPTY,
@@ -26,10 +25,12 @@ from parenv.envs.drive.seats import (
     report,
     room_of,
 )
-from parenv.envs.driving.records import record_type
+from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.jit.streams import below, next_random
 from parenv.envs.scenes.dynamics import BRAKE_FORCE, TOP_KMH
-from parenv.envs.scenes.judging import judge_one
+from parenv.envs.scenes.scoring import judge_one
 from parenv.envs.scenes.sensing import LIDAR_RANGE, NEIGHBOUR_RANGE, describe_one, sense_one
+from parenv.envs.traffic.records import record_type
 
 CLOCK = record_type("", "scene frame next_scene")
 """A seed picks the `next_scene`. It is -1 where chance will."""
@@ -83,7 +84,7 @@ def _go_to(world: int, frame: int, rules: Rules, state: State) -> None:
     scene, seats, bodies = pack.scenes[clock.scene], shared.seats[world], shared.bodies[world]
     clock.frame, first = frame, scene.first_body + frame * scene.tracks
     grid = shared.firsts[world], shared.following[world]
-    crowd.clear(grid)
+    spatial_hash.clear(grid)
     for index in range(len(seats) + scene.tracks):
         if index < len(seats):
             if seats[index].status == WAITING and state.arrivals[world, index] == frame:
@@ -97,7 +98,7 @@ def _go_to(world: int, frame: int, rules: Rules, state: State) -> None:
                 bodies[index] = pack.bodies[first + index - len(seats)]
         state.staying[world, index], state.present[world, index] = present and state.present[world, index], present
         if present:
-            crowd.enter(grid, bodies, index)
+            spatial_hash.enter(grid, bodies, index)
 
 
 @rule

@@ -13,9 +13,10 @@ from parenv.batch.rows import Rows
 from parenv.batch.single import BatchOfOne
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import ArrayStore
-from parenv.envs.compiled import NO_LIMIT, Outcomes, Portable, Streams, Views
 from parenv.envs.flappy import kernels, render, rules
-from parenv.envs.placing import make_game
+from parenv.envs.jit.batch import NO_LIMIT, Outcomes, Portable, Views
+from parenv.envs.jit.factory import make_game
+from parenv.envs.jit.streams import Streams
 from parenv.infos.columns import Column
 from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from parenv.batch.protocol import RESET, SKIP, STEP
-from parenv.envs.compiled import Outcomes, kernel, next_random, rule
 from parenv.envs.flappy import rules
 from parenv.envs.flappy.rules import BIRD_HEIGHT, BIRD_WIDTH, BIRD_X, GROUND, PIPE_WIDTH, WIDTH, gap_top, pipe_x
+from parenv.envs.jit.batch import Outcomes
+from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.jit.streams import next_random
 
 ROWS, COLUMNS = 52, 36
 """The pixel observation, which shows everything above the ground."""

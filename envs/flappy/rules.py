@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from parenv.envs.compiled import GOLDEN_GAMMA, below, mix, rule
+from parenv.envs.jit.decorators import rule
+from parenv.envs.jit.streams import GOLDEN_GAMMA, below, mix
 
 WIDTH, HEIGHT, GROUND = 288, 512, 404
 BIRD_X, BIRD_WIDTH, BIRD_HEIGHT = 57, 34, 24
@@ -28,6 +29,11 @@ def fly(y: int, speed: int, flap: bool, flap_speed: int) -> tuple[int, int]:
 def pipe_x(pipe: int, frame: int) -> int:
     """A pipe's left edge. Pipes count from 0."""
     return WIDTH + PIPE_SPACING * pipe - PIPE_SPEED * frame
+
+
+def first_pipe_distance(frame: int) -> int:
+    """Return the pixels from the bird's front to the first pipe at a frame. They are negative once it is reached."""
+    return pipe_x(0, frame) - BIRD_X - BIRD_WIDTH
 
 
 @rule

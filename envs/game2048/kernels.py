@@ -3,8 +3,9 @@
 import numpy as np
 
 from parenv.batch.protocol import RESET, SKIP, STEP
-from parenv.envs.compiled import GOLDEN_GAMMA, kernel, mix, next_random, rule
 from parenv.envs.game2048.rules import LEFT, Board, add_tile, choose, largest_exponent, legal_moves, quality, slide
+from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.jit.streams import GOLDEN_GAMMA, mix, next_random
 
 FULL_SCORE, FULL_QUALITY = 50_000, 200
 """Where the two features reach 1."""

@@ -7,7 +7,8 @@ bytes of a row at once, with masks in place of branches.
 
 import numpy as np
 
-from parenv.envs.compiled import below, rule
+from parenv.envs.jit.decorators import rule
+from parenv.envs.jit.streams import below
 
 Board = tuple[int, int, int, int]
 

@@ -13,10 +13,11 @@ from parenv.batch.rows import Rows
 from parenv.batch.single import BatchOfOne
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import ArrayStore
-from parenv.envs.compiled import NO_LIMIT, Outcomes, Portable, Streams, Views
-from parenv.envs.games.chance import STREAM
+from parenv.envs.games.rng import STREAM
 from parenv.envs.games.rules import Rules, bind
-from parenv.envs.placing import make_game
+from parenv.envs.jit.batch import NO_LIMIT, Outcomes, Portable, Views
+from parenv.envs.jit.factory import make_game
+from parenv.envs.jit.streams import Streams
 from parenv.infos.columns import Column
 from parenv.options import check_choice, check_count, suggestion
 from parenv.vector import VecEnv

@@ -11,9 +11,9 @@ from gymnasium import Space, spaces
 
 from parenv.batch.protocol import RESET, SKIP
 from parenv.batch.stores import FIXED_SIZE
-from parenv.envs.compiled import RULE_OPTIONS, kernel
-from parenv.envs.compiled import rule as unchecked_rule
-from parenv.envs.games.chance import STREAM
+from parenv.envs.games.rng import STREAM
+from parenv.envs.jit.decorators import RULE_OPTIONS, kernel
+from parenv.envs.jit.decorators import rule as unchecked_rule
 from parenv.options import suggestion
 
 Function = Callable[..., Any]

@@ -12,12 +12,12 @@ from gymnasium import Space
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from pettingzoo import ParallelEnv
 
-from parenv.envs.driving.actions import stack_actions
-from parenv.envs.driving.beams import Beams
+from parenv.envs.metadrive.factory import in_scenes, on_map
 from parenv.envs.metadrive.settings import resolve
-from parenv.envs.metadrive.stages import in_scenes, on_map
 from parenv.envs.metadrive.world import Stage
 from parenv.envs.scenes.options import SceneOptions
+from parenv.envs.traffic.actions import stack_actions
+from parenv.envs.traffic.beams import Beams
 from parenv.options import check_choice, check_count
 
 RENDER_MODES = ["rgb_array", "human"]

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from parenv.envs.compiled import kernel, rule
-from parenv.envs.driving.contact import lines_touched, overlap
-from parenv.envs.driving.layout import PATCH_BORDER, Layout
-from parenv.envs.driving.navigation import follow_route, lanes_under
-from parenv.envs.driving.observation import lidar_part, write_lines, write_state, write_toll
-from parenv.envs.driving.rays import scan_boxes
-from parenv.envs.driving.records import KERB, RECTANGLE, Record
-from parenv.envs.driving.scoring import score
+from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.traffic.contact import lines_touched, overlap
+from parenv.envs.traffic.layout import PATCH_BORDER, Layout
+from parenv.envs.traffic.navigation import follow_route, lanes_under
+from parenv.envs.traffic.observation import lidar_part, write_lines, write_state, write_toll
+from parenv.envs.traffic.rays import scan_boxes
+from parenv.envs.traffic.records import KERB, RECTANGLE, Record
+from parenv.envs.traffic.scoring import score
 
 SURELY_ON_LANE, MAYBE_ON_LANE = 0.02, 0.07
 """Bullet grows a lane by 4 cm, give or take its tolerance. Between these distances outside one, it is asked."""

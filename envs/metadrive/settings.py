@@ -6,8 +6,8 @@ from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
-from parenv.envs.driving.beams import Beams, beam_counts
 from parenv.envs.scenes.options import SceneOptions
+from parenv.envs.traffic.beams import Beams, beam_counts
 from parenv.options import check_count, suggestion
 
 PROCEDURAL = "procedural"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from gymnasium import Space
 
-from parenv.envs.driving.records import INFO_KEYS, OUTCOME
+from parenv.envs.traffic.records import INFO_KEYS, OUTCOME
 
 NEWBORN_INFO = dict(zip(INFO_KEYS, np.zeros((), OUTCOME)[INFO_KEYS].item(), strict=True))
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from parenv.envs.driving.beams import Beams, beam_counts
 from parenv.envs.scenes.records import SENSORS
+from parenv.envs.traffic.beams import Beams, beam_counts
 from parenv.options import check_count, suggestion
 
 

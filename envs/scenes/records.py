@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parenv.envs.driving.records import record_type
+from parenv.envs.traffic.records import record_type
 
 STEP = 0.1
 GOAL_RADIUS = 2.0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from parenv.envs.driving.canvas import AGENT, EDGE, PAINT, ROAD, Canvas
-from parenv.envs.driving.records import KERB
 from parenv.envs.scenes.records import GREEN, RED, YELLOW
 from parenv.envs.scenes.scene import Scene
+from parenv.envs.traffic.canvas import AGENT, EDGE, PAINT, ROAD, Canvas
+from parenv.envs.traffic.records import KERB
 
 MARGIN = 15.0
 REPLAYED, OTHER = (190, 190, 196), (255, 140, 200)

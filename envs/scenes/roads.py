@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from parenv.envs.driving.layout import Indexed, indexed
-from parenv.envs.driving.records import BROKEN, KERB, RECTANGLE, SOLID
 from parenv.envs.scenes.records import GREEN, NO_LIGHT, RED, STRETCH, YELLOW
+from parenv.envs.traffic.layout import Indexed, indexed
+from parenv.envs.traffic.records import BROKEN, KERB, RECTANGLE, SOLID
 
 PIECE, LINE_HALF_WIDTH = 2.0, 0.0375
 """MetaDrive builds lines from pieces of this length and width, and leaves out every other piece of a broken one."""

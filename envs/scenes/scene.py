@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parenv.envs.driving.layout import Indexed
 from parenv.envs.scenes.records import FARTHEST, STEP
 from parenv.envs.scenes.roads import read_lanes, read_lights, read_lines
 from parenv.envs.scenes.tracks import Tracks, read_tracks
 from parenv.envs.scenes.unpickle import read_pickle
+from parenv.envs.traffic.layout import Indexed
 
 
 class Scene(NamedTuple):

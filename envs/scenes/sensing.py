@@ -5,14 +5,14 @@ import math
 import numpy as np
 from gymnasium import spaces
 
-from parenv.envs.compiled import kernel, rule
-from parenv.envs.driving.grid import cell_at, entries
-from parenv.envs.driving.layout import Indexed
-from parenv.envs.driving.rays import beam_fan, scan_bodies, scan_lines
-from parenv.envs.driving.records import BROKEN, SOLID, Record
+from parenv.envs.jit.decorators import kernel, rule
 from parenv.envs.scenes.records import INDEX, NO_LIGHT
 from parenv.envs.scenes.roads import LANE_REACH, LIGHT_RANGE
 from parenv.envs.scenes.scene import Scene
+from parenv.envs.traffic.grid import cell_at, entries
+from parenv.envs.traffic.layout import Indexed
+from parenv.envs.traffic.rays import beam_fan, scan_bodies, scan_lines
+from parenv.envs.traffic.records import BROKEN, SOLID, Record
 
 LIDAR_RANGE, SIDE_RANGE, LINE_RANGE, NEIGHBOUR_RANGE = 30.0, 8.0, 3.0, 50.0
 SPEED_SCALE, GOAL_SCALE, SIZE_SCALE = 40.0, 50.0, 20.0

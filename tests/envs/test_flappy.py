@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 import parenv
 from benchmarks.flappy import blind_pipes
+from parenv.envs.flappy import first_pipe_distance, scripted_policy
 from tests.helpers import assert_identical
 
 ENV = "parenv/FlappyBird-v0"
@@ -22,9 +23,8 @@ def in_pixels(state, gap=100):
 
 
 def pilot(states, random, slips=0.0):
-    """Flaps when the bird is about to sink through the floor of the next gap, and now and then by mistake."""
-    sinking = 404 * states[..., 3] - 10 * states[..., 1] < -32
-    return (sinking ^ (random.random(sinking.shape) < slips)).astype(np.int64)
+    """Return the scripted policy's actions, each of which is reversed with the probability `slips`."""
+    return scripted_policy(states) ^ (random.random(states.shape[:-1]) < slips)
 
 
 @pytest.mark.parametrize("gap", [100, 80])
@@ -63,6 +63,14 @@ def test_pipes_stay_evenly_spaced_and_their_gaps_cover_the_range():
         tops |= {in_pixels(state, 120)[3] for state in states[::2]}
     assert tops == set(range(100, 171))
     assert info["score"].tolist() == [30] * 64  # the first pipe's middle reaches the bird's after 60 frames
+
+
+def test_the_first_pipes_distance_is_the_observed_one():
+    env = gymnasium.make(ENV)
+    state = env.reset(seed=0)[0]
+    for frame in range(60):
+        assert first_pipe_distance(frame) == in_pixels(state)[2] - (57 + 34)
+        state = env.step(scripted_policy(state))[0]
 
 
 def slow_picture(y, pipes, gap):

@@ -7,7 +7,7 @@ import numpy as np
 from metadrive.type import MetaDriveType
 from panda3d.core import PTA_LMatrix4f, PTA_LVecBase3f
 
-from parenv.envs.driving.records import BROKEN, BUILDING, KERB, VEHICLE, WHITE, YELLOW
+from parenv.envs.traffic.records import BROKEN, BUILDING, KERB, VEHICLE, WHITE, YELLOW
 
 TOUCHES = {
     "crash_vehicle": VEHICLE,

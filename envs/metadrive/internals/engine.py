@@ -15,9 +15,9 @@ from metadrive.engine.engine_utils import engine_initialized
 from metadrive.manager.spawn_manager import SpawnManager
 
 from parenv.envs.metadrive.coverage import uncovered
-from parenv.envs.metadrive.internals.bare import Unobserved
-from parenv.envs.metadrive.internals.claim import Claim
-from parenv.envs.metadrive.internals.repeatable import Repeatable
+from parenv.envs.metadrive.internals.determinism import Repeatable
+from parenv.envs.metadrive.internals.lock import Claim
+from parenv.envs.metadrive.internals.shortcuts import Unobserved
 from parenv.envs.metadrive.settings import PROCEDURAL
 from parenv.options import check_choice, suggestion
 

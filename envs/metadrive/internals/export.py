@@ -11,9 +11,9 @@ from metadrive.component.road_network import Road
 from metadrive.constants import CollisionGroup
 from metadrive.type import MetaDriveType
 
-from parenv.envs.driving import records
-from parenv.envs.driving.layout import build_layout
-from parenv.envs.driving.records import BROKEN, BUILDING, KERB, OFF_LANE, OFF_ROUTE, SOLID, VEHICLE, WHITE, YELLOW
+from parenv.envs.traffic import records
+from parenv.envs.traffic.layout import build_layout
+from parenv.envs.traffic.records import BROKEN, BUILDING, KERB, OFF_LANE, OFF_ROUTE, SOLID, VEHICLE, WHITE, YELLOW
 
 LINE_KINDS = {
     MetaDriveType.LINE_SOLID_SINGLE_WHITE: WHITE,

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from parenv.envs.driving.records import BOX, CAR, INFO_KEYS, OUTCOME
 from parenv.envs.metadrive import kernels
 from parenv.envs.metadrive.internals import bullet
 from parenv.envs.metadrive.internals.engine import Engine
 from parenv.envs.metadrive.internals.export import ExportedMap, export_scoring, export_sensing
 from parenv.envs.metadrive.world import NEWBORN_INFO, Tick
+from parenv.envs.traffic.records import BOX, CAR, INFO_KEYS, OUTCOME
 
 
 class FastWorld:

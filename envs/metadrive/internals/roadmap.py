@@ -10,12 +10,12 @@ from metadrive.component.lane.straight_lane import StraightLane
 from metadrive.component.navigation_module.node_network_navigation import NodeNetworkNavigation
 from metadrive.type import MetaDriveType
 
-from parenv.envs.drive.roadmap import TYPES, RoadMap
-from parenv.envs.driving.rays import LIDAR_HEIGHT
-from parenv.envs.driving.records import BUILDING, RECTANGLE
 from parenv.envs.metadrive.internals.engine import CLASSES, Engine, inspect
 from parenv.envs.metadrive.internals.export import LINE_KINDS, ExportedMap, export_scoring, export_sensing
 from parenv.envs.metadrive.internals.trigonometry import correctly_rounded_trigonometry
+from parenv.envs.traffic.rays import LIDAR_HEIGHT
+from parenv.envs.traffic.records import BUILDING, RECTANGLE
+from parenv.envs.traffic.roadmap import TYPES, RoadMap
 
 DRAWS = 200
 """Of a destination for each road that cars start on, which MetaDrive picks evenly among a few."""

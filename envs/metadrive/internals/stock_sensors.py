@@ -15,13 +15,13 @@ from metadrive.type import MetaDriveType
 from panda3d.bullet import BulletBoxShape
 from panda3d.core import Vec3
 
-from parenv.envs.driving.rays import LIDAR_HEIGHT
-from parenv.envs.driving.records import Record
-from parenv.envs.metadrive.internals.fleet import Fleet
+from parenv.envs.metadrive.internals.vehicle_pool import Fleet
 from parenv.envs.scenes import sensing
 from parenv.envs.scenes.records import FARTHEST
 from parenv.envs.scenes.roads import LANE_REACH
 from parenv.envs.scenes.scene import Scene
+from parenv.envs.traffic.rays import LIDAR_HEIGHT
+from parenv.envs.traffic.records import Record
 
 
 class StockSensors:

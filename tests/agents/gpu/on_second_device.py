@@ -13,7 +13,7 @@ from parenv.agents import C51, PPO, C51Config, PPOConfig, Run, RunConfig, evalua
 from parenv.agents import agent as agent_module
 from parenv.agents import policy as policy_module
 from parenv.agents.device import pick_device
-from parenv.envs.cuda import binding
+from parenv.envs.jit.cuda import binding
 from tests.agents.cues import CUES, Cue
 from tests.agents.gpu import second_device
 from tests.agents.gpu.test_graphs import BIRD, ENVS, GAME, tiny

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from parenv.agents.gpu import graph
-from parenv.envs.cuda import binding
+from parenv.envs.jit.cuda import binding
 
 aten = torch.ops.aten
 INDEXING = aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_

@@ -16,7 +16,7 @@ from numba import cuda
 
 import parenv
 from parenv import snapshots
-from parenv.envs.cuda import binding
+from parenv.envs.jit.cuda import binding
 from tests.envs.cuda.twins import GAMES, assert_same, compare
 from tests.helpers import ROOT
 from tests.on_cpu import pretend_cuda
@@ -77,7 +77,7 @@ def test_the_launched_kernels_equal_the_cpus_bit_for_bit_on_the_mock_driver():
 
 
 def test_a_torch_for_an_older_cuda_is_named_when_linking_fails(monkeypatch):
-    launcher = pytest.importorskip("parenv.envs.cuda.launcher")
+    launcher = pytest.importorskip("parenv.envs.jit.cuda.launcher")
 
     def fail_to_link(signature):
         raise launcher.nvJitLinkError(6)

@@ -16,10 +16,11 @@ from benchmarks.drivers import follow_road
 from parenv import snapshots
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate
 from parenv.envs import drive
-from parenv.envs.drive import crowd
-from parenv.envs.drive.roadmap import FORMAT_VERSION, SHIPPED, load_map
+from parenv.envs.drive import spatial_hash
+from parenv.envs.drive.map_files import SHIPPED, load_map
 from parenv.envs.metadrive.env import shared
 from parenv.envs.scenes.records import BODY
+from parenv.envs.traffic.roadmap import FORMAT_VERSION
 from tests.helpers import ROOT, assert_identical, run_script
 
 SMALL = {"map": "intersection", "num_agents": 12, "horizon": 260, "vary": 0.2}
@@ -124,12 +125,12 @@ def test_discrete_actions_and_shared_rewards_are_metadrives():
 def test_the_grid_finds_just_those_within_reach(seed, spread, reach):
     bodies, room = np.zeros(200, BODY), np.zeros(200, np.int32)
     bodies["x"], bodies["y"] = np.random.default_rng(seed).normal(0, spread, (2, 200))
-    grid = np.zeros((crowd.SIDE, crowd.SIDE), np.int32), np.zeros(200, np.int32)
-    crowd.clear(grid)
+    grid = np.zeros((spatial_hash.SIDE, spatial_hash.SIDE), np.int32), np.zeros(200, np.int32)
+    spatial_hash.clear(grid)
     for index in range(200):
-        crowd.enter(grid, bodies, index)
+        spatial_hash.enter(grid, bodies, index)
     x, y = bodies["x"][0], bodies["y"][0]
-    found = room[: crowd.near(grid, bodies, x, y, float(reach), 0, room)]
+    found = room[: spatial_hash.near(grid, bodies, x, y, float(reach), 0, room)]
     assert sorted(found) == np.flatnonzero(np.hypot(bodies["x"] - x, bodies["y"] - y) <= reach)[1:].tolist()
 
 

@@ -12,7 +12,7 @@ from benchmarks.drive_fit import unsteady
 from benchmarks.drive_traces import last_errors, windows
 from parenv.envs import drive
 from parenv.envs.drive.bicycle import Model
-from parenv.envs.drive.roadmap import SHIPPED, load_map
+from parenv.envs.drive.map_files import SHIPPED, load_map
 from parenv.envs.scenes import write_crossroads
 
 

@@ -13,9 +13,9 @@ from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
 from benchmarks.drivers import careless_driver, layout_of
-from parenv.envs.driving.endings import ending_rates
 from parenv.envs.metadrive import single_env
 from parenv.envs.metadrive.settings import MAPS
+from parenv.envs.traffic.endings import ending_rates
 from tests.helpers import run_script
 
 SHORT = {"map_config": {"exit_length": 30}}

@@ -1,0 +1,39 @@
+"""Whether footprints overlap."""
+
+from parenv.envs.jit.decorators import rule
+from parenv.envs.traffic.grid import cell_at, entries
+from parenv.envs.traffic.layout import Indexed
+from parenv.envs.traffic.records import Record
+
+
+@rule
+def overlap(one: Record, other: Record) -> bool:
+    """Two rectangles do unless one's own axis separates them."""
+    dx, dy = other.x - one.x, other.y - one.y
+    cos, sin = abs(one.ux * other.ux + one.uy * other.uy), abs(one.ux * other.uy - one.uy * other.ux)
+    return _meet_on_axes(one, other, dx, dy, cos, sin) and _meet_on_axes(other, one, dx, dy, cos, sin)
+
+
+@rule
+def lines_touched(lines: Indexed, shape: Record) -> int:
+    """The kinds of line that a rectangle overlaps."""
+    reach_x = abs(shape.ux) * shape.half_length + abs(shape.uy) * shape.half_width
+    reach_y = abs(shape.uy) * shape.half_length + abs(shape.ux) * shape.half_width
+    grid, kinds = lines.grid, 0
+    first_column, first_row = cell_at(grid, shape.x - reach_x, shape.y - reach_y)
+    last_column, last_row = cell_at(grid, shape.x + reach_x, shape.y + reach_y)
+    for column in range(max(first_column, 0), min(last_column + 1, grid.columns)):
+        for row in range(max(first_row, 0), min(last_row + 1, grid.rows)):
+            for entry in entries(grid, column, row):
+                line = lines.pieces[grid.items[entry]]
+                if overlap(shape, line):
+                    kinds |= line.kind
+    return kinds
+
+
+@rule
+def _meet_on_axes(one: Record, other: Record, dx: float, dy: float, cos: float, sin: float) -> bool:
+    return (
+        abs(dx * one.ux + dy * one.uy) <= one.half_length + other.half_length * cos + other.half_width * sin
+        and abs(dx * one.uy - dy * one.ux) <= one.half_width + other.half_length * sin + other.half_width * cos
+    )

@@ -1,0 +1,123 @@
+"""Beams spread evenly round a car. Each reads the share of its range that is free."""
+
+import math
+
+import numpy as np
+
+from parenv.envs.jit.decorators import rule
+from parenv.envs.traffic.grid import CELL, cell_at, entries, floor
+from parenv.envs.traffic.layout import Indexed
+from parenv.envs.traffic.records import Record
+
+LIDAR_HEIGHT = 1.2
+Eye = tuple[float, float, float, float]
+"""Where the beams start, and the unit vector ahead."""
+
+
+def beam_fan(beams: int) -> np.ndarray:
+    """[beams, 2]: each lidar beam's direction in the car's frame, anticlockwise from straight ahead."""
+    angles = np.linspace(0, math.tau, beams, endpoint=False)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
+@rule
+def scan_boxes(car: Record, boxes: np.ndarray, own: int, reach: float, out: np.ndarray) -> None:
+    """Lidar, among solids that may tilt."""
+    for beam in range(len(out)):
+        out[beam] = 1.0
+    eye = car.x, car.y, math.cos(car.heading), math.sin(car.heading)
+    for index in range(len(boxes)):
+        box = boxes[index]
+        radius = math.sqrt(box.half[0] ** 2 + box.half[1] ** 2 + box.half[2] ** 2)
+        if index != own:
+            for turn in _beams_through(eye, box.centre[0], box.centre[1], radius, reach, len(out)):
+                beam, angle = turn % len(out), car.heading + turn * math.tau / len(out)
+                out[beam] = min(out[beam], _to_box(box, car.x, car.y, math.cos(angle), math.sin(angle)) / reach)
+
+
+@rule
+def scan_bodies(
+    eye: Eye, bodies: np.ndarray, others: np.ndarray, fan: np.ndarray, reach: float, out: np.ndarray
+) -> None:
+    """Lidar, among the upright rectangles `bodies[others]`."""
+    for beam in range(len(out)):
+        out[beam] = 1.0
+    x, y, ux, uy = eye
+    for place in range(len(others)):
+        body = bodies[others[place]]
+        radius = math.sqrt(body.half_length**2 + body.half_width**2)
+        for turn in _beams_through(eye, body.x, body.y, radius, reach, len(out)):
+            beam = turn + len(out) * ((turn < 0) * 1 - (turn >= len(out)) * 1)
+            dx, dy = fan[beam, 0] * ux - fan[beam, 1] * uy, fan[beam, 0] * uy + fan[beam, 1] * ux
+            out[beam] = min(out[beam], _to_rectangle(body, x, y, dx, dy) * (1 / reach))
+
+
+@rule
+def scan_lines(car: Record, lines: Indexed, kinds: int, reach: float, out: np.ndarray) -> None:
+    """The lines of some `kinds`, from the car's left."""
+    for beam in range(len(out)):
+        angle = car.heading + math.pi / 2 + beam * math.tau / len(out)
+        out[beam] = _to_line(lines, kinds, car.x, car.y, math.cos(angle), math.sin(angle), reach) / reach
+
+
+@rule
+def _beams_through(eye: Eye, x: float, y: float, radius: float, reach: float, beams: int) -> range:
+    """Those that may pass through a circle. Clockwise ones count backwards from 0."""
+    dx, dy, ux, uy = x - eye[0], y - eye[1], eye[2], eye[3]
+    square = dx * dx + dy * dy
+    if square > (reach + radius) ** 2:
+        return range(0, 0)
+    bearing, scale = math.atan2(dy * ux - dx * uy, dx * ux + dy * uy), beams / math.tau
+    spread = min(radius / math.sqrt(max(square - radius * radius, 1e-9)), math.pi)  # an angle's tangent is no less
+    return range(-floor((spread - bearing) * scale), floor((bearing + spread) * scale) + 1)
+
+
+@rule
+def _to_line(lines: Indexed, kinds: int, x: float, y: float, dx: float, dy: float, reach: float) -> float:
+    """Walks the grid cell by cell (Amanatides and Woo 1987), and stops once nothing nearer can follow."""
+    grid = lines.grid
+    column, row = cell_at(grid, x, y)
+    leave_x = (grid.x + (column + (dx > 0)) * CELL - x) / dx if dx else math.inf
+    leave_y = (grid.y + (row + (dy > 0)) * CELL - y) / dy if dy else math.inf
+    nearest, entered = reach, 0.0
+    while entered < nearest:
+        for entry in entries(grid, column, row):
+            line = lines.pieces[grid.items[entry]]
+            if line.kind & kinds:
+                nearest = min(nearest, _to_rectangle(line, x, y, dx, dy))
+        if leave_x < leave_y:
+            column, entered, leave_x = column + (1 if dx > 0 else -1), leave_x, leave_x + CELL / abs(dx)
+        else:
+            row, entered, leave_y = row + (1 if dy > 0 else -1), leave_y, leave_y + CELL / abs(dy)
+    return nearest
+
+
+@rule
+def _to_rectangle(shape: Record, x: float, y: float, dx: float, dy: float) -> float:
+    x, y, ux, uy = x - shape.x, y - shape.y, shape.ux, shape.uy
+    along, across = dx * ux + dy * uy, dx * uy - dy * ux
+    if abs(x * dy - y * dx) > shape.half_length * abs(across) + shape.half_width * abs(along):  # it passes beside
+        return math.inf
+    near, far = _slab(x * ux + y * uy, along, shape.half_length, -math.inf, math.inf)
+    near, far = _slab(x * uy - y * ux, across, shape.half_width, near, far)
+    return near if 0 <= near <= far else math.inf  # as in Bullet, a ray that starts inside hits nothing
+
+
+@rule
+def _to_box(box: Record, x: float, y: float, dx: float, dy: float) -> float:
+    x, y, z = x - box.centre[0], y - box.centre[1], LIDAR_HEIGHT - box.centre[2]
+    near, far = -math.inf, math.inf
+    for axis in range(3):
+        ux, uy, uz = box.axes[axis, 0], box.axes[axis, 1], box.axes[axis, 2]
+        near, far = _slab(x * ux + y * uy + z * uz, dx * ux + dy * uy, box.half[axis], near, far)
+    return near if 0 <= near <= far else math.inf
+
+
+@rule
+def _slab(start: float, rate: float, half: float, near: float, far: float) -> tuple[float, float]:
+    """Narrow the stretch of a ray from `near` to `far` to where `start + t * rate` is within `half` of 0."""
+    if rate == 0:
+        return (near, far) if abs(start) <= half else (math.inf, -math.inf)
+    pace = 1 / rate
+    middle, spread = -start * pace, half * abs(pace)
+    return max(near, middle - spread), min(far, middle + spread)

@@ -1,0 +1,134 @@
+"""A map as data, and its file: a NumPy archive with a plain array for each field."""
+
+import operator
+import zipfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from parenv.envs.traffic import records
+from parenv.envs.traffic.layout import Layout, build_layout
+from parenv.envs.traffic.records import record_type
+from parenv.files import replacing
+
+FORMAT_VERSION = 1
+FARTHEST = 5000.0
+"""Metres. This bounds the grids' memory."""
+
+TYPES = {
+    "lanes": records.LANE,
+    "roads": records.ROAD,
+    "corners": record_type("x y", "lane"),
+    "lines": records.RECTANGLE,
+    "buildings": records.RECTANGLE,
+    "routes": record_type("", "road"),
+    "journeys": record_type("length", "route legs"),
+    "slots": record_type("along", "lane first_journey journeys", "entrance"),
+    "scoring": records.SCORING,
+    "sensing": records.SENSING,
+    "usual": record_type("", "num_agents delay_done"),
+}
+
+
+class RoadMap(NamedTuple):
+    lanes: np.ndarray
+    roads: np.ndarray
+    corners: np.ndarray
+    """Of each lane's convex outline, anticlockwise."""
+    lines: np.ndarray
+    buildings: np.ndarray
+    routes: np.ndarray
+    journeys: np.ndarray
+    """Each is `legs` of the routes' roads, from `route` on."""
+    slots: np.ndarray
+    """Where a car may start, and the journeys that it draws from. Only an `entrance` takes respawns."""
+    scoring: np.ndarray
+    sensing: np.ndarray
+    usual: np.ndarray
+    """These three hold one record each, of MetaDrive's settings for the map."""
+
+    def layout(self) -> Layout:
+        outlines = np.split(self.corners, np.flatnonzero(np.diff(self.corners["lane"])) + 1)
+        patches = [(own["lane"][0], np.c_[own["x"], own["y"]]) for own in outlines]
+        return build_layout(self.lanes, self.roads, patches, self.lines)
+
+    def fields(self) -> dict[str, np.ndarray]:
+        return {f"{name}/{key}": table[key] for name, table in self._asdict().items() for key in table.dtype.names}
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, version=FORMAT_VERSION, **self.fields())  # type: ignore[arg-type]
+
+
+def read_map(path: Path) -> RoadMap:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            if (version := operator.index(file["version"])) < 1:
+                raise ValueError(f"its version is {version}")
+            found = RoadMap(*(_table(file, name) for name in RoadMap._fields)) if version <= FORMAT_VERSION else None
+        if found is not None:
+            _check(found)
+            return found
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or is not a parenv map ({error}); export it again") from None
+    raise ValueError(f"{path} has format version {version}, and this parenv reads up to {FORMAT_VERSION}; upgrade it")
+
+
+def _table(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+    columns = {key: file[f"{name}/{key}"] for key in TYPES[name].names or ()}
+    table = np.zeros(len(next(iter(columns.values()))), TYPES[name])
+    for key, column in columns.items():
+        if column.shape != table.shape or column.dtype.kind != table[key].dtype.kind:
+            raise ValueError(f"its {name}/{key} is of the wrong length or type")
+        table[key] = column
+    return table
+
+
+def _check(map: RoadMap) -> None:
+    """The kernels check no index."""
+    lanes, roads, slots, journeys = map.lanes, map.roads, map.slots, map.journeys
+    spans: dict[str, tuple[np.ndarray, np.ndarray | int, np.ndarray]] = {
+        "lanes": (lanes["road"], 1, roads),
+        "roads": (roads["first_lane"], roads["lanes"], lanes),
+        "corners": (map.corners["lane"], 1, lanes),
+        "routes": (map.routes["road"], 1, roads),
+        "journeys": (journeys["route"], journeys["legs"], map.routes),
+        "slots": (slots["first_journey"], slots["journeys"], journeys),
+        "slots' lanes": (slots["lane"], 1, lanes),
+    }
+    for name, (first, count, table) in spans.items():
+        if not (len(first) and np.all((first >= 0) & (count >= 1) & (count <= len(table) - first))):
+            raise ValueError(f"its {name} point outside their tables")
+    for name, column in map.fields().items():
+        most = np.inf if name.startswith("scoring") else FARTHEST
+        if column.dtype.kind == "f" and name != "scoring/horizon" and not np.all(np.abs(column) < most):
+            raise ValueError(f"its {name} is not within {most:,.0f}")
+        if name.startswith(("sensing", "usual")) and column.min(initial=0) < 0:
+            raise ValueError(f"its {name} is negative")
+    if {len(map.scoring), len(map.sensing), len(map.usual)} != {1}:
+        raise ValueError("it does not have one set of settings")
+    _check_shapes(map)
+
+
+def _check_shapes(map: RoadMap) -> None:
+    """What the kernels divide by, and what sizes the grids."""
+    lanes, pieces, corners = map.lanes, np.concatenate([map.lines, map.buildings]), map.corners
+    straight, sensing = lanes[lanes["turn"] == 0], map.sensing[0]
+    sides = np.hypot(np.diff(corners["x"]), np.diff(corners["y"]))[np.diff(corners["lane"]) == 0]
+    sizes = {
+        "lanes": np.r_[lanes["length"], lanes["width"], lanes["radius"][lanes["turn"] != 0]],
+        "lanes' outlines": sides,
+        "lines or buildings": np.r_[pieces["half_length"], pieces["half_width"] + 1e-9],  # a line may have no width
+        "journeys": map.journeys["length"],
+        "sensors": np.array([sensing[f"{name}_range"] for name in ("lidar", "side", "line") if sensing[name]]),
+    }
+    for name, values in sizes.items():
+        if not np.all(values > 0):
+            raise ValueError(f"some of its {name} have no size")
+    lengths = np.r_[np.hypot(straight["ux"], straight["uy"]), np.hypot(pieces["ux"], pieces["uy"])]
+    if not (np.allclose(lengths, 1, atol=1e-3) and np.isin(lanes["turn"], (-1, 0, 1)).all()):
+        raise ValueError("some of its directions are not of length 1")
+    if (4 * pieces["half_length"] * (pieces["half_length"] + pieces["half_width"])).sum() > (4 * FARTHEST) ** 2:
+        raise ValueError("its lines are too large")

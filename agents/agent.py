@@ -13,15 +13,15 @@ import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
-from parenv.agents.config import Config
+from parenv.agents.config import AgentConfig
+from parenv.agents.data.episode_stats import EpisodeStats
 from parenv.agents.device import Whereabouts, fastest_device, one_thread, pick_device
+from parenv.agents.distributed import ALONE, Ranks
 from parenv.agents.evaluation import Evaluation
-from parenv.agents.model import Spaces
-from parenv.agents.moments import share_moments
-from parenv.agents.networks import Network, Trunk
+from parenv.agents.nets.normalizers import share_normalizers
+from parenv.agents.nets.torsos import Network, Torso
 from parenv.agents.policy import Policy
-from parenv.agents.ranks import ALONE, Ranks
-from parenv.agents.tally import Tally
+from parenv.agents.ppo.model import Spaces
 from parenv.arguments import seeds_by_world
 from parenv.batch.protocol import DeviceVectorEnv
 
@@ -53,7 +53,7 @@ class Progress:
         return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   {returns}{greedy}{rest}"
 
 
-NOT_BEGUN = Progress(steps=0, seconds=0.0, done=0.0, episodes=0, mean_return=math.nan, losses={})
+NOT_STARTED = Progress(steps=0, seconds=0.0, done=0.0, episodes=0, mean_return=math.nan, losses={})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,19 +82,19 @@ class Budget:
 
 class Agent(ABC):
     _envs: VectorEnv
-    _tally: Tally
+    _tally: EpisodeStats
 
     def __init__(
         self,
         groups: Mapping[str, Spaces],
-        config: Config,
+        config: AgentConfig,
         seed: int | None,
         device: str | torch.device,
         network: Network | None,
         ranks: Ranks = ALONE,
     ) -> None:
         self._ranks = ranks
-        if ranks.several:  # This comes first, because NCCL exchanges even the seed through the rank's own GPU.
+        if ranks.is_distributed:  # This comes first, because NCCL exchanges even the seed through the rank's own GPU.
             device = ranks.device(device)
         self._seed = ranks.gather(seeds_by_world(seed, 1)[0])[0]
         weights_seed, self._sampling_seed = np.random.SeedSequence(self._seed).generate_state(2).tolist()
@@ -104,10 +104,10 @@ class Agent(ABC):
         self._is_light = _is_mlp(self.policy) and _multiplications(self.policy) < LIGHT_WORK
         self.device, self._why_no_gpu = self._choose_device(device)
         self.policy.to(self.device)
-        if ranks.several:
+        if ranks.is_distributed:
             _check_alike(ranks, self.policy)
-            ranks.follow(self.policy.state_dict().values())
-            share_moments(self.policy, ranks)
+            ranks.broadcast(self.policy.state_dict().values())
+            share_normalizers(self.policy, ranks)
         for model in self.policy.by_group().values():
             model.in_bfloat16 = config.bfloat16
         self._evaluation: Evaluation | None = None
@@ -177,7 +177,9 @@ class Agent(ABC):
     def _describe(self) -> str:
         """Say on which device and by which path it trains, as in "PPO on cpu with fused updates"."""
         config = self.policy.config
-        where = f"{self.device.type} in {self._ranks.count} ranks" if self._ranks.several else str(self.device)
+        where = (
+            f"{self.device.type} in {self._ranks.world_size} ranks" if self._ranks.is_distributed else str(self.device)
+        )
         paths = " and ".join(sorted({"fused" if is_fused else "autograd" for is_fused in self._fused_groups()}))
         graphs = " in CUDA graphs" if config.graphs and self.device.type == "cuda" else ""
         reason = f" ({self._why_no_gpu})" if self._why_no_gpu else ""
@@ -202,7 +204,7 @@ class Agent(ABC):
 
     def _train(self, budget: Budget) -> Iterator[Progress]:
         self._begin(self._seed)
-        self._seed, progress = None, NOT_BEGUN  # a later call goes on to new episodes
+        self._seed, progress = None, NOT_STARTED  # a later call goes on to new episodes
         while progress.done < 1:
             yield (progress := self._next(progress, budget))
 
@@ -222,7 +224,7 @@ class Agent(ABC):
             for key, loss in own.items()
         }
         seconds = last.seconds + time.perf_counter() - start
-        if self._ranks.several:
+        if self._ranks.is_distributed:
             losses, seconds, budget = _agreed(self._ranks, losses, seconds, budget)
         if not all(map(math.isfinite, losses.values())):
             raise FloatingPointError(f"training has diverged, with the losses {losses}; lower learning_rate")
@@ -240,7 +242,7 @@ class Agent(ABC):
 
 def _is_mlp(policy: Policy) -> bool:
     trunks = [getattr(model, "trunk", None) for model in policy.models]
-    return all(isinstance(trunk, Trunk) and trunk.is_mlp for trunk in trunks)
+    return all(isinstance(trunk, Torso) and trunk.is_mlp for trunk in trunks)
 
 
 def _multiplications(policy: Policy) -> int:
@@ -274,5 +276,5 @@ def _agreed(
 ) -> tuple[dict[str, float], float, Budget]:
     """The ranks' mean losses, and the lead's clock and budget, so that all stop together."""
     everyone = ranks.gather((losses, seconds, budget))
-    means = {key: sum(own[key] for own, _, _ in everyone) / ranks.count for key in losses}
+    means = {key: sum(own[key] for own, _, _ in everyone) / ranks.world_size for key in losses}
     return means, everyone[0][1], everyone[0][2]

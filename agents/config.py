@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from gymnasium.vector import VectorEnv
 
-from parenv.agents.encoding import is_image
-from parenv.agents.tuned import C51_TUNED, GAIL_TUNED, PPO_TUNED, Table
+from parenv.agents.nets.encoders import is_image
+from parenv.agents.presets.table import C51_TUNED, GAIL_TUNED, PPO_TUNED, Table
 from parenv.options import check_choice, check_count, suggestion
 
 Net = Literal["auto", "mlp", "cnn", "transformer", "afterstates"]
@@ -16,7 +16,7 @@ RewardForm = Literal["logit", "positive", "negative"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class AgentConfig:
     """What every agent has."""
 
     AGENT: ClassVar[str]
@@ -99,7 +99,7 @@ class Config:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig(Config):
+class PPOConfig(AgentConfig):
     AGENT = "PPO"
     TUNED = PPO_TUNED
 
@@ -191,7 +191,7 @@ class GAILConfig(PPOConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class C51Config(Config):
+class C51Config(AgentConfig):
     """A step is one agent's action."""
 
     AGENT = "C51"

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from torch import nn
 
-from parenv.agents.gpu.resident import on_host
-from parenv.agents.rows import Lives, RowView, check_finite
+from parenv.agents.accel.cuda.envs import on_host
+from parenv.agents.data.rows import RowView, RunningEpisodes, check_finite
 from parenv.batch.autoreset import RESTARTED
 from parenv.options import check_count
 
@@ -99,7 +99,7 @@ def evaluate(
 
     It waits for them to end, or for `max_steps` steps of `envs`, after which the lives count as they stand.
     """
-    rows, lives = RowView(envs).rows, Lives(envs.num_envs)
+    rows, lives = RowView(envs).rows, RunningEpisodes(envs.num_envs)
     records: list[tuple[float, int, int, dict[str, float]]] = []
     for now in play(policy, envs, episodes, seed, max_steps):
         for row, total, length in zip(rows[now.over], *lives.add(rows, now.rewards, now.active, now.over), strict=True):

@@ -10,22 +10,22 @@ import numpy as np
 import torch
 from torch import nn
 
-from parenv.agents import tensor_file
-from parenv.agents.config import Config
+from parenv.agents.c51.model import QNetwork
+from parenv.agents.config import AgentConfig
+from parenv.agents.data.masks import legal_actions
 from parenv.agents.device import pick_device
-from parenv.agents.encoding import leaves, to_tensors
-from parenv.agents.files import reading
-from parenv.agents.masks import legal_actions
-from parenv.agents.model import Model, Spaces
-from parenv.agents.networks import Network
-from parenv.agents.policy_file import CHECKPOINT_NAME, FILE_NAME, KINDS, Description, only_weights, write_policy
-from parenv.agents.qnetwork import QNetwork
+from parenv.agents.io import tensor_file
+from parenv.agents.io.errors import reading
+from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME, KINDS, Description, only_weights, write_policy
+from parenv.agents.nets.encoders import leaves, to_tensors
+from parenv.agents.nets.torsos import Network
+from parenv.agents.ppo.model import Model, Spaces
 
 
 class Policy(nn.Module):
     """A network for each group of agents, with its normalisers. Get one from an agent's `policy`, or from `load`."""
 
-    def __init__(self, groups: Mapping[str, Spaces], config: Config, network: Network | None) -> None:
+    def __init__(self, groups: Mapping[str, Spaces], config: AgentConfig, network: Network | None) -> None:
         super().__init__()
         if isinstance(network, nn.Module) and len(groups) > 1:
             raise ValueError(f"{list(groups)} each need a network; pass a function that makes one from a space")
@@ -85,26 +85,26 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
         description = Description.from_metadata(metadata, path)
     config, groups, own_network = description.config, description.groups, description.own_network
     if (own_network is None) != (network is None):
-        cure = (
+        hint = (
             f"your own network; pass that {own_network} as network="
             if own_network
             else "a built-in network; drop network="
         )
-        raise ValueError(f"{path} was trained with {cure}")
+        raise ValueError(f"{path} was trained with {hint}")
     with torch.random.fork_rng([]):
         policy = Policy(groups, config, deepcopy(network) if isinstance(network, nn.Module) else network)
     try:
         policy.load_state_dict(only_weights(tensors))
     except RuntimeError as error:
-        cure = f"pass the {own_network} that it was trained with" if own_network else "the file is damaged"
-        raise ValueError(f"the weights in {path} do not fit the network; {cure}. {error}") from None
+        hint = f"pass the {own_network} that it was trained with" if own_network else "the file is damaged"
+        raise ValueError(f"the weights in {path} do not fit the network; {hint}. {error}") from None
     return policy.to(target)
 
 
 def _act(model: Model | QNetwork, observations: Any, masks: Any) -> np.ndarray:
     inputs = _inputs(model, observations)
     if not (count := len(inputs[0])):
-        return model.head.to_env(np.zeros((0, model.head.choice_size), np.int64))
+        return model.head.to_env(np.zeros((0, model.head.action_size), np.int64))
     legal = torch.from_numpy(legal_actions(masks, observations, count, model.mask_width)).to(inputs[0].device)
     return model.head.to_env(model.greedy(inputs, legal).cpu().numpy())
 
@@ -121,6 +121,6 @@ def _inputs(model: Model | QNetwork, observations: Any) -> list[torch.Tensor]:
         raise ValueError(f"act takes a batch of observations from {space}") from None
     for wanted, given in shapes:
         if not given or given != (*shapes[0][1][:1], *(wanted or ())):
-            cure = "for one observation, add a first axis"
-            raise ValueError(f"act takes a batch of observations of shape {wanted}, but got the shape {given}; {cure}")
+            hint = "for one observation, add a first axis"
+            raise ValueError(f"act takes a batch of observations of shape {wanted}, but got the shape {given}; {hint}")
     return to_tensors(space, observations, next(model.parameters()).device)

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parenv.agents.commands.bundled import in_both_simulators
-from parenv.agents.commands.job import Job
-from parenv.agents.commands.saved import Saved
-from parenv.agents.commands.training import budgeted, say, start
-from parenv.agents.demonstrations import Demonstrations
+from parenv.agents.cli.saved import Saved
+from parenv.agents.cli.training import budgeted, say, start
+from parenv.agents.data.demonstrations import Demonstrations
+from parenv.agents.data.recording import record
+from parenv.agents.distributed import Value, continue_on_main, join
 from parenv.agents.policy import load
-from parenv.agents.ranks import Value, go_on_alone, join
+from parenv.agents.presets.bundled import in_both_simulators
 from parenv.agents.runs.folder import Folder, new_path
-from parenv.agents.sources import record
+from parenv.agents.runs.job import Job
 
 __all__ = [
     "ImitationFlags",
@@ -66,13 +66,13 @@ def train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Sav
     if isinstance(flags, ImitationFlags) and job.agent != "gail":
         refuse(flags, ["demos", "clone_updates", "env_reward_weight"], "without --agent gail")
     run = _train(job, flags, demos)
-    go_on_alone()
+    continue_on_main()
     return run
 
 
 def once(work: Callable[[], Value]) -> Value:
     """For what writes files before training. Under `torchrun`, rank 0 does it for all."""
-    return join().by_lead(work)
+    return join().on_main(work)
 
 
 def fine_tune(first: Saved, job: Job, flags: RunFlags, minutes: float) -> Saved:

@@ -123,7 +123,7 @@ def main() -> None:
             )
     for run in runs:
         from parenv.agents import load
-        from parenv.agents.commands.saved import Saved
+        from parenv.agents.cli.saved import Saved
 
         stretches = windows(load(run).act, 600, 10**9, **Saved(run=run, env="metadrive").job().env_args)
         median, high = np.percentile(last_errors(Model(), stretches), [50, 90])

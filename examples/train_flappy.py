@@ -8,7 +8,7 @@ import tyro
 
 from parenv.agents import Policy, evaluate
 from parenv.agents.evaluation import UNSEEN_SEED
-from parenv.agents.plots import Scene, save_distributions
+from parenv.agents.io.plots import Scene, save_distributions
 from parenv.agents.script import ImitationFlags, Job, teach, train
 from parenv.console import plain_errors
 from parenv.envs.flappy.rules import BIRD_WIDTH, BIRD_X, pipe_x

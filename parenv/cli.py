@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     with plain_errors():
         if argv and argv[0] in RUN_COMMANDS:
-            from parenv.agents.commands import dispatch
+            from parenv.agents.cli import dispatch
 
             dispatch(argv[0], argv[1:])
             return 0
@@ -86,7 +86,7 @@ def _bench(args: argparse.Namespace) -> int:
 
 
 def _record(args: argparse.Namespace) -> int:
-    from parenv.agents.commands.record import record_run
+    from parenv.agents.cli.record import record_run
 
     print(record_run(args.policy, args.env, args.env_arg, args.episodes, args.seed, args.out))
     return 0

@@ -21,7 +21,7 @@ TESTS = (
     "tests/envs/metadrive/test_drive_against_stock.py::test_a_procedural_map_is_exported_and_driven_on",
     "tests/agents/test_demonstrations.py",
     "tests/agents/runs/test_resuming.py",
-    "tests/agents/commands/test_using_a_run.py",
+    "tests/agents/cli/test_using_a_run.py",
 )
 """Together, these tests step envs, train each agent, resume runs, and use the commands.
 

@@ -11,11 +11,11 @@ import numpy as np
 from torch import Tensor
 
 from parenv import snapshots
-from parenv.agents import tensor_file
 from parenv.agents.agent import Agent
-from parenv.agents.files import check_version, reading
-from parenv.agents.policy_file import STATE, Description, only_weights, unshared
-from parenv.agents.runs.tree import flatten, unflatten
+from parenv.agents.io import tensor_file
+from parenv.agents.io.errors import check_version, reading
+from parenv.agents.io.policy_file import STATE, Description, only_weights, unshared
+from parenv.agents.io.tree import flatten, unflatten
 
 FORMAT_VERSION = 2
 HEADER = "parenv.checkpoint"
@@ -52,8 +52,8 @@ class Checkpoint:
         tensor_file.write(path, tensors, self.description.metadata() | {HEADER: header})
 
     @classmethod
-    def read(cls, path: Path, cure: str) -> Self:
-        with reading(path, "a parenv checkpoint", cure):
+    def read(cls, path: Path, hint: str) -> Self:
+        with reading(path, "a parenv checkpoint", hint):
             tensors, metadata = tensor_file.read(path)
             header = json.loads(metadata[HEADER])
             check_version(path, header["version"], FORMAT_VERSION)
@@ -97,7 +97,7 @@ def afresh(agent: Agent, steps: int) -> dict[str, Any]:
 
 def bookmark(agent: Agent, steps: int) -> dict[str, Any]:
     """A start in the midst of the episodes that are under way, where the envs are a compiled game of one rank's."""
-    if agent._ranks.several or not (worlds := snapshots.snapshot(agent._envs)):
+    if agent._ranks.is_distributed or not (worlds := snapshots.snapshot(agent._envs)):
         return afresh(agent, steps)
     return (
         afresh(agent, steps)
@@ -107,7 +107,7 @@ def bookmark(agent: Agent, steps: int) -> dict[str, Any]:
 
 
 def begin(agent: Agent, start: dict[str, Any]) -> None:
-    if start["worlds"] and not agent._ranks.several and snapshots.restore(agent._envs, start["worlds"]):
+    if start["worlds"] and not agent._ranks.is_distributed and snapshots.restore(agent._envs, start["worlds"]):
         agent._rejoin(deepcopy(start["agent"]))
         vars(agent._tally.lives).update(deepcopy(start["lives"]))
     else:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import FrameType
 
-from parenv.agents.ranks import Ranks
+from parenv.agents.distributed import Ranks
 
 POLL_SECONDS = 0.05
 DEFERRED = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]

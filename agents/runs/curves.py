@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from parenv.agents.runs.metrics import Record
+from parenv.agents.runs.logging import Record
 from parenv.files import replacing
 
 

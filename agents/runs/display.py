@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from parenv.agents.runs.config import Display
-from parenv.agents.runs.metrics import Record
+from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report
 
 PANEL_SECONDS, LINE_SECONDS = 2.0, 5.0

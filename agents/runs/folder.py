@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from parenv.agents.files import check_version, reading
-from parenv.agents.policy_file import CHECKPOINT_NAME, FILE_NAME
+from parenv.agents.io.errors import check_version, reading
+from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME
 from parenv.files import PARTIAL, write_whole, writing
 from parenv.options import suggestion
 

@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from parenv.agents.runs.metrics import Record
+from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report
 
 MAX_WIDTH = 100

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from parenv.agents.agent import Agent, Progress
-from parenv.agents.runs.metrics import Record
+from parenv.agents.runs.logging import Record
 from parenv.agents.runs.statistics import Statistics, figures
 
 PACE_REPORTS = 10

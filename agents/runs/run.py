@@ -8,16 +8,16 @@ from copy import deepcopy
 from dataclasses import asdict, astuple, fields, replace
 from typing import Any, Literal, Self
 
-from parenv.agents.agent import NOT_BEGUN, Agent, Budget, Progress
+from parenv.agents.agent import NOT_STARTED, Agent, Budget, Progress
 from parenv.agents.runs import checkpoint
 from parenv.agents.runs.checkpoint import Checkpoint
+from parenv.agents.runs.checkpoint_manager import Bystander, CheckpointManager
 from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.control import Control
 from parenv.agents.runs.display import Screen, open_screen
 from parenv.agents.runs.folder import Folder, new_path
-from parenv.agents.runs.keeper import Bystander, Keeper
 from parenv.agents.runs.report import Report, Reporter
-from parenv.agents.runs.statistics import Episode, Peak, Statistics, episodes, rolled
+from parenv.agents.runs.statistics import EarlyStopping, Episode, Statistics, episodes, rolled
 from parenv.errors import require_extra
 from parenv.options import suggestion
 
@@ -47,9 +47,9 @@ class Run:
         on_update: Callable[[Progress], object] | None = None,
     ) -> None:
         self._set_up(agent, config, on_episode, on_update)
-        name, by_lead = agent.policy.config.AGENT.lower(), agent._ranks.by_lead
-        self._folder = Folder(by_lead(lambda: new_path(name) if out is None else os.fspath(out)))
-        by_lead(self._folder.check_unused)
+        name, on_main = agent.policy.config.AGENT.lower(), agent._ranks.on_main
+        self._folder = Folder(on_main(lambda: new_path(name) if out is None else os.fspath(out)))
+        on_main(self._folder.check_unused)
         self.path, self._is_new = self._folder.path, True
 
     def _set_up(
@@ -64,8 +64,8 @@ class Run:
             raise TypeError("a run takes an agent and its settings, as in Run(PPO(envs), RunConfig(minutes=2))")
         self.agent, self.config, self._on_episode, self._on_update = agent, config, on_episode, on_update
         self.status: Status = "ready"
-        self.progress, self.statistics = NOT_BEGUN, Statistics()
-        self._control, self._peak, self._best = Control(), Peak(), -math.inf
+        self.progress, self.statistics = NOT_STARTED, Statistics()
+        self._control, self._peak, self._best = Control(), EarlyStopping(), -math.inf
         self._job: Mapping[str, Any] | None = None
         """How the command line made the envs."""
         self._start: dict[str, Any] | None = checkpoint.afresh(agent, 0)
@@ -99,10 +99,10 @@ class Run:
         self._folder, self.path, self._is_new, self._job = folder, folder.path, False, settings["job"]
         self._stamp = folder.stamp()
         if folder.latest.exists() or folder.policy.exists():  # or else it was killed before its first step
-            cure = f"restore it, or copy {folder.best.name} over it to go on from there"
+            hint = f"restore it, or copy {folder.best.name} over it to go on from there"
             if not folder.latest.exists():
-                raise FileNotFoundError(f"there is no {folder.latest}; {cure}")
-            kept = Checkpoint.read(folder.latest, cure)
+                raise FileNotFoundError(f"there is no {folder.latest}; {hint}")
+            kept = Checkpoint.read(folder.latest, hint)
             kept.put_into(agent, folder.latest)
             self._take_up(kept.state["run"], kept.state["start"])
         if len(steps := set(agent._ranks.gather(self.progress.steps))) > 1:
@@ -128,12 +128,12 @@ class Run:
         """
         agent, ranks = self.agent, self.agent._ranks
         with contextlib.ExitStack() as lock, self._control.deferring_signals():
-            ranks.by_lead(lambda: self._claim(lock))
+            ranks.on_main(lambda: self._claim(lock))
             self._is_new, self.status = False, "training"
-            keeper: Keeper | None = None
+            keeper: CheckpointManager | None = None
             try:
-                if ranks.leads:
-                    keeper = Keeper(self._folder, self.config, self.progress, self._best, self._checkpoint)
+                if ranks.is_main:
+                    keeper = CheckpointManager(self._folder, self.config, self.progress, self._best, self._checkpoint)
                 self._keeper = keeper or Bystander(self.progress, self._best)
                 if not self._folder.policy.exists():
                     self._keeper.save(self.progress)
@@ -254,6 +254,10 @@ class Run:
 
     def _take_up(self, own: dict[str, Any], start: dict[str, Any]) -> None:
         own, self._start = deepcopy((own, start))  # so as to let go of the file
-        self.statistics, self._peak, self._best = Statistics(**own["statistics"]), Peak(*own["peak"]), own["best"]
+        self.statistics, self._peak, self._best = (
+            Statistics(**own["statistics"]),
+            EarlyStopping(*own["peak"]),
+            own["best"],
+        )
         done = self.config.share(**own["spent"])
         self.progress = Progress(**own["spent"], done=done, mean_return=self.statistics.mean_return, losses={})

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from parenv.agents.tally import Endings
+from parenv.agents.data.episode_stats import FinishedEpisodes
 
 MAX_PLAIN_FIGURES = 4
 
@@ -47,8 +47,8 @@ class Statistics:
         return {key: _mean(values[~np.isnan(values)]) for key, values in self.infos.items()}
 
 
-def rolled(statistics: Statistics, endings: Sequence[Endings], window: int) -> Statistics:
-    parts: list[Statistics | Endings] = [statistics, *endings]
+def rolled(statistics: Statistics, endings: Sequence[FinishedEpisodes], window: int) -> Statistics:
+    parts: list[Statistics | FinishedEpisodes] = [statistics, *endings]
 
     def column(key: str) -> list[np.ndarray]:
         return [part.infos[key] if key in part.infos else np.full(len(part.returns), np.nan) for part in parts]
@@ -61,7 +61,7 @@ def rolled(statistics: Statistics, endings: Sequence[Endings], window: int) -> S
     )
 
 
-def episodes(endings: Sequence[Endings], number: int) -> Iterator[Episode]:
+def episodes(endings: Sequence[FinishedEpisodes], number: int) -> Iterator[Episode]:
     """One by one, after the episode of that `number`."""
     for rows, returns, lengths, infos in endings:
         for index, (row, total, length) in enumerate(
@@ -85,7 +85,7 @@ def figures(infos: Mapping[str, np.ndarray], templates: Mapping[str, str] | None
 
 
 @dataclass(frozen=True)
-class Peak:
+class EarlyStopping:
     """The last real improvement in the rolling mean."""
 
     mean: float | None = None

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import parenv
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate, load
-from parenv.agents.objectives import mass_beyond, project
+from parenv.agents.ppo.losses import mass_beyond, project
 from tests.agents.cues import CUES, Cue
 from tests.helpers import FORKED
 from tests.toys import Counter, Village, returning
@@ -230,11 +230,11 @@ def test_a_seed_repeats_and_a_state_carries_over():
     assert restored["random"] == first["random"]
 
 
-@pytest.mark.parametrize(("reward", "cure"), [(1.0, "raise v_max"), (-1.0, "lower v_min"), (0.01, None)])
-def test_it_warns_once_when_the_support_is_too_small(reward, cure, recwarn):
+@pytest.mark.parametrize(("reward", "hint"), [(1.0, "raise v_max"), (-1.0, "lower v_min"), (0.01, None)])
+def test_it_warns_once_when_the_support_is_too_small(reward, hint, recwarn):
     envs = parenv.SerialVecEnv([partial(Counter, returning(1, reward))] * 8)
     C51(envs, quick(v_min=-2, v_max=2, train_every=4, batch_size=16), seed=0).learn(steps=1500)
-    assert [cure in str(w.message) for w in recwarn if "beyond the support" in str(w.message)] == [True] * bool(cure)
+    assert [hint in str(w.message) for w in recwarn if "beyond the support" in str(w.message)] == [True] * bool(hint)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from pettingzoo.classic.tictactoe import tictactoe
 
 import parenv
 from parenv.agents import GAIL, Demonstrations, from_dataset, from_minari, load, record
-from parenv.agents.demonstrations import FORMAT_VERSION
+from parenv.agents.data.demonstrations import FORMAT_VERSION
 from parenv.cli import main
 from parenv.tools.play import RandomPlayer
 from tests.agents.test_policy_file import FIXTURES, Trap

@@ -12,7 +12,7 @@ from gymnasium.wrappers.vector import TransformReward
 
 import parenv
 from parenv.agents import GAIL, PPO, GAILConfig, PPOConfig, evaluate, load, record
-from parenv.agents.objectives import imitation_reward, paid_at_ends
+from parenv.agents.ppo.losses import imitation_reward, paid_at_ends
 from parenv.tools.play import RandomPlayer
 from tests.agents.cues import CUES, Cue
 from tests.agents.test_ppo import Secret

@@ -12,8 +12,9 @@ import torch
 from gymnasium import spaces
 
 import parenv
-from parenv.agents import evaluate, load, space_json
-from parenv.agents.policy_file import FORMAT_VERSION
+from parenv.agents import evaluate, load
+from parenv.agents.io import space_json
+from parenv.agents.io.policy_file import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 

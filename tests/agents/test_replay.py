@@ -7,8 +7,8 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parenv.agents.replay import NONE, Moment, Replay
-from parenv.agents.sum_tree import SumTree
+from parenv.agents.data.replay import NONE, Moment, ReplayBuffer
+from parenv.agents.data.sum_tree import SumTree
 
 CPU, GAMMA, ROWS = torch.device("cpu"), 0.5, 3
 
@@ -54,7 +54,7 @@ def play(replay, depth, ticks, random):
 )
 def test_every_transition_is_a_true_stretch_of_one_life(seed, depth, stacked, steps, size):
     random = np.random.default_rng(seed)
-    replay = Replay(spaces.Box(0, 10**6, (depth, 1), np.int32), 2, ROWS, size, stacked, CPU)
+    replay = ReplayBuffer(spaces.Box(0, 10**6, (depth, 1), np.int32), 2, ROWS, size, stacked, CPU)
     found = play(replay, depth, 80, random)
     batch = replay.sample(3000, steps, GAMMA, random)
     starts = batch.observations[0][:, -1, 0].tolist()
@@ -73,7 +73,7 @@ def test_every_transition_is_a_true_stretch_of_one_life(seed, depth, stacked, st
 
 def test_a_frame_is_stored_once_and_in_its_own_dtype():
     space = spaces.Box(0, 255, (4, 5, 6), np.uint8)
-    replay = Replay(space, 2, 1, 50, True, CPU)
+    replay = ReplayBuffer(space, 2, 1, 50, True, CPU)
     for step in range(50):
         stack = np.maximum(np.arange(step - 3, step + 1), 0).astype(np.uint8).repeat(30).reshape(1, 4, 5, 6)
         replay.add(
@@ -82,7 +82,7 @@ def test_a_frame_is_stored_once_and_in_its_own_dtype():
     (frames,) = replay.frames
     assert (frames.dtype, frames.shape, frames[:, 0, 0].tolist()) == (torch.uint8, (50, 5, 6), list(range(50)))
     assert replay.priorities.total == 49
-    assert Replay.nbytes(space, 2, 50, True)[0] == 50 * (30 + 2)
+    assert ReplayBuffer.nbytes(space, 2, 50, True)[0] == 50 * (30 + 2)
 
 
 @pytest.mark.parametrize("size", [1, 32, 33, 5000])

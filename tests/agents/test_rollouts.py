@@ -12,7 +12,8 @@ from mpe2 import simple_adversary_v3
 from pettingzoo.classic.connect_four import connect_four
 
 import parenv
-from parenv.agents import PPO, PPOConfig, objectives
+from parenv.agents import PPO, PPOConfig
+from parenv.agents.ppo import losses as objectives
 from tests.toys import Counter, Village
 
 GAMMA, LAMBDA, STEPS = 0.9, 0.8, 15
@@ -61,7 +62,7 @@ def estimates(monkeypatch):
         calls.append([each.numpy().copy() for each in (value, *result)])
         return result
 
-    monkeypatch.setattr("parenv.agents.ppo_learner.advantages", spy)
+    monkeypatch.setattr("parenv.agents.ppo.learner.advantages", spy)
     return calls
 
 

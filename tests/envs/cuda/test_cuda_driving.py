@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from parenv.envs import drive
-from tests.agents.gpu.tape import tape_graphs
-from tests.agents.gpu.test_graphs import tiny
+from tests.agents.accel.tape import tape_graphs
+from tests.agents.accel.test_graphs import tiny
 from tests.envs.cuda.test_cuda_games import compared_in_script, needs_mock_driver, simulated
 from tests.envs.cuda.twins import compare_driving
 from tests.envs.logs import light, line, scene, track, write

@@ -1,0 +1,105 @@
+"""A replay that lives wholly on the device, and in which no shape depends on the data."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from gymnasium import Space
+from torch import Tensor
+
+from parenv.agents.data.replay import NONE, Transitions
+from parenv.agents.nets.encoders import leaves, stored_dtype, stored_torch_dtype
+
+UNIT = 2**20
+"""A priority of 1. They are whole numbers, so that their sums are exact and a slot that has none is never drawn."""
+
+
+class DeviceReplayBuffer:
+    """Every tick takes a slot for every row, whole observations and all. A slot links to its agent's next moment."""
+
+    def __init__(self, space: Space, actions: int, num_rows: int, size: int, device: torch.device) -> None:
+        if size < 4 * num_rows:
+            raise ValueError(f"replay_size={size} is too small for {num_rows} rows; make it at least {4 * num_rows}")
+        size -= size % num_rows
+
+        def zeros(*shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
+            return torch.zeros(shape, dtype=dtype, device=device)
+
+        self.frames = [zeros(size, *(leaf.shape or ()), dtype=stored_torch_dtype(leaf)) for leaf, _ in leaves(space)]
+        self._legal, self._terminated = zeros(size, actions, dtype=torch.bool), zeros(size, dtype=torch.bool)
+        self._actions, self._rewards = zeros(size), zeros(size, dtype=torch.float32)
+        self._next, self.priorities = zeros(size + 1) + NONE, zeros(size + 1)
+        """The spare slot at the end takes what is written for no slot."""
+        self._size, self._new_priority = size, zeros() + UNIT
+        self._slots = torch.arange(num_rows, device=device)
+        """For the next tick."""
+        self._open = zeros(num_rows) + NONE
+        """For each row, the slot whose action awaits its outcome."""
+
+    @staticmethod
+    def nbytes(space: Space, actions: int, size: int) -> int:
+        frame = sum(math.prod(leaf.shape or ()) * stored_dtype(leaf).itemsize for leaf, _ in leaves(space))
+        return size * (frame + actions + 40)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """No copy, since one might not fit in memory."""
+        outcomes = {
+            "legal": self._legal,
+            "actions": self._actions,
+            "rewards": self._rewards,
+            "terminated": self._terminated,
+        }
+        books = {"next": self._next, "priorities": self.priorities, "new_priority": self._new_priority}
+        frames = {f"frames/{index}": store for index, store in enumerate(self.frames)}
+        return {"next_slots": self._slots, "open": self._open, **outcomes, **books, **frames}
+
+    def fits(self, state: dict[str, Any]) -> bool:
+        return len(state.get("next_slots", ())) == len(self._slots)
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(state[name])
+
+    def drop_open(self) -> None:
+        self._open.fill_(NONE)
+
+    def add(
+        self, flags: Tensor, rewards: Tensor, legal: Tensor, observations: Sequence[Tensor], actions: Tensor
+    ) -> None:
+        """A tick of every row. `flags` [rows, 4] are as in a `TimeStep`."""
+        (active, terminated, truncated, restarted), slots = flags.unbind(dim=1), self._slots
+        stores = self._legal, self._actions, self._rewards, self._terminated, *self.frames
+        for store, values in zip(stores, (legal, actions, rewards, terminated, *observations), strict=True):
+            store.index_copy_(0, slots, values)
+        self._next.index_fill_(0, slots, NONE)
+        self.priorities.index_fill_(0, slots, 0)
+        earlier = self._open.masked_fill(restarted | (self._open == slots), NONE)
+        ends = active | terminated | truncated
+        starts = torch.where(ends & (earlier != NONE), earlier, self._size)
+        self._next.index_copy_(0, starts, slots)
+        self.priorities.index_copy_(0, starts, self._new_priority.expand(len(starts)))
+        self._open.copy_(torch.where(active, slots, earlier.masked_fill(ends, NONE)))
+        slots.add_(len(slots)).remainder_(self._size)
+
+    def sample(self, count: int, steps: int, gamma: float, generator: torch.Generator) -> Transitions:
+        """As `ReplayBuffer.sample`. While there is no whole transition, it gives slots whose priority is 0."""
+        sums = self.priorities[:-1].cumsum(0)
+        # Scaling a uniform draw means that a last-bit change in one priority leaves the batch almost as it was.
+        shares = torch.rand(count, dtype=torch.float64, generator=generator, device=sums.device)
+        points = (shares * sums[-1]).long()
+        slots = ends = torch.searchsorted(sums, points, right=True).clamp_(max=self._size - 1)
+        rewards, discounts = self._rewards.new_zeros(count), self._rewards.new_ones(count)
+        for _ in range(steps):
+            going = (following := self._next[ends]) != NONE
+            ends = torch.where(going, following, ends)
+            rewards = rewards.addcmul(going * discounts, self._rewards[ends])
+            discounts = torch.where(going, gamma * discounts, discounts)
+        now, later = ([store[places] for store in self.frames] for places in (slots, ends))
+        discounts = discounts.masked_fill(self._terminated[ends], 0)
+        return Transitions(slots, now, self._actions[slots], rewards, discounts, later, self._legal[ends])
+
+    def reprioritise(self, slots: Tensor, priorities: Tensor) -> None:
+        whole = (priorities * UNIT).clamp(1, UNIT**2).long() * (self.priorities[slots] > 0)
+        self.priorities.index_copy_(0, slots, whole)
+        self._new_priority.clamp_(min=whole.max())

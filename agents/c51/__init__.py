@@ -1,0 +1,1 @@
+"""Distributional DQN. Start at `agent.py`, which shows a whole update."""

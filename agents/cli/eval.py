@@ -1,0 +1,45 @@
+"""`parenv eval`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from parenv.agents.cli import flags
+from parenv.agents.cli.saved import Saved
+from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS
+from parenv.agents.evaluation import UNSEEN_SEED, evaluate
+from parenv.agents.presets import bundled
+from parenv.agents.runs.statistics import figures
+from parenv.options import check_count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score(Saved):
+    """Score a run's policy. It plays greedily, without the arguments that the env got in training alone."""
+
+    episodes: int | None = None
+    """By default 100, or 1,000 of 2048, or 4 of MetaDrive."""
+    seed: int = UNSEEN_SEED
+    """The default is one that training never uses."""
+    max_steps: int = 100_000
+    """Of each copy of the env, since a greedy episode may never end."""
+
+
+def main(argv: Sequence[str]) -> None:
+    flags.check_named(argv, (each.name for each in fields(Score)))
+    given = flags.parse(Score, "eval", argv)
+    known = bundled.find(given.job().env)
+    episodes = (known.episodes if known else bundled.USUAL_EPISODES) if given.episodes is None else given.episodes
+    check_count("--episodes", episodes)
+    with given.open(episodes) as (policy, envs):
+        result = evaluate(policy, envs, episodes, seed=given.seed, max_steps=given.max_steps)
+    lives = "agents' lives" if envs.multi_agent else "episodes"
+    print(f"Mean return of {len(result.returns):,} {lives}: {result}")
+    infos = {key: values for key, values in result.infos.items() if key not in VECTOR_INFO_KEYS}
+    print("   ".join([f"length {result.lengths.mean():,.1f}", *figures(infos, envs.metadata.get("figures"))]))
+    for name, group in envs.groups.items():
+        if len(envs.groups) > 1 and len(own := result.returns[np.isin(result.rows, group.rows)]):
+            print(f"{name}: {own.mean():,.2f}")
+    if len(result.returns) < episodes or result.lengths.max() >= given.max_steps:
+        print(f"Play was cut off after {given.max_steps:,} steps; --max-steps raises that.")

@@ -1,0 +1,52 @@
+"""`parenv plot`."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from parenv.agents.cli import flags
+from parenv.agents.runs.curves import save_curves
+from parenv.agents.runs.folder import Folder
+from parenv.agents.runs.logging import read_metrics
+from parenv.options import check_choice, suggestion
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot:
+    """Draw the learning curves of runs, finished or not, on one chart."""
+
+    runs: Positional[tuple[Path, ...]]
+    """Their folders."""
+    metric: tuple[str, ...] = ("mean_return",)
+    """Keys of metrics.jsonl, such as env/score or loss/entropy. Each gets a chart."""
+    against: Literal["steps", "episodes", "seconds"] = "steps"
+    """The horizontal axis."""
+    out: Path = Path("curves.png")
+    """A .png, .svg or .pdf file."""
+
+
+def main(argv: Sequence[str]) -> None:
+    flags.check_named(argv, (each.name for each in fields(Plot)))
+    given, runs = flags.parse(Plot, "plot", argv), {}
+    if not (given.runs and given.metric):
+        raise ValueError("give a run to draw, and a metric after any --metric, as in: parenv plot runs/*")
+    check_choice("the suffix of --out", given.out.suffix.lower(), [".png", ".svg", ".pdf"])
+    folders = [Folder(path) for path in given.runs]
+    logged = [folder for folder in folders if folder.metrics.exists()]
+    for folder in folders:
+        if logged and folder not in logged and folder.path.exists():  # runs/* may match other things
+            warnings.warn(f"{folder.path} is left out, since it has no {folder.metrics.name}", stacklevel=1)
+            continue
+        folder.check_holds(folder.metrics)
+        runs[str(folder.path)] = read_metrics(folder.metrics)
+    known = sorted({key for records in runs.values() for record in records for key in record})
+    for metric in given.metric:
+        if metric not in known:
+            hint = suggestion(metric, known) or (f"; they have {', '.join(known)}" if known else "; train for longer")
+            raise ValueError(f"no run has logged {metric!r}{hint}")
+    save_curves(runs, given.metric, given.against, given.out)
+    print("Wrote", given.out)

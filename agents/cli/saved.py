@@ -1,0 +1,99 @@
+"""Opens a saved run, to go on with it or to use its policy."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tyro.conf import Positional
+
+from parenv.agents.cli.factories import make_envs
+from parenv.agents.cli.flags import Pairs
+from parenv.agents.evaluation import UNSEEN_SEED
+from parenv.agents.io.policy_file import KINDS
+from parenv.agents.io.video import frames, save_video
+from parenv.agents.policy import Policy, load
+from parenv.agents.ppo.model import Spaces
+from parenv.agents.presets import bundled
+from parenv.agents.runs.folder import Folder
+from parenv.agents.runs.job import Job
+from parenv.tools.target import ENV_HELP, keywords
+from parenv.vector import VecEnv
+
+
+def names_code(env: str) -> bool:
+    return ":" in env and bundled.find(env) is None
+
+
+def saved_job(path: Path, env: str | None, usage: str, may_differ: bool = True) -> Job | None:
+    """The run's job, if the command line started it. An env that is code to import must be given again, as `env`."""
+    folder = Folder(path)
+    if (settings := folder.read_settings())["job"] is None:
+        return None
+    with folder.reading_settings():
+        changes = vars(KINDS[settings["agent"]].config(**settings["config"]))
+        job = replace(Job.from_json(settings["job"]), changes=changes)
+        needs_env = names_code(job.env)
+    if env is None and needs_env:
+        again = usage.format(env=job.env, run=path)
+        raise ValueError(
+            f"{path} names code to import, which a run folder may not do by itself; if you trust it, use: {again}"
+        )
+    if env is None or env == job.env or (bundled.find(env) and bundled.find(env) == bundled.find(job.env)):
+        return job
+    if needs_env and names_code(env):  # it may have been renamed
+        warnings.warn(f"{env} takes the place of the run's {job.env}, with the same arguments", stacklevel=1)
+        return replace(job, env=env)
+    if not may_differ:
+        raise ValueError(f"{path} has env={job.env!r}, which cannot change to {env!r}; keep it, or start a new run")
+    if {bundled.find(env), bundled.find(job.env)} == {bundled.BUNDLED["drive"], bundled.BUNDLED["metadrive"]}:
+        shared = bundled.in_both_simulators(job.env_args)
+        return replace(
+            job.at_home, env=env, env_args=shared, train_args={}, num_envs=None, num_workers=None, backend="auto"
+        )
+    return replace(job, env=env, env_args={}, train_args={})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    run: Positional[Path]
+    """A run's folder."""
+    best: bool = False
+    """Use the best checkpoint, and not the latest."""
+    env: str | None = None
+    """By default the run's own. One that is module:factory must be given again."""
+    env_arg: Pairs = field(default_factory=list)
+    """A change to the env's arguments."""
+    device: str = "cpu"
+    """Or cuda, mps or auto."""
+
+    def job(self) -> Job:
+        folder = Folder(self.run.parent if self.run.is_file() else self.run)
+        folder.check_holds(self._file)
+        job = saved_job(folder.path, self.env, "--env {env}") if folder.settings.exists() else None
+        if job is None and self.env is None:
+            raise ValueError(f"{self.run} does not say which env it is for; give --env, as {ENV_HELP}")
+        job = job.at_home if job else Job(env=self.env or "")
+        return bundled.filled(replace(job, env_args=job.env_args | keywords(self.env_arg)))
+
+    @contextlib.contextmanager
+    def open(self, episodes: int, **more: Any) -> Iterator[tuple[Policy, VecEnv]]:
+        """The policy, and envs in which to play so many episodes."""
+        job, policy = self.job(), load(self._file, device=self.device)
+        with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
+            groups = {name: Spaces(group.observation_space, group.action_space) for name, group in envs.groups.items()}
+            policy._description.check_spaces(groups, self.run)
+            yield policy, envs
+
+    def film(self, name: str, steps: int, every: int = 1, **more: Any) -> Path:
+        """Write an episode into the run's folder, at the env's own pace."""
+        with self.open(1, render_mode="rgb_array", **more) as (policy, envs):
+            pictures = frames(policy, envs, UNSEEN_SEED, steps, every)
+            return save_video(pictures, self.run / name, envs.metadata["render_fps"] / every)
+
+    @property
+    def _file(self) -> Path:
+        folder = Folder(self.run)
+        return self.run if self.run.is_file() else folder.best if self.best else folder.policy

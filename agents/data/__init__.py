@@ -1,0 +1,1 @@
+"""Experience: stepping the envs, episode statistics, replay buffers and demonstrations."""

@@ -1,0 +1,88 @@
+"""What an expert saw and did, and the file that keeps it."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.numpy
+from safetensors import safe_open
+
+from parenv.agents.data.trajectories import Trajectories
+from parenv.agents.io import space_json
+from parenv.agents.io.errors import check_unused, check_version, reading
+from parenv.files import write_whole
+from parenv.selection import Group
+
+FORMAT_VERSION = 1
+HEADER = "parenv.demonstrations"
+
+
+class Demonstrations:
+    """Get them from `record`, `from_dataset`, `from_minari` or `Demonstrations.load`."""
+
+    def __init__(self, groups: Mapping[str, Trajectories], source: str) -> None:
+        self.groups = dict(groups)
+        self._source = source
+
+    def __repr__(self) -> str:
+        returns = np.concatenate([group.returns for group in self.groups.values()])
+        moves = sum(len(group.actions) for group in self.groups.values())
+        return f"<Demonstrations: {len(returns):,} lives, {moves:,} moves, mean return {returns.mean():,.2f}>"
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write one safetensors file, whole or not at all, and return its path."""
+        path = Path(path)
+        if not overwrite:
+            check_unused(path)
+        spaces = [
+            [name, space_json.to_json(group.observation_space), space_json.to_json(group.action_space)]
+            for name, group in self.groups.items()
+        ]
+        arrays = {
+            f"{index}/{name}": np.ascontiguousarray(array)
+            for index, group in enumerate(self.groups.values())
+            for name, array in group.arrays().items()
+        }
+        header = json.dumps({"version": FORMAT_VERSION, "groups": spaces})
+        write_whole(path, safetensors.numpy.save(arrays, {HEADER: header}))
+        return path
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """No code is run from the file."""
+        if not Path(path).is_file():
+            raise FileNotFoundError(f"{path} is not a file; give one that `parenv record` or Demonstrations.save wrote")
+        with reading(Path(path), "parenv's demonstrations", "restore it or record again"):
+            with safe_open(path, "np") as file:
+                header = json.loads((file.metadata() or {})[HEADER])
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            check_version(Path(path), header["version"], FORMAT_VERSION)
+            groups = {
+                name: Trajectories.from_arrays(
+                    space_json.from_json(seen), space_json.from_json(done), _of_group(arrays, index)
+                )
+                for index, (name, seen, done) in enumerate(header["groups"])
+            }
+            return cls(groups, str(path))
+
+    def for_groups(self, groups: Mapping[str, Group]) -> dict[str, Trajectories]:
+        """Those for each of an env's groups, whose spaces they must have. Where each side has one, names may differ."""
+        own = self.groups
+        if len(own) == len(groups) == 1:
+            own = dict(zip(groups, own.values(), strict=True))
+        hint = "record them in this env, with the same options"
+        for name, group in groups.items():
+            if name not in own:
+                raise ValueError(f"{self._source} has the groups {list(own)}, and the env {list(groups)}; {hint}")
+            for kind in ("observation", "action"):
+                theirs, ours = (getattr(side, f"{kind}_space") for side in (own[name], group))
+                if not space_json.same(theirs, ours):
+                    raise ValueError(f"{self._source} has the {kind} space {theirs}, but the env has {ours}; {hint}")
+        return {name: own[name] for name in groups}
+
+
+def _of_group(arrays: Mapping[str, np.ndarray], index: int) -> dict[str, np.ndarray]:
+    return {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{index}/")}

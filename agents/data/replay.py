@@ -1,0 +1,239 @@
+"""One group's replay: a ring of frames on the training device, and on the host the links between them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor
+
+from parenv.agents.data.sum_tree import SumTree
+from parenv.agents.device import on_device
+from parenv.agents.jit import kernel
+from parenv.agents.nets.encoders import leaves
+
+NONE = -1
+_TORCH_LACKS = {"float64": np.float32, "uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
+"""The dtypes that some device cannot index. A network reads float32 in any case."""
+
+
+class Moment(NamedTuple):
+    """A tick, for those rows of a group whose agents are to act or have ended."""
+
+    rows: np.ndarray
+    observations: list[np.ndarray]
+    """The leaves."""
+    legal: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    actions: np.ndarray
+    """`NONE` where the agent has ended."""
+
+
+class Transitions(NamedTuple):
+    """Each is [batch, ...]. A target is `rewards + discounts * value(later)`."""
+
+    slots: Any
+    observations: list[Tensor]
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    later: list[Tensor]
+    later_legal: Tensor
+
+
+class ReplayBuffer:
+    """A slot holds a frame. Slots are filled in turn, and a frame's *serial* counts all that came before it.
+
+    A moment lives in the slot of its newest frame, and lists the serials of all its frames and of the agent's next
+    moment. So each frame is stored once, a waiting or empty row takes no room, and no link joins two lives.
+    """
+
+    def __init__(
+        self, space: Space, actions: int, num_rows: int, size: int, stacked: bool, device: torch.device
+    ) -> None:
+        self._depth, frames = _frames(space, stacked)
+        if size < (least := 4 * self._depth * num_rows):
+            raise ValueError(f"replay_size={size} is too small for {num_rows} rows; make it at least {least}")
+        self._size, self._stacked, self._device, self._count = size, stacked, device, 0
+        self._dtypes = [dtype for _, dtype in frames]
+        self.frames = [
+            torch.empty((size, *shape), dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=device)
+            for shape, dtype in frames
+        ]
+        self._legal = torch.zeros((size, actions), dtype=torch.bool, device=device)
+        self._serials, self._next = np.zeros((size, self._depth), np.int64), np.full(size, NONE)
+        self._actions, self._rewards = np.zeros(size, np.int64), np.zeros(size, np.float32)
+        self._terminated = np.zeros(size, bool)
+        self.priorities, self.new_priority = SumTree(size), 1.0
+        """Above 0 just for the moments at which a whole transition starts."""
+        self._open = np.full(num_rows, NONE)
+        """For each row, the serial of the moment whose action awaits its outcome."""
+        self._last_stacks = np.zeros((num_rows, self._depth * stacked, *frames[0][0]), frames[0][1])
+
+    @staticmethod
+    def nbytes(space: Space, actions: int, size: int, stacked: bool) -> tuple[int, int]:
+        """On the device, and on the host."""
+        depth, frames = _frames(space, stacked)
+        frame = sum(math.prod(shape) * dtype.itemsize for shape, dtype in frames)
+        return size * (frame + actions), size * (8 * depth + 30)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Views of the slots that are filled, since a copy might not fit in memory."""
+        filled = min(self._count, self._size)
+        return {
+            "count": self._count,
+            "slots": {name: store[:filled] for name, store in self._stores().items()},
+            "priorities": self.priorities[np.arange(filled)],
+            "new_priority": self.new_priority,
+            "open": self._open,
+            "last_stacks": self._last_stacks,
+        }
+
+    def fits(self, state: dict[str, Any]) -> bool:
+        return "count" in state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._count, self.new_priority = state["count"], state["new_priority"]
+        filled = min(self._count, self._size)
+        for name, store in self._stores().items():
+            store[:filled] = state["slots"][name]
+        self.priorities = SumTree(self._size)
+        self.priorities[np.arange(filled)] = state["priorities"]
+        self.drop_open()
+        if len(state["open"]) == len(self._open):
+            self._open[:], self._last_stacks[:] = state["open"], state["last_stacks"]
+
+    def drop_open(self, rows: Any = slice(None)) -> None:
+        """These rows' last actions will have no true outcome."""
+        self._open[rows] = NONE
+
+    def add(self, moment: Moment) -> None:
+        earlier = self._open[moment.rows]
+        earlier[earlier < self._count - self._size] = NONE
+        frames, serials = self._split(moment, earlier)
+        filled = np.arange(self._count, self._count + len(frames[0])) % self._size
+        self._count += len(filled)
+        if self._count > self._size:
+            self.priorities[self._built_on(filled)] = 0.0
+        self._next[filled] = NONE
+        for store, frame, dtype in zip(self.frames, frames, self._dtypes, strict=True):
+            self._put(store, filled, frame.astype(dtype, copy=False))
+        self._put(self._legal, serials[:, -1] % self._size, moment.legal)
+        books = self._serials, self._next, self._actions, self._rewards, self._terminated, self._open
+        news = moment.rows, earlier, serials, moment.actions, moment.rewards, moment.terminated
+        whole = _enter(books, news, max(self._count - self._size, 0))
+        self.priorities[whole] = self.new_priority
+
+    def sample(self, count: int, steps: int, gamma: float, random: np.random.Generator) -> Transitions:
+        """Transitions of `steps` steps, or of fewer where the agent's life, or what is known of it, ends sooner."""
+        slots = self.priorities.draw(count, random)
+        ends, rewards, discounts = _walk(slots, self._next, self._rewards, self._terminated, steps, float(gamma))
+        actions, gains, factors = map(self._tensor, (self._actions[slots], rewards, discounts))
+        later_legal = self._take(self._legal, ends)
+        return Transitions(slots, self._gather(slots), actions, gains, factors, self._gather(ends), later_legal)
+
+    def _stores(self) -> dict[str, Any]:
+        links = {"serials": self._serials, "next": self._next}
+        outcomes = {"actions": self._actions, "rewards": self._rewards, "terminated": self._terminated}
+        frames = {f"frames/{index}": store for index, store in enumerate(self.frames)}
+        return {"legal": self._legal, **frames, **links, **outcomes}
+
+    def _split(self, moment: Moment, earlier: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """The frames that are not yet stored, and the serials [rows, depth] that make up each observation."""
+        if not self._stacked:
+            return moment.observations, self._count + np.arange(len(earlier))[:, None]
+        (stacks,) = moment.observations
+        within_frame = tuple(range(2, stacks.ndim))
+        # Nothing is assumed: a stack is compared with the one before, and is stored whole if it does not follow it.
+        follows = (earlier != NONE) & (stacks[:, :-1] == self._last_stacks[moment.rows, 1:]).all(
+            axis=(1, *within_frame)
+        )
+        self._last_stacks[moment.rows] = stacks
+        new = np.zeros(stacks.shape[:2], bool)
+        new[:, -1] = True
+        new[~follows, :-1] = (stacks[~follows, :-1] != stacks[~follows, 1:]).any(axis=within_frame)
+        serials = self._count + (new.cumsum() - new.ravel()).reshape(new.shape)  # a repeat is the next new frame
+        serials[follows, :-1] = self._serials[earlier[follows] % self._size, 1:]
+        return [stacks[new]], serials
+
+    def _built_on(self, slots: np.ndarray) -> np.ndarray:
+        """The moments that are lost with the frames in `slots`: their own, and those that come soon after."""
+        if not self._stacked:
+            return slots
+        # A first stack's older frames lie just before its moment, which is the first to link onwards.
+        found = [(slots[:, None] + np.arange(self._depth)).ravel() % self._size]
+        for _ in range(self._depth - 1):
+            following = self._next[found[-1]]
+            found.append(following[following != NONE] % self._size)
+        suspects = np.unique(np.concatenate(found))
+        return np.concatenate([slots, suspects[self._serials[suspects, 0] < self._count - self._size]])
+
+    def _gather(self, slots: np.ndarray) -> list[Tensor]:
+        if not self._stacked:
+            return [self._take(store, slots) for store in self.frames]
+        frames = self._take(self.frames[0], self._serials[slots].ravel() % self._size)
+        return [frames.unflatten(0, (len(slots), self._depth))]
+
+    def _take(self, store: Tensor, slots: np.ndarray) -> Tensor:
+        """NumPy indexes small rows several times as fast as torch does."""
+        return torch.from_numpy(store.numpy().take(slots, axis=0)) if store.is_cpu else store[self._tensor(slots)]
+
+    def _put(self, store: Tensor, slots: np.ndarray, values: np.ndarray) -> None:
+        if store.is_cpu:
+            store.numpy()[slots] = values
+        else:
+            store[self._tensor(slots)] = self._tensor(values)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return on_device(array, self._device)
+
+
+@kernel
+def _enter(books: Any, news: Any, oldest: int) -> np.ndarray:
+    """Write new moments down, and join the rows' earlier ones to them. Returns where whole transitions now start."""
+    all_serials, following, all_actions, all_rewards, all_terminated, awaiting = books
+    rows, earlier, serials, actions, rewards, terminated = news
+    whole, count = np.empty_like(earlier), 0
+    for index in range(len(rows)):
+        newest = serials[index, -1]
+        slot = newest % len(following)
+        for frame in range(serials.shape[1]):
+            all_serials[slot, frame] = serials[index, frame]
+        all_actions[slot], all_rewards[slot], all_terminated[slot] = actions[index], rewards[index], terminated[index]
+        awaiting[rows[index]] = NONE if actions[index] == NONE else newest
+        if earlier[index] >= oldest:
+            whole[count] = start = earlier[index] % len(following)
+            following[start] = newest
+            count += all_serials[start, 0] >= oldest
+    return whole[:count]
+
+
+@kernel
+def _walk(
+    slots: np.ndarray, following: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, steps: int, gamma: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each transition ends, what it gains, and the discount on what comes after."""
+    ends, gains, discounts = np.empty_like(slots), np.empty(len(slots), np.float32), np.empty(len(slots), np.float32)
+    for index in range(len(slots)):
+        end, gain, discount = slots[index], 0.0, 1.0
+        for _ in range(steps):
+            if following[end] == NONE:
+                break
+            end = following[end] % len(following)
+            gain += discount * rewards[end]
+            discount *= gamma
+        ends[index], gains[index], discounts[index] = end, gain, 0.0 if terminated[end] else discount
+    return ends, gains, discounts
+
+
+def _frames(space: Space, stacked: bool) -> tuple[int, list[tuple[tuple[int, ...], np.dtype]]]:
+    """How many frames an observation has, and the shape and dtype of a frame's leaves."""
+    parts = [(leaf.shape or (), np.dtype(leaf.dtype)) for leaf, _ in leaves(space)]
+    parts = [(shape, np.dtype(_TORCH_LACKS.get(dtype.name, dtype))) for shape, dtype in parts]
+    if not stacked:
+        return 1, parts
+    if not isinstance(space, spaces.Box) or not space.shape:
+        raise ValueError(f"stacked_frames needs one Box, whose first axis is the frames, not {space}; leave it off")
+    return space.shape[0], [(space.shape[1:], parts[0][1])]

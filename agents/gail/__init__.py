@@ -1,0 +1,1 @@
+"""Generative adversarial imitation learning, which is PPO with rewards from a discriminator."""

@@ -1,0 +1,1 @@
+"""The files that agents read and write. Opening one never runs code from it."""

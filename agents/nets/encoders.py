@@ -1,0 +1,132 @@
+"""From observations, as envs give them, to the floats that networks take."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from parenv.agents.nets.normalizers import RunningMeanStd
+
+MAX_LEVELS, MAX_CELLS = 32, 512
+"""A small Box of small whole numbers, such as a board, is taken to hold categories."""
+MIN_IMAGE_SIDE = 20
+
+
+def leaves(space: Space, value: Any = None) -> Iterator[tuple[Space, Any]]:
+    """The arrays that a space is made of, each with its part of `value`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from leaves(part, None if value is None else value[key])
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        yield space, value
+    else:
+        raise ValueError(f"a network cannot take {space}; wrap the env so that it observes arrays of a fixed size")
+
+
+def nest(space: Space, parts: Iterator[Any]) -> Any:
+    """The reverse of `leaves`."""
+    if isinstance(space, spaces.Dict):
+        return {key: nest(part, parts) for key, part in space.spaces.items()}
+    return tuple(nest(part, parts) for part in space.spaces) if isinstance(space, spaces.Tuple) else next(parts)
+
+
+def stored_dtype(leaf: Space) -> np.dtype:
+    """Bytes stay bytes until they reach the network. Other types become those that every device supports."""
+    dtype = np.dtype(leaf.dtype)
+    return dtype if dtype.itemsize == 1 else np.dtype(np.float32 if dtype.kind == "f" else np.int64)
+
+
+def stored_torch_dtype(leaf: Space) -> torch.dtype:
+    return getattr(torch, stored_dtype(leaf).name)
+
+
+def to_tensors(space: Space, batch: Any, device: torch.device) -> list[Tensor]:
+    arrays = (np.require(part, stored_dtype(leaf), ["C", "W"]) for leaf, part in leaves(space, batch))
+    return [torch.from_numpy(array).to(device) for array in arrays]
+
+
+def is_image(leaf: Space) -> bool:
+    shape = leaf.shape or ()
+    return isinstance(leaf, spaces.Box) and len(shape) in (2, 3) and sorted(shape)[-2] >= MIN_IMAGE_SIDE
+
+
+class Encoder(nn.Module):
+    """Turns each leaf [batch, *shape] into floats. Categories gain a last axis, and are one-hot along it."""
+
+    def __init__(self, space: Space, normalize: bool, nearness: float = 0.0) -> None:
+        super().__init__()
+        self.space = space
+        self.frozen = False
+        """The normalisers stay as they are."""
+        self.parts = nn.ModuleList(_part(leaf, normalize, nearness) for leaf, _ in leaves(space))
+
+    def forward(self, raw: Sequence[Tensor]) -> list[Tensor]:
+        return [part(tensor) for part, tensor in zip(self.parts, raw, strict=True)]
+
+    def update(self, raw: Sequence[Tensor], counted: Tensor | None = None) -> None:
+        """Show the normalisers the samples, or those that are `counted`."""
+        for part, tensor in zip(self.parts, raw, strict=True):
+            if isinstance(part, Standardized) and not self.frozen:
+                part.moments.update(part.features(tensor), counted)
+
+    def example(self) -> list[Tensor]:
+        """One encoded observation, from which a network can read its input shapes."""
+        blanks = [np.zeros((1, *(leaf.shape or ())), stored_dtype(leaf)) for leaf, _ in leaves(self.space)]
+        return self([torch.from_numpy(blank) for blank in blanks])
+
+
+class _OneHot(nn.Module):
+    lowest: Tensor
+
+    def __init__(self, lowest: Any, levels: int) -> None:
+        super().__init__()
+        self.register_buffer("lowest", torch.from_numpy(np.array(lowest, np.int64)), persistent=False)
+        self.levels = levels
+
+    def forward(self, raw: Tensor) -> Tensor:
+        # The zeros of an empty row may lie outside the space.
+        index = (raw.long() - self.lowest).clamp_(0, self.levels - 1).unsqueeze(-1)
+        return torch.zeros((*raw.shape, self.levels), device=raw.device).scatter_(-1, index, 1.0)
+
+
+class _Scaled(nn.Module):
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return raw.float() * self.factor
+
+
+class Standardized(nn.Module):
+    def __init__(self, shape: tuple[int, ...], nearness: float) -> None:
+        super().__init__()
+        self.nearness = nearness if len(shape) == 1 else 0.0
+        self.moments = RunningMeanStd((2 * shape[0],) if self.nearness else shape)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return self.moments.standardize(self.features(raw))
+
+    def features(self, raw: Tensor) -> Tensor:
+        values = raw.float()
+        return torch.cat([values, (values.abs() / -self.nearness).exp()], dim=1) if self.nearness else values
+
+
+def _part(leaf: Space, normalize: bool, nearness: float) -> nn.Module:
+    if isinstance(leaf, spaces.Discrete):
+        return _OneHot(leaf.start, int(leaf.n))
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return _OneHot(leaf.start, int(leaf.nvec.max()))
+    if not isinstance(leaf, spaces.Box) or leaf.dtype == bool:
+        return _Scaled(1.0)
+    if leaf.low.dtype.kind in "iu":
+        low, high = int(leaf.low.min()), int(leaf.high.max())
+        if high - low <= 1 or (is_image(leaf) and high <= 255):
+            return _Scaled(1 / max(abs(low), abs(high), 1))
+        if high - low < MAX_LEVELS and math.prod(leaf.shape) <= MAX_CELLS:
+            return _OneHot(low, high - low + 1)
+    return Standardized(leaf.shape, nearness) if normalize else _Scaled(1.0)

@@ -1,0 +1,144 @@
+"""Trunks: networks from encoded observations, a list of [batch, ...], to features [batch, width]."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from parenv.agents.config import AgentConfig
+from parenv.agents.nets.encoders import Encoder, is_image, leaves, nest
+
+Network = nn.Module | Callable[[Space], nn.Module]
+"""The user's own trunk, or a function that makes one from an observation space."""
+
+ATARI_SIDE = 36
+"""The smallest image that the three strided convolutions of Mnih et al. (2015) fit."""
+MAX_TOKENS = 512
+
+
+def build_torso(encoder: Encoder, config: AgentConfig, network: Network | None) -> tuple[nn.Module, int]:
+    """A trunk and its width."""
+    if config.net == "afterstates":
+        raise ValueError("net='afterstates' is a whole model for PPO, and not a trunk; use 'auto' here")
+    example = encoder.example()
+    if network is None:
+        return _built_in(encoder, example, config), config.hidden[-1]
+    trunk = _Custom(encoder.space, network if isinstance(network, nn.Module) else network(encoder.space)).cpu()
+    with torch.no_grad():
+        found = trunk.eval()(example)
+    if not isinstance(found, Tensor) or found.ndim != 2:
+        raise ValueError("your network must return one tensor of features, [batch, width]; parenv adds the heads")
+    return trunk, found.shape[1]
+
+
+def features(trunk: nn.Module, encoded: Sequence[Tensor], in_bfloat16: bool) -> Tensor:
+    """In float32 either way, since values and log probabilities need more than bfloat16's three digits."""
+    if not in_bfloat16:
+        return trunk(encoded)
+    with torch.autocast(encoded[0].device.type, torch.bfloat16, cache_enabled=False):  # a graph cannot hold the cache
+        return trunk(encoded).float()
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """[batch, all their elements]."""
+    flat = [part if part.ndim == 2 else part.reshape(len(part), -1) for part in parts]
+    return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+
+
+def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Torso(nn.Module):
+    """Each leaf goes through a branch of its own, and then all of them through an MLP."""
+
+    def __init__(self, branches: Sequence[nn.Module], example: Sequence[Tensor], config: AgentConfig) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+        self.is_mlp = all(isinstance(branch, nn.Identity) for branch in branches)
+        activation = nn.Tanh if config.activation == "tanh" else nn.ReLU
+        widths = pairwise((self._joined(example).shape[1], *config.hidden))
+        self.mlp = nn.Sequential(*(layer for pair in widths for layer in (linear(*pair), activation())))
+
+    def forward(self, encoded: Sequence[Tensor]) -> Tensor:
+        return self.mlp(self._joined(encoded))
+
+    def _joined(self, encoded: Sequence[Tensor]) -> Tensor:
+        return joined([branch(leaf) for branch, leaf in zip(self.branches, encoded, strict=True)])
+
+
+class _Grid(nn.Module):
+    """Brings a board or an image to [batch, channels, height, width]."""
+
+    def __init__(self, channels_last: bool) -> None:
+        super().__init__()
+        self.channels_last = channels_last
+
+    def forward(self, leaf: Tensor) -> Tensor:
+        if leaf.ndim == 3:
+            return leaf.unsqueeze(1)
+        return leaf.permute(0, 3, 1, 2) if self.channels_last else leaf
+
+
+class _CellTransformer(nn.Module):
+    """Attention over a grid's cells, each of which is a token."""
+
+    def __init__(self, channels: int, cells: int, width: int = 32) -> None:
+        super().__init__()
+        self.embed = nn.Linear(channels, width)
+        self.positions = nn.Parameter(0.1 * torch.randn(cells, width))
+        self.blocks = nn.Sequential(
+            *(nn.TransformerEncoderLayer(width, 2, 2 * width, 0.0, batch_first=True, norm_first=True) for _ in range(2))
+        )
+
+    def forward(self, grid: Tensor) -> Tensor:
+        return self.blocks(self.embed(grid.flatten(2).transpose(1, 2)) + self.positions)
+
+
+class _Custom(nn.Module):
+    """Gives the user's module its input in the shape of the space: a tensor, or a dictionary or tuple of them."""
+
+    def __init__(self, space: Space, module: nn.Module) -> None:
+        super().__init__()
+        self.space, self.module = space, module
+
+    def forward(self, encoded: Sequence[Tensor]) -> Tensor:
+        return self.module(nest(self.space, iter(encoded)))
+
+
+def _built_in(encoder: Encoder, example: Sequence[Tensor], config: AgentConfig) -> nn.Module:
+    branches: list[nn.Module] = []
+    for (leaf, _), encoded in zip(leaves(encoder.space), example, strict=True):
+        shape = leaf.shape or ()
+        is_grid = len(shape) >= 2 and encoded.ndim <= 4
+        if not is_grid or config.net == "mlp" or (config.net == "auto" and not is_image(leaf)):
+            branches.append(nn.Identity())
+            continue
+        grid = _Grid(channels_last=len(shape) == 2 or shape[-1] <= shape[0])
+        _, channels, height, width = grid(encoded).shape
+        if config.net != "transformer":
+            branches.append(nn.Sequential(grid, _convolutions(channels, min(height, width))))
+        elif height * width <= MAX_TOKENS:
+            branches.append(nn.Sequential(grid, _CellTransformer(channels, height * width)))
+        else:
+            raise ValueError(f"net='transformer' is for boards of up to {MAX_TOKENS} cells; use 'cnn' for {shape}")
+    if config.net in ("cnn", "transformer") and all(isinstance(branch, nn.Identity) for branch in branches):
+        raise ValueError(
+            f"net={config.net!r} needs a board or an image, but observations are {encoder.space}; use 'mlp'"
+        )
+    return Torso(branches, example, config)
+
+
+def _convolutions(channels: int, side: int) -> nn.Module:
+    if side >= ATARI_SIDE:
+        layers = [nn.Conv2d(channels, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
+    else:
+        stride = 2 if side >= 16 else 1
+        layers = [nn.Conv2d(channels, 32, 3, stride, padding=1), nn.Conv2d(32, 32, 3, stride, padding=1)]
+    return nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU())))

@@ -1,0 +1,1 @@
+"""Proximal policy optimisation. Start at `agent.py`, which shows a whole update."""

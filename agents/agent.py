@@ -1,120 +1,197 @@
-"""What the agents share: a policy for each group of rows, and training as a generator with a budget."""
+"""The base class of every algorithm."""
 
 import math
 import statistics
 import time
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
+from torch import Tensor
 
 from parenv.agents.config import AgentConfig
+from parenv.agents.data.collector import Collector
 from parenv.agents.data.episode_stats import EpisodeStats
-from parenv.agents.device import Whereabouts, fastest_device, one_thread, pick_device
-from parenv.agents.distributed import ALONE, Ranks
+from parenv.agents.data.rows import RowView
+from parenv.agents.device import one_thread
+from parenv.agents.distributed import is_wanted, join
 from parenv.agents.evaluation import Evaluation
+from parenv.agents.metrics import MetricAverages
+from parenv.agents.nets.encoders import Spaces
+from parenv.agents.nets.model import Model
 from parenv.agents.nets.normalizers import share_normalizers
-from parenv.agents.nets.torsos import Network, Torso
+from parenv.agents.nets.torsos import Network, NetworkInputError
+from parenv.agents.placement import choose_device, is_light_mlp
 from parenv.agents.policy import Policy
-from parenv.agents.ppo.model import Spaces
+from parenv.agents.progress import NOT_STARTED, Budget, Progress
+from parenv.agents.registry import register
 from parenv.arguments import seeds_by_world
-from parenv.batch.protocol import DeviceVectorEnv
 
-LIGHT_WORK = 2**24
-"""Multiplications in a minibatch's forward pass, under which a second thread or a GPU costs more than it gives."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Progress:
-    """How training stands after an update."""
-
-    steps: int
-    """Actions that agents have taken, in this call of `train` or in the whole of a `Run`."""
-    seconds: float
-    done: float
-    """The share of the budget that is spent."""
-    episodes: int
-    mean_return: float
-    """Of the last 100 agents' lives to end, in the env's own rewards. NaN until one has."""
-    losses: dict[str, float]
-    evaluation: Evaluation | None = None
-    """The latest greedy one, where the agent makes them."""
-
-    def __str__(self) -> str:
-        speed = f"{self.steps:>12,} steps {self.steps / (self.seconds or math.inf):>9,.0f}/s"
-        greedy = f"   greedy {self.evaluation.mean:,.2f}" if self.evaluation else ""
-        rest = "".join(f"   {key} {value:.0%}" for key, value in self.losses.items() if key.endswith("_accuracy"))
-        returns = "no episode has ended" if math.isnan(self.mean_return) else f"mean return {self.mean_return:,.2f}"
-        return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   {returns}{greedy}{rest}"
-
-
-NOT_STARTED = Progress(steps=0, seconds=0.0, done=0.0, episodes=0, mean_return=math.nan, losses={})
-
-
-@dataclass(frozen=True, kw_only=True)
-class Budget:
-    """Training ends when any of these is spent."""
-
-    steps: float | None = None
-    """Train for this many steps, such as 5e6. A step is one agent's action."""
-    episodes: float | None = None
-    """Train until this many episodes have ended. With several agents, each one's life counts."""
-    minutes: float | None = None
-    """Train for this long."""
-
-    def __post_init__(self) -> None:
-        if self.steps is None and self.episodes is None and self.minutes is None:
-            raise ValueError("give train a budget: steps=, episodes= or minutes=")
-        for name in ("steps", "episodes", "minutes"):
-            if (limit := getattr(self, name)) is not None and not (isinstance(limit, Real) and float(limit) > 0):
-                raise ValueError(f"{name} must be a positive number, not {limit!r}")
-
-    def share(self, steps: int, episodes: int, seconds: float) -> float:
-        """How much of it they spend, up to 1."""
-        pairs = (steps, self.steps), (episodes, self.episodes), (seconds / 60, self.minutes)
-        return min(1.0, max(spent / limit for spent, limit in pairs if limit is not None))
+MAX_IDLE_UPDATES = 1000
+"""After this many updates in a row with no step, training would never spend its budget."""
 
 
 class Agent(ABC):
-    _envs: VectorEnv
-    _tally: EpisodeStats
+    """An algorithm that trains one model for each group of rows in a vector env.
+
+    A subclass defines `build_model`, `setup` and `update`, and lists what it must keep in `training_state`. It then
+    works with `Run`, resuming, `load` and `evaluate`, and `check_agent` tests that it does.
+
+    Args:
+        envs: A vector env that resets on the next step. The agent resets and steps it, and leaves closing it to you.
+        config: The settings. By default, they are `config_class.tuned(envs)`.
+        seed: The seed of the weights, the sampling and the envs.
+        device: "auto" takes a CUDA GPU if one works and the network is large enough to gain from it, or else the CPU.
+        network: Your own torso, from observations to features [batch, width], or a function that makes one from the
+            space of its inputs.
+        distributed: Whether the ranks of `torch.distributed` train one policy together. By default they do under
+            `torchrun`. Each rank makes its own `envs`, and the same calls as the others.
+
+    Attributes:
+        config: The settings as they stand, with the current value of each that has a schedule.
+        policy: The `Policy`, whose `by_group()` gives the models.
+        collector: What steps the envs. It is a plain `Collector` unless `setup` replaces it.
+        generator: A seeded torch generator on the device, which checkpoints keep.
+        fraction_done: The fraction of the budget that was spent when this update began.
+        extra_state: A dictionary for your own state, such as a curriculum's level, which checkpoints keep. It may hold
+            numbers, text, arrays and tensors, in any lists, tuples and dictionaries.
+    """
+
+    algorithm_name: ClassVar[str]
+    """The name in saved files. It is the class's own, unless it derives from an algorithm and keeps its model."""
+    config_class: ClassVar[type[AgentConfig]] = AgentConfig
+    supports_ranks: ClassVar[bool] = False
+    """Whether `update` averages its gradients over `self.ranks`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "algorithm_name" in vars(cls) or "build_model" in vars(cls) or not hasattr(cls, "algorithm_name"):
+            cls.algorithm_name = vars(cls).get("algorithm_name", cls.__name__)
+            register(cls)
 
     def __init__(
         self,
-        groups: Mapping[str, Spaces],
-        config: AgentConfig,
-        seed: int | None,
-        device: str | torch.device,
-        network: Network | None,
-        ranks: Ranks = ALONE,
+        envs: VectorEnv,
+        config: AgentConfig | None = None,
+        *,
+        seed: int | None = None,
+        device: str = "auto",
+        network: Network | None = None,
+        distributed: bool | None = None,
     ) -> None:
-        self._ranks = ranks
-        if ranks.is_distributed:  # This comes first, because NCCL exchanges even the seed through the rank's own GPU.
-            device = ranks.device(device)
-        self._seed = ranks.gather(seeds_by_world(seed, 1)[0])[0]
-        weights_seed, self._sampling_seed = np.random.SeedSequence(self._seed).generate_state(2).tolist()
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(weights_seed)
-            self.policy = Policy(groups, config, network)
-        self._is_light = _is_mlp(self.policy) and _multiplications(self.policy) < LIGHT_WORK
-        self.device, self._why_no_gpu = self._choose_device(device)
-        self.policy.to(self.device)
-        if ranks.is_distributed:
-            _check_alike(ranks, self.policy)
-            ranks.broadcast(self.policy.state_dict().values())
-            share_normalizers(self.policy, ranks)
-        for model in self.policy.by_group().values():
-            model.in_bfloat16 = config.bfloat16
-        self._evaluation: Evaluation | None = None
-        self._whereabouts, self._has_graphs = Whereabouts(self.policy), False
+        if is_wanted(distributed) and not self.supports_ranks:
+            raise ValueError(
+                f"{self.algorithm_name} cannot share its training among ranks; start it without torchrun "
+                "(backend='ray' gives it a cluster's envs), use PPO, or let each rank train its own with "
+                "distributed=False"
+            )
+        self.envs = envs
+        self.groups = RowView(envs).groups
+        config = config or self.config_class.tuned(envs)
+        self.config_class.check_is(config)
+        self.ranks = join(distributed)
+        # The device comes first, because NCCL exchanges even the seed through the rank's own GPU.
+        self._wanted_device = self.ranks.device(device) if self.ranks.is_distributed else device
+        self.seed = self._reset_seed = self.ranks.gather(seeds_by_world(seed, 1)[0])[0]
+        self._weights_seed, self.sampling_seed = np.random.SeedSequence(self.seed).generate_state(2).tolist()
+        self.stats = EpisodeStats(envs.num_envs)
+        self.averages = MetricAverages()
+        self.evaluation: Evaluation | None = None
+        self.extra_state: dict[str, Any] = {}
+        self.fraction_done = 0.0
+        self._idle_updates = 0
+        self._network = network
+        self._schedules: dict[str, Callable[[float], Any]] = {}
+        self._build_policy(config)
+        self._configure(self.policy.config)
+
+    # What an algorithm defines
+
+    @staticmethod
+    @abstractmethod
+    def build_model(spaces: Spaces, config: Any, network: Network | None) -> Model:
+        """Make one group's model. To use a shipped one, write `build_model = PPO.build_model`, or C51's."""
+
+    @abstractmethod
+    def setup(self) -> None:
+        """Make the optimizers and buffers. It is called again if a resumed run has other settings than the preset's."""
+
+    @abstractmethod
+    def update(self) -> None:
+        """Collect some experience with `self.collector`, and learn from it."""
+
+    def training_state(self) -> dict[str, Any]:
+        """Return all that a checkpoint needs besides the policy and `extra_state`. The caller makes the copy."""
+        return {"random": self.generator.get_state()}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        """Put back what `training_state` gave."""
+        random = state["random"].cpu()
+        if random.shape == self.generator.get_state().shape and self.ranks.is_main:
+            self.generator.set_state(random)
+        else:  # Each kind of device has its own kind of generator, and each rank has its own stream.
+            self.generator.manual_seed(self.ranks.own_seed(zlib.crc32(random.numpy().tobytes())))
+
+    def replay_state(self) -> dict[str, Any] | None:
+        """Return the stored experience, uncopied, for a run that has `save_replay`. By default there is none."""
+        return None
+
+    def load_replay(self, state: dict[str, Any]) -> None:
+        """Put back what `replay_state` gave."""
+        raise TypeError(f"{type(self).__name__} has no replay buffer")
+
+    def reset(self, seed: int | None) -> None:
+        """Start new episodes. Each rank's worlds take the seeds that follow the previous rank's."""
+        worlds = self.ranks.gather(getattr(self.envs.unwrapped, "num_worlds", self.envs.num_envs))
+        self.collector.reset(None if seed is None else seed + sum(worlds[: self.ranks.rank]))
+
+    def choose_path(self) -> str:
+        """Decide how the next update is computed, and describe that for a run's first line."""
+        return "autograd updates"
+
+    # What an algorithm, a loss or a callback can use
+
+    def log(self, **metrics: Tensor | float) -> None:
+        """Log numbers of your own. Their means over each update go to `Progress.metrics` and a run's logs."""
+        self.averages.add("metrics", metrics)
+
+    def log_losses(self, **losses: Tensor | float) -> None:
+        """Log terms of the loss. Their means over each update go to `Progress.losses` and a run's logs."""
+        self.averages.add("losses", losses)
+
+    def each_group(self) -> Iterator[str]:
+        """Yield the name of each group. If there are several, what is logged meanwhile is named after the group."""
+        try:
+            for name in self.groups:
+                self.averages.prefix = f"{name}/" if len(self.groups) > 1 else ""
+                yield name
+        finally:
+            self.averages.prefix = ""
+
+    def schedule(self, setting: str, function: Callable[[float], Any]) -> None:
+        """Before each update, set `config`'s `setting` to `function(fraction_done)`. Call it again when you resume.
+
+        A scheduled learning rate is not annealed as well.
+        """
+        self.config.check_can_vary(setting)
+        replace(self.config, **{setting: function(0.0)})  # A bad value is reported from here.
+        self._schedules[setting] = function
+
+    def annealed(self, setting: str = "learning_rate") -> float:
+        """Return a learning rate for this update. With `config.anneal`, it falls linearly to 0 over the budget."""
+        anneal = self.config.anneal and setting not in self._schedules
+        return getattr(self.config, setting) * (1 - self.fraction_done * anneal)
+
+    # Training and acting
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
-        """Greedy actions, as `Policy.act` gives them."""
+        """Return greedy actions, as `Policy.act` does."""
         return self.policy.act(obs, action_mask)
 
     def train(
@@ -127,154 +204,99 @@ class Agent(ABC):
         return self._train(Budget(steps=steps, episodes=episodes, minutes=minutes))
 
     def learn(self, *, steps: int | None = None, episodes: int | None = None, minutes: float | None = None) -> Progress:
-        """`train`, run to its end."""
+        """Run `train` to its end, and return the last report."""
         for progress in self.train(steps=steps, episodes=episodes, minutes=minutes):  # noqa: B007
             pass
         return progress
 
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of the policy's weights, the `training_state` and the `extra_state`."""
+        return deepcopy({"policy": self.policy.state_dict(), "extra": self.extra_state, **self.training_state()})
 
-    @abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Put back what `state_dict` gave."""
+        self.load_training_state(deepcopy({key: part for key, part in state.items() if key != "policy"}))
+        self.policy.load_state_dict(state["policy"])
+        self.extra_state.update(deepcopy(state.get("extra", {})))
 
     # Internals, which `parenv.agents.runs` shares
 
-    @abstractmethod
-    def _begin(self, seed: int | None) -> None:
-        """Reset the envs."""
+    def _build_policy(self, config: AgentConfig) -> None:
+        groups = config.model_spaces(self.envs)
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(self._weights_seed)
+            plain = config if self._network is None else config.without_preset_features()
+            try:
+                self.policy = Policy(groups, plain, self._network, type(self))
+            except NetworkInputError:  # The network may have been sized for the preset's features.
+                if plain == config:
+                    raise
+                self.policy = Policy(groups, config, self._network, type(self))
+        for model in self.policy.by_group().values():
+            model.read_metadata(self.envs.metadata)
+        self._is_light = is_light_mlp(self.policy)
+        self.device, self._why_no_gpu = choose_device(self._wanted_device, self.envs, self.policy)
+        self.policy.to(self.device)
+        self.ranks.check_alike(config.to_dict(), self.policy)
+        self.ranks.broadcast(self.policy.state_dict().values())
+        share_normalizers(self.policy, self.ranks)
 
-    @abstractmethod
-    def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
-        """Gather experience and learn from it, with the share `done` of the budget spent. Gives each group's losses."""
-
-    @abstractmethod
-    def _in_play(self) -> dict[str, Any]:
-        """What it knows of the episodes that are under way, between two updates. It is not a copy."""
-
-    @abstractmethod
-    def _rejoin(self, in_play: dict[str, Any]) -> None:
-        """In place of `_begin`, where the envs are back as they were at `_in_play`."""
-
-    @abstractmethod
-    def _fuse(self) -> None:
-        """Choose between the fused passes and autograd, for the weights as they now are."""
-
-    @abstractmethod
-    def _fused_groups(self) -> list[bool]:
-        """Tell for each group whether the fused passes make its updates."""
-
-    def _choose_device(self, name: str | torch.device) -> tuple[torch.device, str]:
-        """Return the device, and the reason if "auto" leaves a GPU unused."""
-        if name != "auto":
-            return pick_device(name), ""
-        if isinstance(self._envs, DeviceVectorEnv):
-            return self._envs.device, ""
-        config = self.policy.config
-        is_meant_for_gpu = config.graphs or config.bfloat16 or getattr(self._envs.unwrapped, "pin_memory", False)
-        return fastest_device(lambda: not is_meant_for_gpu and _multiplications(self.policy) < LIGHT_WORK)
+    def _configure(self, config: AgentConfig) -> None:
+        if any(getattr(config, name) != getattr(self.policy.config, name) for name in config.FIXED):
+            self._build_policy(config)
+        self.config = self.policy.config = config
+        for model in self.policy.by_group().values():
+            model.in_bfloat16 = config.bfloat16
+        self.generator = torch.Generator(self.device).manual_seed(self.ranks.own_seed(self.sampling_seed))
+        self.collector = Collector(self.envs, self.stats)
+        self.setup()
 
     def _describe(self) -> str:
         """Say on which device and by which path it trains, as in "PPO on cpu with fused updates"."""
-        config = self.policy.config
-        where = (
-            f"{self.device.type} in {self._ranks.world_size} ranks" if self._ranks.is_distributed else str(self.device)
-        )
-        paths = " and ".join(sorted({"fused" if is_fused else "autograd" for is_fused in self._fused_groups()}))
-        graphs = " in CUDA graphs" if config.graphs and self.device.type == "cuda" else ""
+        where = f"{self.device.type} in {self.ranks.world_size} ranks" if self.ranks.is_distributed else self.device
         reason = f" ({self._why_no_gpu})" if self._why_no_gpu else ""
-        return f"{config.AGENT} on {where}{reason} with {paths} updates{graphs}"
-
-    def _follow_weights(self) -> None:
-        """Fused passes and graphs hold the weights' addresses."""
-        if self._whereabouts.changed():
-            if self._has_graphs:
-                raise RuntimeError(
-                    "the policy's weights were moved or frozen, and its CUDA graphs hold the old ones; make a new "
-                    "agent, and give it this one's state_dict()"
-                )
-            self._fuse()
-
-    def _replay_state(self) -> dict[str, Any] | None:
-        """The experience that it keeps, if it keeps any. It is not a copy."""
-        return None
-
-    def _load_replay(self, state: dict[str, Any]) -> None:
-        raise TypeError(f"{type(self).__name__} has no replay")
+        return f"{self.algorithm_name} on {where}{reason} with {self.choose_path()}"
 
     def _train(self, budget: Budget) -> Iterator[Progress]:
-        self._begin(self._seed)
-        self._seed, progress = None, NOT_STARTED  # a later call goes on to new episodes
-        while progress.done < 1:
+        self.fraction_done = 0.0
+        self.choose_path()
+        self.reset(self._reset_seed)
+        self._reset_seed = None  # A later call goes on to new episodes.
+        progress = NOT_STARTED
+        while progress.fraction_done < 1:
             yield (progress := self._next(progress, budget))
 
     def _next(self, last: Progress, budget: Budget) -> Progress:
-        """One update. The time that the caller takes between updates is not charged."""
-        tally, config = self._tally, self.policy.config
-        start, first_step, first_episode = time.perf_counter(), tally.steps, tally.episodes
-        self._follow_weights()
-        self._has_graphs = config.graphs and self.device.type == "cuda"
-        tally.lap(None)
-        with one_thread(self._is_light), tally.pooled(self._ranks):
-            by_group = self._advance(last.done, config.learning_rate * (1 - last.done * config.anneal))
-        tally.lap("learning")
-        losses = {
-            f"{group}/{key}" if len(by_group) > 1 else key: loss
-            for group, own in by_group.items()
-            for key, loss in own.items()
-        }
-        seconds = last.seconds + time.perf_counter() - start
-        if self._ranks.is_distributed:
-            losses, seconds, budget = _agreed(self._ranks, losses, seconds, budget)
+        """Make one update. The time that the caller takes between updates is not charged to the budget."""
+        start = time.perf_counter()
+        first_step, first_episode = self.stats.steps, self.stats.episodes
+        self.fraction_done = last.fraction_done
+        if scheduled := {name: function(self.fraction_done) for name, function in self._schedules.items()}:
+            self.config = replace(self.config, **scheduled)
+            self.log(**{name: value for name, value in scheduled.items() if isinstance(value, int | float)})
+        self.choose_path()
+        self.stats.lap(None)
+        with one_thread(self._is_light), self.stats.pooled(self.ranks):
+            self.update()
+        self.averages.average(self.ranks)
+        self.stats.lap("learning")
+        losses, metrics = (dict(self.averages.latest[kind]) for kind in ("losses", "metrics"))
         if not all(map(math.isfinite, losses.values())):
             raise FloatingPointError(f"training has diverged, with the losses {losses}; lower learning_rate")
-        steps, episodes = last.steps + tally.steps - first_step, last.episodes + tally.episodes - first_episode
+        self._idle_updates = self._idle_updates + 1 if self.stats.steps == first_step else 0
+        if self._idle_updates >= MAX_IDLE_UPDATES:
+            raise RuntimeError(f"{type(self).__name__}.update takes no steps; step the envs through self.collector")
+        # Every rank goes by rank 0's clock and budget, so that all stop together.
+        seconds, budget = self.ranks.gather((last.seconds + time.perf_counter() - start, budget))[0]
+        steps = last.steps + self.stats.steps - first_step
+        episodes = last.episodes + self.stats.episodes - first_episode
         return Progress(
             steps=steps,
             seconds=seconds,
             done=budget.share(steps, episodes, seconds),
             episodes=episodes,
-            mean_return=statistics.fmean(tally.recent_returns) if tally.recent_returns else math.nan,
+            mean_return=statistics.fmean(self.stats.recent_returns or [math.nan]),
             losses=losses,
-            evaluation=self._evaluation,
+            metrics=metrics,
+            evaluation=self.evaluation,
         )
-
-
-def _is_mlp(policy: Policy) -> bool:
-    trunks = [getattr(model, "trunk", None) for model in policy.models]
-    return all(isinstance(trunk, Torso) and trunk.is_mlp for trunk in trunks)
-
-
-def _multiplications(policy: Policy) -> int:
-    """Estimate the multiplications in a minibatch's forward pass. Each parameter counts at least once a sample."""
-    per_sample = sum(each.numel() for each in policy.parameters())
-    if not _is_mlp(policy):  # Convolutions and attention use each parameter many times.
-        from torch.utils.flop_counter import FlopCounterMode
-
-        with torch.random.fork_rng([]), FlopCounterMode(display=False) as counter:
-            for model in policy.by_group().values():
-                if hasattr(model, "trunk"):
-                    model.trunk(model.encoder.example())
-        per_sample = max(per_sample, counter.get_total_flops() // 2)
-    return per_sample * (getattr(policy.config, "minibatch_size", None) or getattr(policy.config, "batch_size", 1))
-
-
-def _check_alike(ranks: Ranks, policy: Policy) -> None:
-    shapes = {f"the shape of {name}": tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
-    first, *others = ranks.gather(vars(policy.config) | {"the number of tensors": len(shapes)} | shapes)
-    for rank, other in enumerate(others, 1):
-        for name, value in first.items():
-            if other.get(name) != value:
-                raise ValueError(
-                    f"{name} is {value!r} on rank 0 and {other.get(name)!r} on rank {rank}; give every rank the same "
-                    "env, settings and network, or let each train by itself with distributed=False"
-                )
-
-
-def _agreed(
-    ranks: Ranks, losses: dict[str, float], seconds: float, budget: Budget
-) -> tuple[dict[str, float], float, Budget]:
-    """The ranks' mean losses, and the lead's clock and budget, so that all stop together."""
-    everyone = ranks.gather((losses, seconds, budget))
-    means = {key: sum(own[key] for own, _, _ in everyone) / ranks.world_size for key in losses}
-    return means, everyone[0][1], everyone[0][2]

@@ -1,72 +1,68 @@
-"""The agents' settings."""
+"""The settings that every algorithm has, and what every config can do."""
 
+import json
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, make_dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self, get_args
 
 from gymnasium.vector import VectorEnv
 
-from parenv.agents.nets.encoders import is_image
-from parenv.agents.presets.table import C51_TUNED, GAIL_TUNED, PPO_TUNED, Table
+from parenv.agents.data.rows import RowView
+from parenv.agents.nets.encoders import Spaces
+from parenv.agents.presets import Preset, find_preset, settings_by_env
 from parenv.options import check_choice, check_count, suggestion
 
 Net = Literal["auto", "mlp", "cnn", "transformer", "afterstates"]
-RewardForm = Literal["logit", "positive", "negative"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig:
-    """What every agent has."""
+    """The settings that every algorithm has.
 
-    AGENT: ClassVar[str]
-    TUNED: ClassVar[Table]
+    To add your own, derive a `@dataclass(frozen=True, kw_only=True)` from this or from an algorithm's config. They are
+    saved with the policy, so they must be numbers, text, None, or tuples and dictionaries of those.
+    """
+
+    AGENT: ClassVar[str] = ""
+    """The algorithm whose presets `tuned` takes."""
+    TUNED: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """A read-only view of those presets, by env."""
+    FIXED: ClassVar[tuple[str, ...]] = ("net", "hidden", "activation", "normalize_observations", "nearness")
+    """The settings that shape the networks or the replay buffer, and so cannot change when a run is resumed."""
+    READ_ONCE: ClassVar[tuple[str, ...]] = ("accelerate", "graphs", "bfloat16")
+    """The other settings that are read when the agent is made, and so cannot have a schedule."""
+    _from_preset: ClassVar[frozenset[str]] = frozenset()
+    """On a config that `tuned` made, these are the settings that the user left to it."""
 
     learning_rate: float = 1e-3
-    """Adam's."""
+    """Adam's learning rate."""
     anneal: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: float = 0.99
-    """The discount."""
+    """The discount factor."""
     max_grad_norm: float = 0.5
-    """A longer gradient is scaled down to this."""
+    """A gradient with a larger norm is scaled down to this."""
     normalize_observations: bool = True
     """Standardise observations by their running mean and variance."""
     nearness: float = 0.0
     """Above 0, the network also gets exp(-|x| / nearness) for each x of a vector, which magnifies small distances."""
     net: Net = "auto"
-    """ "auto" is a CNN for images and an MLP for the rest. "afterstates" is PPO's n-tuple network for 2048."""
+    """The network. "auto" is a CNN for images and an MLP for the rest. "afterstates" is PPO's n-tuple network."""
     hidden: tuple[int, ...] = (64, 64)
     """The widths of the fully connected layers."""
     activation: Literal["tanh", "relu"] = "tanh"
-    """After each hidden layer."""
+    """The function after each hidden layer."""
+    accelerate: bool = True
+    """Allow faster substitutes for parts of the algorithm. Without it, only the reference code runs."""
     graphs: bool = False
     """Keep every shape fixed, and on CUDA replay the work as graphs. It has never been run on a GPU."""
     bfloat16: bool = False
     """Train the hidden layers in bfloat16, which is for recent GPUs. The weights stay in float32."""
 
-    @classmethod
-    def tuned(cls, env_id: str | VectorEnv | None, **changes: Any) -> Self:
-        """The settings for a vector env, a Gymnasium id or a PettingZoo name: the defaults, if none are tuned."""
-        names = [field.name for field in fields(cls)]
-        for name in changes:
-            if name not in names:
-                raise TypeError(f"{cls.AGENT} has no setting {name!r}{suggestion(name, names)}")
-        name = cls._tuned_name(env_id) if isinstance(env_id, VectorEnv) else str(env_id)
-        for_net = cls.TUNED.get(f"{name} by {changes.get('net')}")
-        return cls(**((for_net or cls.TUNED.get(name, {})) | changes))
-
-    @classmethod
-    def _tuned_name(cls, envs: VectorEnv) -> str:
-        own = envs.metadata.get("name", getattr(envs.unwrapped, "_env_id", None))
-        name = envs.spec.id if envs.spec and not getattr(envs.unwrapped, "multi_agent", False) else own
-        pixels = f"{name} from pixels"
-        return pixels if is_image(envs.single_observation_space) and pixels in cls.TUNED else str(name)
-
-    @classmethod
-    def check_is(cls, config: object) -> None:
-        if getattr(config, "AGENT", None) != cls.AGENT or not isinstance(config, cls):
-            raise TypeError(f"{cls.AGENT} takes its settings as a {cls.__name__}, not {config!r:.80}")
+    def __init_subclass__(cls) -> None:
+        cls.TUNED = settings_by_env(cls.AGENT.lower())
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self) if field.type is bool):
@@ -78,6 +74,88 @@ class AgentConfig:
         self._check_numbers("gamma", most=1)
         check_choice("net", self.net, get_args(Net))
         check_choice("activation", self.activation, ["tanh", "relu"])
+
+    @classmethod
+    def tuned(cls, env_id: str | VectorEnv | Preset | None, **changes: Any) -> Self:
+        """Return the preset's settings for an env, with `changes`. A preset's setting gives way if it conflicts.
+
+        Args:
+            env_id: A vector env, which gets settings that suit its spaces if it has no preset of its own. A Gymnasium
+                id, a PettingZoo name or a bundled env's short name gets only an env's own preset.
+            **changes: Any settings.
+        """
+        cls._check_names(changes)
+        preset = env_id if isinstance(env_id, Preset) else find_preset(env_id, changes)
+        settings = dict(preset.algorithms.get(cls.AGENT.lower(), {}))
+        if changes.get("central_critic"):
+            settings.pop("share_trunk", None)
+        if not changes.get("normalize_observations", True):
+            settings.pop("nearness", None)
+        config = cls(**settings | changes)
+        object.__setattr__(config, "_from_preset", frozenset(vars(config).keys() - changes.keys()))
+        return config
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Make a config from `to_dict`'s result. Settings that only a user's subclass had become fields again."""
+        own = [name for name in saved if name not in {field.name for field in fields(cls)}]
+        kind = make_dataclass(cls.__name__, own, bases=(cls,), frozen=True, kw_only=True) if own else cls
+        return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the settings as JSON's types, or raise `TypeError` for one that cannot be saved."""
+        saved = {}
+        for name, value in asdict(self).items():
+            try:
+                saved[name] = json.loads(json.dumps(value, default=lambda number: number.item()))
+            except (AttributeError, TypeError, ValueError):
+                raise TypeError(
+                    f"the setting {name}={value!r:.80} cannot be saved; use numbers, text, None, or tuples and "
+                    "dictionaries of those, and for a setting that varies, Agent.schedule"
+                ) from None
+        return saved
+
+    @classmethod
+    def check_is(cls, config: object) -> None:
+        """Raise `TypeError` unless `config` is for this algorithm and can be saved."""
+        if not isinstance(config, cls) or config.AGENT != cls.AGENT:
+            raise TypeError(f"{cls.AGENT or 'the agent'} takes its settings as a {cls.__name__}, not {config!r:.80}")
+        config.to_dict()
+
+    def check_can_vary(self, name: str) -> None:
+        """Raise an error unless the setting `name` may change between updates."""
+        self._check_names([name])
+        if name in self.FIXED + self.READ_ONCE:
+            raise ValueError(
+                f"{name} is read when the agent is made, so it cannot have a schedule; set it in the config"
+            )
+        if self.graphs and self.accelerate and not name.endswith("learning_rate"):
+            raise ValueError(f"a CUDA graph keeps the {name} that it was captured with; leave graphs off")
+
+    def model_spaces(self, envs: VectorEnv) -> dict[str, Spaces]:
+        """Return the spaces of each group's model."""
+        return {
+            name: Spaces(group.observation_space, group.action_space) for name, group in RowView(envs).groups.items()
+        }
+
+    def without_preset_features(self) -> Self:
+        """Return these settings without a preset's `nearness`, which would double the inputs of a user's network."""
+        if "nearness" not in self._from_preset:
+            return self
+        plain = replace(self, nearness=0.0)
+        object.__setattr__(plain, "_from_preset", self._from_preset)
+        return plain
+
+    def keeping(self, saved: "AgentConfig") -> Self:
+        """Return these settings, with a saved run's own in place of those that were left to the preset."""
+        return replace(self, **{name: getattr(saved, name) for name in self._from_preset & vars(saved).keys()})
+
+    @classmethod
+    def _check_names(cls, names: Any) -> None:
+        known = [field.name for field in fields(cls)]
+        for name in names:
+            if name not in known:
+                raise TypeError(f"{cls.AGENT or cls.__name__} has no setting {name!r}{suggestion(name, known)}")
 
     def _check_widths(self, name: str) -> None:
         widths = getattr(self, name)
@@ -96,170 +174,3 @@ class AgentConfig:
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 <= float(value) <= most):
                 raise ValueError(f"{name} must be a number from 0 to {most}, not {value!r}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class PPOConfig(AgentConfig):
-    AGENT = "PPO"
-    TUNED = PPO_TUNED
-
-    rollout_steps: int = 64
-    """Ticks that every row takes between updates."""
-    epochs: int = 4
-    """Passes over each rollout."""
-    minibatch_size: int = 256
-    """Samples in each gradient step."""
-    gae_lambda: float = 0.95
-    """How far advantages look ahead, from 0 (one step) to 1 (the whole rollout)."""
-    clip: float = 0.2
-    """The change in an action's probability, as a share, past which an update gains nothing."""
-    entropy_weight: float = 0.01
-    """Of the bonus for keeping the policy random."""
-    value_weight: float = 0.5
-    """Of the critic's loss."""
-    normalize_rewards: bool = True
-    """Divide rewards by the running standard deviation of the discounted return."""
-    max_reward: float | None = None
-    """A larger reward counts as this much. Penalties stay whole."""
-    survival: bool = False
-    """Learn from a reward of 1 for every move, in place of the env's. Reported returns stay the env's."""
-    tuple_cells: int = 4
-    """For net="afterstates": 4, 5 or 6. Larger tuples learn more, and more slowly."""
-    final_noise: float | None = None
-    """Continuous actions' standard deviation is held under a ceiling that falls from 0.5 to this over the budget."""
-    share_trunk: bool = False
-    """One network under both the actor and the critic."""
-    central_critic: bool = False
-    """The critic also sees the world's `state()`."""
-    first_ready: bool = False
-    """Act for each worker as soon as it is ready, while the others step."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_counts("rollout_steps", "epochs", "minibatch_size")
-        self._check_numbers("clip", "entropy_weight", "value_weight")
-        self._check_numbers("gae_lambda", most=1)
-        check_choice("tuple_cells", self.tuple_cells, [4, 5, 6])
-        if self.max_reward is not None:
-            self._check_numbers("max_reward")
-        if self.final_noise is not None and not (isinstance(self.final_noise, Real) and self.final_noise > 0):
-            raise ValueError(f"final_noise must be a positive number or None, not {self.final_noise!r}")
-        if self.central_critic and self.share_trunk:
-            raise ValueError(
-                "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"
-            )
-
-
-@dataclass(frozen=True, kw_only=True)
-class GAILConfig(PPOConfig):
-    """D is the discriminator's probability that a sample is the expert's."""
-
-    AGENT = "GAIL"
-    TUNED = GAIL_TUNED
-
-    gamma: float = 0.97
-    """Every move is judged as it is made, so a short horizon is enough, and is less noisy."""
-    reward_form: RewardForm = "logit"
-    """log D - log(1 - D); or -log(1 - D), which is "positive"; or log D, which is "negative"."""
-    absorbing: bool = True
-    """A life that terminates stays in its last observation for ever, and the discriminator judges that too."""
-    env_reward_weight: float = 0.0
-    """How much of the env's own reward is added."""
-    use_actions: bool = True
-    """The discriminator sees state-action pairs, and not states alone."""
-    gradient_penalty: float = 1.0
-    """The weight of the discriminator's squared gradient in its loss."""
-    spectral_norm: bool = False
-    """Bound the gain of each of the discriminator's hidden layers."""
-    discriminator_hidden: tuple[int, ...] = (64, 64)
-    """The widths of its layers."""
-    discriminator_learning_rate: float = 1e-3
-    """Adam's. It is annealed with the policy's."""
-    discriminator_updates: int = 8
-    """Its gradient steps for each rollout."""
-    discriminator_batch_size: int = 256
-    """Its samples from each side, in a step."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("reward_form", self.reward_form, get_args(RewardForm))
-        self._check_numbers("env_reward_weight", "gradient_penalty", "discriminator_learning_rate")
-        self._check_counts("discriminator_updates", "discriminator_batch_size")
-        self._check_widths("discriminator_hidden")
-        if self.absorbing and not 0 < self.gamma < 1:
-            raise ValueError(f"absorbing states need a gamma between 0 and 1, not {self.gamma}; change either setting")
-
-
-@dataclass(frozen=True, kw_only=True)
-class C51Config(AgentConfig):
-    """A step is one agent's action."""
-
-    AGENT = "C51"
-    TUNED = C51_TUNED
-
-    max_grad_norm: float = 10.0
-    """A longer gradient is scaled down to this."""
-    hidden: tuple[int, ...] = (128, 128)
-    """The widths of the fully connected layers."""
-    activation: Literal["tanh", "relu"] = "relu"
-    """After each hidden layer."""
-    atoms: int = 51
-    """Points in the support."""
-    v_min: float = -10.0
-    """The bottom of the support, which must cover the discounted returns."""
-    v_max: float = 10.0
-    """The top of the support."""
-    batch_size: int = 256
-    """Transitions in each update."""
-    train_every: float = 32
-    """Steps for each update."""
-    learning_starts: int = 2000
-    """Steps before the first update."""
-    target_every: int = 100
-    """Updates between copies to the target network."""
-    replay_size: int = 200_000
-    """Observations that each group's replay holds."""
-    stacked_frames: bool | None = None
-    """An observation's first axis is its last few frames, so replay stores each once. By default the env says."""
-    epsilon_start: float = 1.0
-    """The chance of a random action, at first."""
-    epsilon_end: float = 0.01
-    """The chance that it falls to."""
-    epsilon_steps: int | None = None
-    """How many steps that chance falls over. By default, the first third of the budget."""
-    double: bool = True
-    """The learning network picks the target's action (van Hasselt et al. 2016)."""
-    dueling: bool = True
-    """Separate heads for the state and for each action's advantage (Wang et al. 2016)."""
-    n_step: int = 3
-    """Rewards that a target adds up before it bootstraps."""
-    prioritized: bool = False
-    """Replay by loss (Schaul et al. 2016)."""
-    priority_exponent: float = 0.5
-    """How much the loss counts in prioritised replay; 0 is not at all."""
-    importance_exponent: float = 0.4
-    """How far the bias of prioritised replay is undone. It rises to 1 over the budget."""
-    eval_every: int = 50_000
-    """Steps between greedy evaluations, where the agent has `eval_envs`."""
-    eval_episodes: int = 10
-    """In each greedy evaluation."""
-    eval_max_steps: int = 10_000
-    """An evaluation stops after so many steps of `eval_envs`, since a greedy episode may never end."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_counts("atoms", "batch_size", "target_every", "replay_size", "n_step")
-        self._check_counts("eval_every", "eval_episodes", "eval_max_steps")
-        self._check_numbers("learning_starts", most=2**63)
-        self._check_numbers("train_every")
-        self._check_numbers("epsilon_start", "epsilon_end", "priority_exponent", "importance_exponent", most=1)
-        if self.epsilon_steps is not None:
-            self._check_counts("epsilon_steps")
-        check_choice("stacked_frames", self.stacked_frames, [None, False, True])
-        if not 0 < self.train_every < math.inf:
-            raise ValueError(f"train_every must be a positive number of steps, not {self.train_every!r}")
-        ends = self.v_min, self.v_max
-        if not (all(isinstance(end, Real) and math.isfinite(end) for end in ends) and ends[0] < ends[1]):
-            raise ValueError(f"the support must run from a finite v_min up to a larger v_max, not {ends!r}")
-        if self.atoms < 2:
-            raise ValueError("atoms must be at least 2, one for each end of the support")

@@ -44,24 +44,6 @@ def fastest_device(is_light: Callable[[], bool]) -> tuple[torch.device, str]:
     return gpu, ""
 
 
-class Whereabouts:
-    """Notices when a module's tensors move or are frozen, as `share_memory`, `to` and `requires_grad_` have them do."""
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module = module
-        self._note()
-
-    def changed(self) -> bool:
-        """Since it was last asked."""
-        if changed := self._marks != [(each.data_ptr(), each.requires_grad) for each in self._tensors]:
-            self._note()
-        return changed
-
-    def _note(self) -> None:
-        self._tensors = [*self._module.parameters(), *self._module.buffers()]
-        self._marks = [(each.data_ptr(), each.requires_grad) for each in self._tensors]
-
-
 def on_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Return an array as a tensor. It is copied if torch cannot use it as it is, as with a negative stride."""
     if array.flags.writeable and min(array.strides, default=0) >= 0:

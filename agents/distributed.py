@@ -4,12 +4,13 @@ import atexit
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 from parenv.agents.device import pick_device
 from parenv.limits import ranks_in
@@ -45,6 +46,22 @@ class Ranks:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         return device
+
+    def own_seed(self, seed: int) -> int:
+        """Return `seed` on rank 0, and on each other rank a different seed that follows from it."""
+        return seed if self.is_main else zlib.crc32(f"{seed} {self.rank}".encode())
+
+    def check_alike(self, settings: Mapping[str, Any], network: nn.Module) -> None:
+        """Raise `ValueError` unless every rank has the same settings, and a network of the same shapes."""
+        shapes = {f"the shape of {name}": tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+        first, *others = self.gather({**settings, "the number of tensors": len(shapes), **shapes})
+        for rank, other in enumerate(others, 1):
+            for name, value in first.items():
+                if other.get(name) != value:
+                    raise ValueError(
+                        f"{name} is {value!r} on rank 0 and {other.get(name)!r} on rank {rank}; give every rank the "
+                        "same env, settings and network, or let each train by itself with distributed=False"
+                    )
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's, in their order. It is pickled, so it should hold no tensor of a GPU."""
@@ -82,6 +99,16 @@ class Ranks:
         self.all_reduce(flat).div_(flat[-1].clamp(min=1))
         for each, part in zip(tensors, flat[:-1].split([each.numel() for each in tensors]), strict=True):
             each.copy_(part.view_as(each))
+
+    def average_gradients(self, network: nn.Module, weight: Tensor | float = 1.0) -> None:
+        """Replace each gradient with its mean over the ranks. `weight` is this rank's number of samples."""
+        if self.is_distributed:
+            parameters = [each for each in network.parameters() if each.requires_grad]
+            # A parameter that this rank's batch did not reach may have been reached by another's.
+            grads = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+            self.average(grads, weight)
+            for parameter, grad in zip(parameters, grads, strict=True):
+                parameter.grad = grad
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite them with rank 0's."""

@@ -10,8 +10,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from torch import nn
 
-from parenv.agents.accel.cuda.envs import on_host
-from parenv.agents.data.rows import RowView, RunningEpisodes, check_finite
+from parenv.agents.data.rows import RowView, RunningEpisodes, check_finite, on_host
 from parenv.batch.autoreset import RESTARTED
 from parenv.options import check_count
 
@@ -47,7 +46,7 @@ class Evaluation:
         return f"{self.mean:,.2f}" + (f" ± {self.interval:,.2f}" if len(self.returns) > 1 else "")
 
 
-class Moment(NamedTuple):
+class PlayStep(NamedTuple):
     """One tick of play. The arrays are [rows]."""
 
     observations: Any
@@ -62,7 +61,7 @@ class Moment(NamedTuple):
     """What the policy does next."""
 
 
-def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: int | None = None) -> Iterator[Moment]:
+def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: int | None = None) -> Iterator[PlayStep]:
     """Reset `envs` and play `episodes` episodes, each world an equal share.
 
     These are the first episodes to start. The first to finish would be the short ones.
@@ -73,7 +72,7 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
     if max_steps is not None:
         check_count("max_steps", max_steps)
     view, nobody, envs = RowView(envs), np.zeros(envs.num_envs, dtype=bool), on_host(envs)
-    num_worlds = envs.num_envs // view.seats
+    num_worlds = envs.num_envs // view.rows_per_world
     to_play = (episodes + np.arange(num_worlds)[::-1]) // num_worlds
     is_network = isinstance(getattr(policy, "policy", policy), nn.Module)  # a script may give NaN a meaning
     observations, info = envs.reset(seed=seed)
@@ -82,10 +81,10 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
         active, cut_short = view.active(terminated, truncated, info), info.get(RESTARTED, nobody)
         if step == max_steps:
             active, truncated = nobody, truncated | active
-        wanted = (to_play > 0).repeat(view.seats) & ~cut_short
+        wanted = (to_play > 0).repeat(view.rows_per_world) & ~cut_short
         check_finite(rewards, observations if is_network else ())
         actions = policy.act(observations, info.get("action_mask"))
-        yield Moment(observations, rewards, terminated, info, active, terminated | truncated, wanted, actions)
+        yield PlayStep(observations, rewards, terminated, info, active, terminated | truncated, wanted, actions)
         to_play -= (to_play > 0) & ~(active | cut_short).reshape(num_worlds, -1).any(axis=1)
         if step == max_steps or not to_play.any():
             return

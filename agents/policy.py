@@ -10,45 +10,65 @@ import numpy as np
 import torch
 from torch import nn
 
-from parenv.agents.c51.model import QNetwork
 from parenv.agents.config import AgentConfig
-from parenv.agents.data.masks import legal_actions
 from parenv.agents.device import pick_device
 from parenv.agents.io import tensor_file
 from parenv.agents.io.errors import reading
-from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME, KINDS, Description, only_weights, write_policy
-from parenv.agents.nets.encoders import leaves, to_tensors
+from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME, Description, only_weights
+from parenv.agents.nets.encoders import Spaces, leaves
+from parenv.agents.nets.model import Model
 from parenv.agents.nets.torsos import Network
-from parenv.agents.ppo.model import Model, Spaces
+from parenv.agents.registry import ALGORITHMS, Algorithm, model_owner
 
 
 class Policy(nn.Module):
-    """A network for each group of agents, with its normalisers. Get one from an agent's `policy`, or from `load`."""
+    """A model for each group of agents, with its normalisers. Get one from an agent's `policy`, or from `load`.
 
-    def __init__(self, groups: Mapping[str, Spaces], config: AgentConfig, network: Network | None) -> None:
+    Attributes:
+        config: The settings that it was trained with.
+        algorithm_name: The algorithm that trained it, in lower case.
+    """
+
+    def __init__(
+        self,
+        groups: Mapping[str, Spaces],
+        config: AgentConfig,
+        network: Network | None,
+        algorithm: Algorithm | None = None,
+    ) -> None:
         super().__init__()
         if isinstance(network, nn.Module) and len(groups) > 1:
             raise ValueError(f"{list(groups)} each need a network; pass a function that makes one from a space")
-        self.config, self.names = config, list(groups)
-        build = KINDS[config.AGENT.lower()].model
-        self.models = nn.ModuleList(build(spaces, config, network) for spaces in groups.values())
-        own_network = None if network is None else "module" if isinstance(network, nn.Module) else "function"
-        self._description = Description(config, dict(groups), own_network)
+        algorithm = algorithm or ALGORITHMS[config.AGENT.lower()]
+        self.config = config
+        self.names = list(groups)
+        self.algorithm_name = algorithm.algorithm_name.lower()
+        self.models = nn.ModuleList(algorithm.build_model(spaces, config, network) for spaces in groups.values())
+        self._model_owner = model_owner(algorithm)
+        self._own_network = None if network is None else "module" if isinstance(network, nn.Module) else "function"
         self.eval()
 
+    @property
+    def description(self) -> Description:
+        """All that a file needs, besides the weights, to build this policy again."""
+        groups = {name: model.spaces for name, model in self.by_group().items()}
+        return Description(self.algorithm_name, self._model_owner, self.config, groups, self._own_network)
+
     def by_group(self) -> dict[str, Any]:
+        """Return each group's model, by the group's name."""
         return dict(zip(self.names, self.models, strict=True))
 
     @torch.no_grad()
     def act(self, obs: Any, action_mask: Any = None) -> Any:
-        """Greedy NumPy actions for a batch of raw observations. With several groups, all three are by group."""
+        """Return greedy NumPy actions for a batch of raw observations. With several groups, all are by group."""
         return self._for_each_group(_act, obs, action_mask)
 
     @torch.no_grad()
     def return_distributions(self, obs: Any) -> tuple[np.ndarray, Any]:
-        """A C51 policy's support [atoms], and the probabilities that it gives those returns [batch, actions, atoms]."""
-        if not isinstance(model := self.models[0], QNetwork):
-            raise TypeError(f"only C51 predicts distributions of returns, and this policy is {self.config.AGENT}'s")
+        """Return a C51 policy's support [atoms], and the probabilities of those returns [batch, actions, atoms]."""
+        model: Any = self.models[0]
+        if not hasattr(model, "support"):
+            raise TypeError(f"only C51 predicts distributions of returns, and this is a {self.algorithm_name} policy")
         return model.support.cpu().numpy().copy(), self._for_each_group(_distributions, obs, None)
 
     def _for_each_group(self, function: Callable[[Any, Any, Any], np.ndarray], obs: Any, masks: Any) -> Any:
@@ -64,14 +84,15 @@ class Policy(nn.Module):
         path = Path(run_dir) / FILE_NAME
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists; choose another folder, or pass overwrite=True")
-        write_policy(path, self._description, self.state_dict())
+        tensor_file.write(path, self.state_dict(), self.description.metadata())
         return path
 
 
 def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Network | None = None) -> Policy:
     """Open the policy that was saved in `run_dir`, or that of a checkpoint file.
 
-    No code is run from it: if you trained your own network, pass it.
+    No code is run or imported from it. If you trained your own network, pass it. If your algorithm has a model of its
+    own, define or import its class first.
     """
     target = pick_device(device)
     path = Path(run_dir) if Path(run_dir).is_file() else Path(run_dir) / FILE_NAME
@@ -83,7 +104,13 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     ):
         tensors, metadata = tensor_file.read(path)
         description = Description.from_metadata(metadata, path)
-    config, groups, own_network = description.config, description.groups, description.own_network
+    algorithm = ALGORITHMS.get(description.algorithm) or ALGORITHMS.get(description.model_owner)
+    if algorithm is None:
+        raise ValueError(
+            f"{path} was trained by {description.algorithm!r}, which has a model of its own; in Python, import the "
+            "module that defines that algorithm before you load it"
+        )
+    own_network = description.own_network
     if (own_network is None) != (network is None):
         hint = (
             f"your own network; pass that {own_network} as network="
@@ -92,7 +119,9 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
         )
         raise ValueError(f"{path} was trained with {hint}")
     with torch.random.fork_rng([]):
-        policy = Policy(groups, config, deepcopy(network) if isinstance(network, nn.Module) else network)
+        network = deepcopy(network) if isinstance(network, nn.Module) else network
+        policy = Policy(description.groups, description.config, network, algorithm)
+    policy.algorithm_name = description.algorithm
     try:
         policy.load_state_dict(only_weights(tensors))
     except RuntimeError as error:
@@ -101,19 +130,19 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     return policy.to(target)
 
 
-def _act(model: Model | QNetwork, observations: Any, masks: Any) -> np.ndarray:
-    inputs = _inputs(model, observations)
-    if not (count := len(inputs[0])):
+def _act(model: Model, obs: Any, action_mask: Any) -> np.ndarray:
+    if not _batch_size(model, obs):
         return model.head.to_env(np.zeros((0, model.head.action_size), np.int64))
-    legal = torch.from_numpy(legal_actions(masks, observations, count, model.mask_width)).to(inputs[0].device)
-    return model.head.to_env(model.greedy(inputs, legal).cpu().numpy())
+    return model.head.to_env(model.greedy(*model.inputs(obs, action_mask)).cpu().numpy())
 
 
-def _distributions(model: QNetwork, observations: Any, masks: None) -> np.ndarray:
-    return model(_inputs(model, observations)).softmax(dim=2).cpu().numpy()
+def _distributions(model: Model, obs: Any, action_mask: None) -> np.ndarray:
+    _batch_size(model, obs)
+    return model(model.inputs(obs)[0]).softmax(dim=2).cpu().numpy()
 
 
-def _inputs(model: Model | QNetwork, observations: Any) -> list[torch.Tensor]:
+def _batch_size(model: Model, observations: Any) -> int:
+    """Return the number of observations, or raise `ValueError` unless they are a batch from the model's space."""
     space = model.spaces.observation
     try:
         shapes = [(leaf.shape, np.shape(part)) for leaf, part in leaves(space, observations)]
@@ -123,4 +152,4 @@ def _inputs(model: Model | QNetwork, observations: Any) -> list[torch.Tensor]:
         if not given or given != (*shapes[0][1][:1], *(wanted or ())):
             hint = "for one observation, add a first axis"
             raise ValueError(f"act takes a batch of observations of shape {wanted}, but got the shape {given}; {hint}")
-    return to_tensors(space, observations, next(model.parameters()).device)
+    return shapes[0][1][0]

@@ -1,92 +1,87 @@
-"""The `parenv` command. It only reads the arguments, and imports the tool that they ask for."""
+"""The `parenv` command. It imports only what the subcommand needs, since loading torch takes seconds."""
 
-import argparse
+import importlib
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
+from tyro.conf import Positional, arg
+
+from parenv import flags
 from parenv.console import plain_errors
 from parenv.options import suggestion
 from parenv.tools import target
+from parenv.tools.check import check_env
 
-ENV_HELP = f"{target.ENV_HELP} for any Gymnasium or PettingZoo env"
-RUN_COMMANDS = {
+SUMMARY = "Step any Gymnasium or PettingZoo env on every core, and train on the batch."
+COMMANDS = {
     "train": "train PPO, C51 or GAIL on an env, or resume a run",
     "eval": "score a run's policy",
     "play": "watch a run's policy play, or play a game at the keyboard",
     "plot": "draw runs' learning curves",
+    "check": "find an env's faults, or with no env describe this machine",
+    "bench": "find the fastest backend and worker count for an env",
+    "record": "keep a trained policy's episodes as demonstrations for GAIL",
 }
-"""They read their own flags, which takes torch."""
+"""Each but `check` and `bench` is the module of its name in `parenv.agents.cli`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """Find an env's faults. With no env, describe this machine."""
+
+    env: Annotated[Positional[str | None], arg(help=target.ENV_HELP)] = None
+    steps: int = 1000
+    """The number of steps to play."""
+    seed: int = 0
+    """The seed of the env and of the random actions."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bench:
+    """Find the fastest backend and number of workers for an env."""
+
+    env: Annotated[Positional[str], arg(help=target.ENV_HELP)]
+    num_envs: int | None = None
+    """The number of copies of the env. By default, there are 8 for each core."""
+    seconds: float = 1.0
+    """How long to time each choice for."""
+    max_agents: int | None = None
+    """The rows for each world, if possible_agents does not bound them."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    """Run the command, and return its exit status."""
+    command, *rest = (sys.argv[1:] if argv is None else argv) or [""]
+    if command not in COMMANDS:
+        usage = "\n".join(
+            ["usage: parenv COMMAND [--help]", "", SUMMARY, "", *map("  {0[0]:<8}{0[1]}".format, COMMANDS.items())]
+        )
+        is_help = command in ("-h", "--help")
+        mistake = f"\n\nerror: there is no command {command!r}{suggestion(command, COMMANDS)}" if command else ""
+        print(usage if is_help else usage + mistake, file=sys.stdout if is_help else sys.stderr)
+        sys.exit(0 if is_help else 2)
     with plain_errors():
-        if argv and argv[0] in RUN_COMMANDS:
-            from parenv.agents.cli import dispatch
+        if command == "check":
+            return _check(flags.parse(Check, command, rest))
+        if command == "bench":
+            from parenv.tools.bench import bench
 
-            dispatch(argv[0], argv[1:])
-            return 0
-        args = _parser(argv).parse_args(argv)
-        return args.run(args)
-
-
-def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
-    summary = "Step any Gymnasium or PettingZoo env on every core, and train on the batch."
-    parser = argparse.ArgumentParser("parenv", description=summary)
-    commands = parser.add_subparsers(required=True)
-    for name, purpose in RUN_COMMANDS.items():
-        commands.add_parser(name, help=purpose)
-
-    check = commands.add_parser("check", help="find an env's faults, or with no env describe this machine")
-    check.add_argument("env", nargs="?", help=ENV_HELP)
-    check.add_argument("--steps", type=int, default=1000, help="how many to play (default: %(default)s)")
-    check.add_argument("--seed", type=int, default=0)
-    check.set_defaults(run=_check)
-
-    bench = commands.add_parser("bench", help="find the fastest backend and worker count for an env")
-    bench.add_argument("env", help=ENV_HELP)
-    bench.add_argument("--num-envs", type=int, help="default: 8 for each core")
-    bench.add_argument("--seconds", type=float, default=1.0, help="to time each choice for (default: %(default)s)")
-    bench.add_argument("--max-agents", type=int, help="rows for each world, if possible_agents does not bound them")
-    bench.set_defaults(run=_bench)
-
-    record = commands.add_parser("record", help="keep a trained policy's episodes as demonstrations for GAIL")
-    record.add_argument("policy", metavar="RUN", help="the folder that training saved its policy in")
-    record.add_argument("env", nargs="?", help=f"by default the run's own, or {ENV_HELP}")
-    record.add_argument("--out", required=True, metavar="FILE", help="the file to write, such as expert.safetensors")
-    record.add_argument("--episodes", type=int, default=20, help="default: %(default)s")
-    record.add_argument("--seed", type=int, help="by default, one that neither training nor evaluation uses")
-    record.add_argument("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="one option of the env")
-    record.set_defaults(run=_record)
-
-    if argv and (nearest := suggestion(argv[0], commands.choices)) and argv[0] not in commands.choices:
-        parser.error(f"there is no command {argv[0]!r}{nearest}")
-    return parser
+            given = flags.parse(Bench, command, rest)
+            for line in bench(given.env, given.num_envs, given.seconds, given.max_agents):
+                print(line, flush=True)
+        else:
+            importlib.import_module(f"parenv.agents.cli.{command}").main(rest)
+    return 0
 
 
-def _check(args: argparse.Namespace) -> int:
-    if args.env is None:
+def _check(given: Check) -> int:
+    if given.env is None:
         from parenv.tools.machine import describe_machine
 
         print(describe_machine())
         return 0
-    from parenv.tools.check import check_env
-
-    report = check_env(target.resolve(args.env), steps=args.steps, seed=args.seed)
+    report = check_env(target.resolve(given.env), steps=given.steps, seed=given.seed)
     print(report)
     return 0 if report else 1
-
-
-def _bench(args: argparse.Namespace) -> int:
-    from parenv.tools.bench import bench
-
-    for line in bench(args.env, args.num_envs, args.seconds, args.max_agents):
-        print(line, flush=True)
-    return 0
-
-
-def _record(args: argparse.Namespace) -> int:
-    from parenv.agents.cli.record import record_run
-
-    print(record_run(args.policy, args.env, args.env_arg, args.episodes, args.seed, args.out))
-    return 0

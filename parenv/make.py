@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,7 +59,7 @@ def make_vec(
             raise ValueError("a compiled game takes a device only with no wrappers; leave one of them out")
         else:
             envs = _of_factory(partial(gymnasium.make, env), num_envs, backend, wrappers, kwargs)
-        envs.spec = spec
+        envs.spec = replace(spec, kwargs=spec.kwargs | _split(kwargs)[1])
         return envs
     if not callable(env):
         raise TypeError(f"env must be a Gymnasium id or a function that makes an env, not {env!r}")

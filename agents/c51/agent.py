@@ -1,54 +1,73 @@
-"""Distributional DQN (Bellemare, Dabney and Munos 2017), with one shared network for each group of agents."""
+"""Distributional DQN (Bellemare, Dabney and Munos 2017), with one shared network for each group of agents.
 
-from collections.abc import Mapping
+Read it from the top: `update` steps the envs, `update_network` makes the gradient steps that are due, `gradient_step`
+takes one of them, and `loss` is the one place to change the loss.
+"""
+
+import warnings
 from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
+from torch.optim import Adam
 
-from parenv.agents.accel.cuda.c51 import FixedQLearner, ResidentPlayer
-from parenv.agents.accel.cuda.envs import on_host
-from parenv.agents.accel.cuda.replay import DeviceReplayBuffer
+from parenv.agents.accel.chooser import Accelerator
 from parenv.agents.agent import Agent
-from parenv.agents.c51.collector import EagerQLearner, QLearner
-from parenv.agents.config import C51Config
-from parenv.agents.data.episode_stats import EpisodeStats
-from parenv.agents.data.replay import ReplayBuffer
-from parenv.agents.data.rows import RowView
-from parenv.agents.device import leave_cores_to
-from parenv.agents.distributed import is_wanted
+from parenv.agents.c51 import losses
+from parenv.agents.c51.collector import ReplayCollector
+from parenv.agents.c51.config import C51Config
+from parenv.agents.c51.model import QNetwork
+from parenv.agents.data.replay import Replay, Transitions
 from parenv.agents.evaluation import UNSEEN_SEED, evaluate
 from parenv.agents.nets.torsos import Network
-from parenv.agents.ppo.buffer import TimeStep
-from parenv.agents.ppo.model import Spaces
-from parenv.batch.autoreset import RESTARTED
-from parenv.batch.protocol import DeviceVectorEnv
-from parenv.limits import MemoryLimit, format_bytes, tightest_memory_limit
-from parenv.vector import VecEnv
+from parenv.agents.optim import load_optimizer_state, optimizer_state, set_lr
 
-EXPLORING_SHARE = 1 / 3
-"""Of the budget, over which epsilon falls by default."""
-WARM_UP_TICKS = 16
-"""The most that pass between two reports while no update is due."""
-PROGRESS_SEED = UNSEEN_SEED // 2
-"""For evaluations during training, so that `evaluate`'s own seeds stay unseen."""
+EXPLORATION_FRACTION = 1 / 3
+"""By default, epsilon falls over this fraction of the budget."""
+EVALUATION_SEED = UNSEEN_SEED // 2
+"""Evaluations during training use this seed, so that `evaluate`'s own seeds stay unseen."""
+NORMALIZER_SAMPLES = 512
+CLIPPED_LIMIT, CLIPPED_MEMORY = 0.1, 200
+"""C51 warns when this fraction of the targets' mass lies outside the support, over about this many gradient steps."""
+
+
+@dataclass
+class Learner:
+    """Everything that C51 keeps for one group."""
+
+    online: QNetwork
+    target: QNetwork
+    optimizer: Adam
+    replay: Replay
+    updates: int = 0
+    """The number of gradient steps so far."""
+    steps_learned: float = 0.0
+    """The number of the replay buffer's steps that those account for."""
+    clipped: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    """Running means of the targets' mass beyond the support, and of the part of it that is above."""
 
 
 class C51(Agent):
-    """Trains on `envs`, which must have discrete actions and reset on the next step.
+    """Distributional DQN, for envs with discrete actions. It takes `Agent`'s arguments, with a `C51Config`.
 
     Args:
-        envs: A vector env. The agent resets and steps it, and leaves closing it to you.
-        config: By default, the settings that are tuned for this env if there are any.
-        seed: For the weights, the exploration, the replay and the envs.
-        device: "auto" takes a CUDA GPU if one works and the network is large enough to gain from it, or else the CPU.
-        network: Your own trunk, from observations to features [batch, width]; or a function that makes one from an
-            observation space.
         eval_envs: A second vector env, on which to play greedily every `config.eval_every` steps.
-        distributed: False lets each rank under `torchrun` train an agent of its own. C51 has no other use for ranks.
+
+    Attributes:
+        epsilon: The current probability that an action in training is a random legal one.
+        learners: Each group's networks, optimizer and replay buffer.
     """
+
+    config_class = C51Config
+    build_model = staticmethod(QNetwork)
+    config: C51Config
+    collector: ReplayCollector
 
     def __init__(
         self,
@@ -61,182 +80,185 @@ class C51(Agent):
         eval_envs: VectorEnv | None = None,
         distributed: bool | None = None,
     ) -> None:
-        if is_wanted(distributed):
-            raise ValueError(
-                "C51 cannot share its training among ranks; start it without torchrun (backend='ray' gives it a "
-                "cluster's envs), use PPO, or let each rank train its own with distributed=False"
-            )
-        self._envs, self._view, self._eval_envs = envs, RowView(envs), eval_envs
-        self.config = config = config or C51Config.tuned(envs)
-        C51Config.check_is(config)
-        groups = _spaces(self._view)
-        if eval_envs is not None and (_spaces(RowView(eval_envs)) != groups or eval_envs.unwrapped is envs.unwrapped):
+        super().__init__(envs, config, seed=seed, device=device, network=network, distributed=distributed)
+        self.eval_envs = eval_envs
+        spaces = self.config.model_spaces
+        if eval_envs is not None and (spaces(eval_envs) != spaces(envs) or eval_envs.unwrapped is envs.unwrapped):
             raise ValueError("eval_envs must be a second vector env with the same spaces; make it as you made envs")
-        super().__init__(groups, config, seed, device, network)
-        if (stacked := config.stacked_frames) is None:  # the metadata outlives a wrapper that flattens the frames
-            stacked = envs.metadata.get("stacked_frames", False) and len(envs.single_observation_space.shape or ()) > 1
-        fixed = config.graphs or isinstance(envs, DeviceVectorEnv)
-        self._check_memory(stacked, fixed)
-        self._random, self._tally = np.random.default_rng(self._sampling_seed), EpisodeStats(envs.num_envs)
-        self._learners: dict[str, QLearner] = {}
-        self._player: ResidentPlayer | None = None
-        for name, model in self.policy.by_group().items():
-            given = model, config, self._random, len(self._view.groups[name].rows)
-            self._learners[name] = learner = FixedQLearner(*given) if fixed else EagerQLearner(*given, stacked)
-            if isinstance(learner, FixedQLearner) and isinstance(envs, DeviceVectorEnv):
-                self._player = ResidentPlayer(envs, learner, config, self._tally)
-        self._hosted = on_host(envs)
-        self._nobody, self._next_evaluation = np.zeros(envs.num_envs, bool), config.eval_every
-        self._losses: dict[str, dict[str, float]] = {name: {} for name in groups}
-        self.epsilon = config.epsilon_start
-        """The chance, at present, that an action in training is a random legal one."""
 
-    def state_dict(self) -> dict[str, Any]:
-        """A copy of the weights, normalisers, target networks, optimisers, counters and random state. No replay."""
-        return deepcopy(
-            {
-                "policy": self.policy.state_dict(),
-                "learners": {name: learner.state_dict() for name, learner in self._learners.items()},
-                "support": (self.config.v_min, self.config.v_max),
-                "steps": self._tally.steps,
-                "next_evaluation": self._next_evaluation,
-                "random": self._random.bit_generator.state,
-            }
+    def setup(self) -> None:
+        """Make the collector, and a target network, an optimizer and a replay buffer for each group."""
+        self._accelerator = Accelerator(self)
+        self._random = np.random.default_rng(self.sampling_seed)
+        self.collector = self._accelerator.replay_collector(self.config, self._random)
+        self.learners = {}
+        for name, online in self.policy.by_group().items():
+            optimizer = self._accelerator.adam(online, eps=0.01 / self.config.batch_size)
+            target = deepcopy(online).requires_grad_(False)
+            self.learners[name] = Learner(online, target, optimizer, self.collector.replays[name])
+        self.epsilon = self.config.epsilon_start
+        self._next_evaluation = self.config.eval_every
+        self._has_warned = False
+
+    def update(self) -> None:
+        """Make the gradient steps that are due while the envs take their next step, and then play until more are."""
+        self._update_epsilon()
+        self.collector.start()
+        for group in self.each_group():
+            self.update_network(group)
+        self.stats.lap("learning")
+        self.collector.finish(lambda: any(map(self._updates_due, self.learners.values())))
+        if self.eval_envs is not None and self.stats.steps >= self._next_evaluation:
+            self._next_evaluation = self.stats.steps + self.config.eval_every
+            episodes, max_steps = self.config.eval_episodes, self.config.eval_max_steps
+            self.evaluation = evaluate(self.policy, self.eval_envs, episodes, seed=EVALUATION_SEED, max_steps=max_steps)
+            self.stats.lap("evaluation")
+
+    def update_network(self, group: str) -> None:
+        """Make one group's gradient steps that are due, and copy its network to the target at intervals."""
+        config, learner = self.config, self.learners[group]
+        due = self._updates_due(learner)
+        learner.steps_learned += due * config.train_every
+        if not (due and learner.replay.can_sample):
+            return
+        set_lr(learner.optimizer, self.annealed("learning_rate"))
+        beta = config.importance_exponent + self.fraction_done * (1 - config.importance_exponent)
+        learner.replay.set_importance_exponent(beta if config.prioritized else 0.0)
+        for _ in range(due):
+            if learner.updates % config.target_every == 0:
+                # The normalisers change only now, so that both networks always read an observation alike.
+                batch = learner.replay.sample(NORMALIZER_SAMPLES, 1, 1.0)
+                learner.online.encoder.update(batch.obs, batch.weight > 0)
+                learner.target.load_state_dict(learner.online.state_dict())
+            learner.updates += 1
+            self._gradient_steps[group]()  # This is `gradient_step`, or a faster substitute for it.
+        self._check_support(learner, due)
+
+    def gradient_step(self, group: str) -> None:
+        """Take one optimizer step on a batch from a group's replay buffer."""
+        config, learner = self.config, self.learners[group]
+        batch = learner.replay.sample(config.batch_size, config.n_step, config.gamma)
+        learner.optimizer.zero_grad()
+        self.loss(learner.online, learner.target, batch).backward()
+        clip_grad_norm_(learner.online.parameters(), config.max_grad_norm)
+        learner.optimizer.step()
+        if config.prioritized:
+            learner.replay.update_priorities(batch, config.priority_exponent)
+
+    def loss(self, online: QNetwork, target: QNetwork, batch: Transitions) -> Tensor:
+        """Return the scalar loss of a batch. Overriding, patching or editing this selects the autograd path.
+
+        It also writes each transition's error to `batch.error`, from which prioritised replay sets its priority.
+        """
+        with torch.no_grad():
+            target_probs = self.target_distribution(online, target, batch)
+        log_probs = losses.of_actions(online(batch.obs), batch.action).log_softmax(dim=1)
+        cross_entropy = -(target_probs * log_probs).sum(dim=1)
+        kl_divergence = cross_entropy.detach() + torch.xlogy(target_probs, target_probs).sum(dim=1)
+        batch.error.copy_(kl_divergence)
+        self.log_losses(cross_entropy=cross_entropy.mean(), value=target_probs.mean(dim=0) @ online.support)
+        return (cross_entropy * batch.weight).mean()
+
+    def target_distribution(self, online: QNetwork, target: QNetwork, batch: Transitions) -> Tensor:
+        """Return the distribution [batch, atoms] of each transition's reward plus its discounted best next return."""
+        next_logits = target(batch.next_obs)
+        next_action = online.argmax(online(batch.next_obs) if self.config.double else next_logits, batch.next_legal)
+        probs = losses.of_actions(next_logits, next_action).softmax(dim=1)
+        returns = batch.reward.unsqueeze(1) + batch.discount.unsqueeze(1) * online.support
+        below, above = losses.mass_beyond(probs, returns, online.support)
+        self.log_losses(clipped=below + above, clipped_above=above)
+        return losses.project(probs, returns, online.support)
+
+    def _updates_due(self, learner: Learner) -> int:
+        unlearned = learner.replay.steps - self.config.learning_starts - learner.steps_learned
+        return max(0, int(unlearned // self.config.train_every))
+
+    def _update_epsilon(self) -> None:
+        config = self.config
+        by_budget = self.fraction_done / EXPLORATION_FRACTION
+        fraction = min(1, self.stats.steps / config.epsilon_steps if config.epsilon_steps else by_budget)
+        self.epsilon = self.collector.epsilon = config.epsilon_start + fraction * (
+            config.epsilon_end - config.epsilon_start
         )
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def _check_support(self, learner: Learner, updates: int) -> None:
+        """Warn once if the support is too narrow for the returns."""
+        self.averages.average(self.ranks)
+        latest = [
+            self.averages.latest["losses"].get(self.averages.prefix + key, 0) for key in ("clipped", "clipped_above")
+        ]
+        learner.clipped += (1 - (1 - 1 / CLIPPED_MEMORY) ** updates) * (latest - learner.clipped)
+        clipped, above = learner.clipped
+        if clipped > CLIPPED_LIMIT and learner.updates >= CLIPPED_MEMORY and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{clipped:.0%} of the targets' mass lies beyond the support, {self.config.v_min:g} to "
+                f"{self.config.v_max:g}, so C51 cannot tell those returns apart; "
+                f"{'raise v_max' if 2 * above > clipped else 'lower v_min'} to cover the discounted returns",
+                stacklevel=1,
+            )
+
+    # Choosing a path, and keeping state
+
+    def choose_path(self) -> str:
+        """Let the accelerator put a substitute in place of `gradient_step`, while the loss is the one above."""
+        if self._accelerator.must_choose(self.gradient_step, self.loss, self.target_distribution, losses.project):
+            self._gradient_steps = {
+                name: self._accelerator.for_c51(
+                    partial(self.gradient_step, name), self.collector, name, learner.target, learner.optimizer
+                )
+                for name, learner in self.learners.items()
+            }
+        return self._accelerator.describe()
+
+    def reset(self, seed: int | None) -> None:
+        """Start new episodes."""
+        self._update_epsilon()
+        super().reset(seed)
+
+    def training_state(self) -> dict[str, Any]:
+        """Return the target networks, optimizers, counters and random state. The replay buffers are not among them."""
+        learners = {
+            name: {
+                "target": own.target.state_dict(),
+                "optimizer": optimizer_state(own.optimizer),
+                "updates": own.updates,
+            }
+            for name, own in self.learners.items()
+        }
+        counters = {"steps": self.stats.steps, "next_evaluation": self._next_evaluation}
+        support = self.config.v_min, self.config.v_max
+        return {"learners": learners, "support": support, **counters, "random": self._random.bit_generator.state}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        """Put back what `training_state` gave."""
         if (theirs := tuple(state["support"])) != (ours := (self.config.v_min, self.config.v_max)):
             raise ValueError(f"the state's support is {theirs}, and this agent's {ours}; give it that v_min and v_max")
-        self.policy.load_state_dict(state["policy"])
-        for name, learner in self._learners.items():
-            learner.load_state_dict(state["learners"][name])
-        self._tally.steps, self._random.bit_generator.state = state["steps"], state["random"]
+        for name, learner in self.learners.items():
+            learner.target.load_state_dict(state["learners"][name]["target"])
+            load_optimizer_state(learner.optimizer, state["learners"][name]["optimizer"])
+            learner.updates = state["learners"][name]["updates"]
+        self.stats.steps = state["steps"]
         self._next_evaluation = state["next_evaluation"]
+        self._random.bit_generator.state = state["random"]
 
-    def _fuse(self) -> None:
-        for learner in self._learners.values():
-            learner.fuse()
+    def replay_state(self) -> dict[str, Any]:
+        """Return the replay buffers, with the counts that pace the gradient steps."""
+        return {
+            name: {"replay": own.replay.state_dict(), "steps": own.replay.steps, "steps_learned": own.steps_learned}
+            for name, own in self.learners.items()
+        }
 
-    def _fused_groups(self) -> list[bool]:
-        return [learner.is_fused for learner in self._learners.values()]
-
-    def _begin(self, seed: int | None) -> None:
-        self._follow_weights()
-        for learner in self._learners.values():
-            learner.replay.drop_open()
-        self._explore(0.0)
-        if self._player is not None:
-            self._player.reset(seed, self.epsilon)
-            return
-        observations, info = self._hosted.reset(seed=seed)
-        self._tally.drop_lives()
-        self._tally.lap(None)
-        nobody = self._nobody
-        self._actions = self._act(observations, np.zeros(len(nobody)), nobody, nobody, info)
-
-    def _in_play(self) -> dict[str, Any]:
-        return {"actions": self._actions if self._player is None else self._player.actions}
-
-    def _rejoin(self, in_play: dict[str, Any]) -> None:
-        self._actions = in_play["actions"]
-        if self._player is not None:
-            self._player.actions = self._actions
-
-    def _replay_state(self) -> dict[str, Any]:
-        return {name: learner.replay_state() for name, learner in self._learners.items()}
-
-    def _load_replay(self, state: dict[str, Any]) -> None:
-        for name, learner in self._learners.items():
-            learner.load_replay(state[name])
-
-    def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
-        config = self.config
-        self._explore(done)
-        if self._player is None:
-            self._learn_while_stepping(done, learning_rate)
-        else:
-            self._player.play(self.epsilon)
-            self._learn(done, learning_rate)
-            self._player.settle()
-        if self._eval_envs is not None and self._tally.steps >= self._next_evaluation:
-            self._next_evaluation = self._tally.steps + config.eval_every
-            self._tally.lap("learning")
-            self._evaluation = evaluate(
-                self.policy, self._eval_envs, config.eval_episodes, seed=PROGRESS_SEED, max_steps=config.eval_max_steps
-            )
-            self._tally.lap("evaluation")
-        return self._losses
-
-    def _learn_while_stepping(self, done: float, learning_rate: float) -> None:
-        """Make the updates that are due during the envs' next step, and then play until more are."""
-        envs, learners = self._hosted, self._learners.values()
-        if isinstance(envs, VecEnv):
-            envs.step_async(self._actions)
-            self._tally.lap("envs")
-        self._learn(done, learning_rate)
-        with leave_cores_to(envs):
-            for tick in range(WARM_UP_TICKS):
-                result = envs.step_wait() if isinstance(envs, VecEnv) and not tick else envs.step(self._actions)
-                self._tally.lap("envs")
-                self._actions = self._act(*result)
-                self._tally.lap("inference")
-                if any(learner.updates_due for learner in learners):
-                    break
-
-    def _learn(self, done: float, learning_rate: float) -> None:
-        for name, learner in self._learners.items():
-            self._losses[name] |= learner.learn(learning_rate, done)
-        self._tally.lap("learning")
-
-    def _explore(self, done: float) -> None:
-        config = self.config
-        fallen = self._tally.steps / config.epsilon_steps if config.epsilon_steps else done / EXPLORING_SHARE
-        self.epsilon = config.epsilon_start + min(fallen, 1) * (config.epsilon_end - config.epsilon_start)
-
-    def _act(
-        self,
-        observations: Any,
-        rewards: np.ndarray,
-        terminated: np.ndarray,
-        truncated: np.ndarray,
-        info: dict[str, Any],
-    ) -> Any:
-        active, restarted = self._view.active(terminated, truncated, info), info.get(RESTARTED, self._nobody)
-        self._tally.add(slice(None), rewards, active, terminated | truncated, info)
-        flags, masks = np.array([active, terminated, truncated, restarted]), info.get("action_mask")
-        if len(self._learners) == 1:
-            (learner,) = self._learners.values()
-            return learner.act(TimeStep(observations, masks, rewards, flags), self.epsilon)
-        actions = {}
-        for name, group in self._view.groups.items():
-            tick = TimeStep(observations[name], (masks or {}).get(name), rewards[group.rows], flags[:, group.rows])
-            actions[name] = self._learners[name].act(tick, self.epsilon)
-        return actions
-
-    def _check_memory(self, stacked: bool, fixed: bool) -> None:
-        size, models = self.config.replay_size, self.policy.by_group().values()
-        shapes = [(model.spaces.observation, len(model.choices), size) for model in models]
-        needs = [
-            (DeviceReplayBuffer.nbytes(*shape), 0) if fixed else ReplayBuffer.nbytes(*shape, stacked)
-            for shape in shapes
-        ]
-        on_device, on_host = map(sum, zip(*needs, strict=True))
-        places = [("memory", on_device + on_host, tightest_memory_limit())]
-        if self.device.type == "cuda":
-            places = [
-                ("memory", on_host, tightest_memory_limit()),
-                ("GPU memory", on_device, MemoryLimit(torch.cuda.mem_get_info(self.device)[0], None)),
-            ]
-        for place, needed, limit in places:
-            if needed > limit.free:
-                hint = (
-                    "" if stacked or fixed else ", or set stacked_frames=True if the observations are stacks of frames"
+    def load_replay(self, state: dict[str, Any]) -> None:
+        """Put back what `replay_state` gave. A buffer with another layout is filled again, after a warning."""
+        for name, learner in self.learners.items():
+            if learner.replay.fits(state[name]["replay"]):
+                learner.replay.load_state_dict(state[name]["replay"])
+                learner.replay.steps = state[name]["steps"]
+                learner.steps_learned = state[name]["steps_learned"]
+            else:
+                warnings.warn(
+                    "the saved replay is laid out for another graphs= or num_envs, or for a game on another device, so "
+                    "C51 fills a new one; to keep it, stop now and resume with the settings that it had",
+                    stacklevel=1,
                 )
-                raise MemoryError(
-                    f"a replay of {size:,} needs {format_bytes(needed)} of {place}, and {limit}; "
-                    f"lower replay_size to well under {size * limit.free // needed:,}{hint}"
-                )
-
-
-def _spaces(view: RowView) -> dict[str, Spaces]:
-    return {name: Spaces(group.observation_space, group.action_space) for name, group in view.groups.items()}

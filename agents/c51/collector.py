@@ -1,184 +1,111 @@
-"""C51 for one group: acting, remembering, and when to update."""
+"""Filling the replay buffers, by acting epsilon-greedily and stepping the envs."""
 
-import warnings
-from abc import ABC, abstractmethod
-from copy import deepcopy
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from parenv.agents.accel.cpu import fused_c51
-from parenv.agents.c51.losses import TOTALS, QUpdate
+from parenv.agents.agent import Agent
 from parenv.agents.c51.model import QNetwork
-from parenv.agents.config import C51Config
+from parenv.agents.data.collector import Collector, TimeStep
 from parenv.agents.data.masks import legal_actions
-from parenv.agents.data.replay import NONE, Moment, ReplayBuffer
+from parenv.agents.data.replay import NONE, ReplayStep
 from parenv.agents.data.rows import check_finite
 from parenv.agents.data.upload import uploader_for
-from parenv.agents.device import on_device
+from parenv.agents.device import leave_cores_to
 from parenv.agents.nets.encoders import leaves, stored_dtype
-from parenv.agents.optim import Descent
-from parenv.agents.ppo.buffer import TimeStep
+from parenv.vector import VecEnv
 
-CLIPPED_SHARE, CLIPPED_MEMORY = 0.1, 200
-"""It warns when this share of the targets' mass falls outside the support, over about this many updates."""
-NORMALISER_SAMPLES = 512
-LEAST_PRIORITY = 1e-4
+MAX_STEPS_PER_UPDATE = 16
+"""While no gradient step is due, the agent still reports after this many steps of the envs."""
 
 
-class QLearner(ABC):
-    replay: Any
-    _MAY_FUSE = False
+class GreedyActor(Protocol):
+    """What picks the greedy actions: a Q-network, or a faster substitute that reads its weights."""
 
-    def __init__(self, model: QNetwork, config: C51Config, random: np.random.Generator) -> None:
-        self.model, self._config, self._random = model, config, random
-        self.target = deepcopy(model).requires_grad_(False)
-        self.optimizer = Descent(
-            model.parameters(), eps=0.01 / config.batch_size, max_norm=config.max_grad_norm, for_graphs=config.graphs
-        )
-        self.updates = 0
-        self.steps = self._steps_learned = 0.0
-        self._clipped, self._warned = np.zeros(2), False
-        # A copy, since `share_memory` frees a buffer from under its views.
-        self._choices, self._device = model.choices.cpu().numpy().copy(), model.support.device
-        self._totals = torch.zeros(len(TOTALS), device=self._device)
-        self.fuse()
+    def best_actions(self, obs: Sequence[Tensor], legal: Tensor) -> Tensor: ...
 
-    def fuse(self) -> None:
-        given = self.model, self.target, self._config.double, self.optimizer, self._totals
-        fused = fused_c51(*given) if self._MAY_FUSE else None
-        self.is_fused = fused is not None
-        self._step = fused or QUpdate(*given)
 
-    @abstractmethod
-    def act(self, tick: TimeStep, epsilon: float) -> np.ndarray:
-        """Remember a tick of all the group's rows, and choose their actions in one forward pass."""
+class ReplayCollector(Collector):
+    """Acts epsilon-greedily, and adds each time step to its group's replay buffer.
 
-    @abstractmethod
-    def _update(self, importance_exponent: float) -> None: ...
+    Collecting has two halves, `start` and `finish`, so that the agent can learn while workers step the envs.
+    """
 
-    @abstractmethod
-    def _show_normalisers(self) -> None: ...
+    def __init__(self, agent: Agent, replays: Mapping[str, Any], random: np.random.Generator) -> None:
+        super().__init__(agent.envs, agent.stats)
+        self.replays = replays
+        self.models: dict[str, QNetwork] = agent.policy.by_group()
+        self.actors: dict[str, GreedyActor] = dict(self.models)
+        self.epsilon = 1.0
+        self._random = random
+        self._upload = uploader_for(agent.device)
+        # These are copies, since `share_memory` frees a buffer from under its views.
+        self._action_parts = {name: model.action_parts.cpu().numpy().copy() for name, model in self.models.items()}
 
-    def _can_learn(self) -> bool:
-        return True
+    def reset(self, seed: int | None) -> None:
+        """Start new episodes, and choose their first actions."""
+        for replay in self.replays.values():
+            replay.drop_open()
+        super().reset(seed)
+        self._choose_actions()
 
-    @property
-    def updates_due(self) -> int:
-        config = self._config
-        return max(0, int((self.steps - config.learning_starts - self._steps_learned) // config.train_every))
+    def start(self) -> None:
+        """Send the next actions to the workers, if there are any, and return at once."""
+        if isinstance(self.envs, VecEnv):
+            self.envs.step_async(self._actions)
+            self.stats.lap("envs")
 
-    def learn(self, learning_rate: float, done: float) -> dict[str, float]:
-        """Make the updates that are due."""
-        due, config = self.updates_due, self._config
-        self._steps_learned += due * config.train_every
-        if not (due and self._can_learn()):
-            return {}
-        self.optimizer.set_rate(learning_rate)
-        self._totals.zero_()
-        for _ in range(due):
-            if self.updates % config.target_every == 0:
-                self._show_normalisers()  # only now, so that both networks always read an observation alike
-                self.target.load_state_dict(self.model.state_dict())
-            self.updates += 1
-            self._update(config.importance_exponent + done * (1 - config.importance_exponent))
-        loss, value, *clipped = (total / due for total in self._totals.tolist())
-        self._clipped += (1 - (1 - 1 / CLIPPED_MEMORY) ** due) * (clipped - self._clipped)
-        if self._clipped.sum() > CLIPPED_SHARE and self.updates >= CLIPPED_MEMORY and not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{self._clipped.sum():.0%} of the targets' mass lies beyond the support, {config.v_min:g} to "
-                f"{config.v_max:g}, so C51 cannot tell those returns apart; "
-                f"{('lower v_min', 'raise v_max')[self._clipped.argmax()]} to cover the discounted returns",
-                stacklevel=1,
-            )
-        return {"cross_entropy": loss, "value": value, "clipped": sum(clipped)}
+    def finish(self, is_enough: Callable[[], bool]) -> None:
+        """Receive the step that `start` began, and go on stepping until `is_enough()`."""
+        with leave_cores_to(self.envs):
+            for index in range(MAX_STEPS_PER_UPDATE):
+                is_under_way = isinstance(self.envs, VecEnv) and not index
+                self._observe(self.envs.step_wait() if is_under_way else self.envs.step(self._actions))
+                self._choose_actions()
+                if is_enough():
+                    break
 
     def state_dict(self) -> dict[str, Any]:
-        return {"target": self.target.state_dict(), "optimizer": self.optimizer.state_dict(), "updates": self.updates}
+        """Return the actions that are chosen for the next step."""
+        return {"actions": self._actions}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.target.load_state_dict(state["target"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.updates = state["updates"]
+        """Put a `state_dict` back, in place of a reset."""
+        self._actions = state["actions"]
 
-    def replay_state(self) -> dict[str, Any]:
-        """With the counts that pace the updates. Without them, it fills its replay to `learning_starts` again."""
-        return {"replay": self.replay.state_dict(), "steps": self.steps, "steps_learned": self._steps_learned}
+    def _choose_actions(self) -> None:
+        parts = {
+            name: self._action_parts[name].take(self._act(name, step), axis=0) for name, step in self.latest.items()
+        }
+        self._actions = self._for_envs({name: self.models[name].head.to_env(each) for name, each in parts.items()})
+        self.stats.lap("inference")
 
-    def load_replay(self, state: dict[str, Any]) -> None:
-        if not self.replay.fits(state["replay"]):
-            warnings.warn(
-                "the saved replay is laid out for another graphs= or num_envs, or for a game on another device, so "
-                "C51 fills a new one; to keep it, stop now and resume with the settings that it had",
-                stacklevel=1,
-            )
-            return
-        self.replay.load_state_dict(state["replay"])
-        self.steps, self._steps_learned = state["steps"], state["steps_learned"]
-
-
-class EagerQLearner(QLearner):
-    """Works on those rows alone that have something to say, and keeps its books on the host."""
-
-    replay: ReplayBuffer
-    _MAY_FUSE = True
-
-    def __init__(
-        self, model: QNetwork, config: C51Config, random: np.random.Generator, rows: int, stacked: bool
-    ) -> None:
-        super().__init__(model, config, random)
-        self.replay = ReplayBuffer(
-            model.spaces.observation, len(model.choices), rows, config.replay_size, stacked, self._device
+    def _act(self, group: str, step: TimeStep) -> np.ndarray:
+        """Store a time step, and return the number of each row's action. Waiting and empty rows cost nothing."""
+        model, replay = self.models[group], self.replays[group]
+        chosen = np.zeros(len(step.active), np.int64)
+        if np.count_nonzero(step.restarted):  # Those last transitions never happened.
+            replay.drop_open(step.restarted)
+        (rows,) = (step.active | (step.terminated | step.truncated) & ~step.restarted).nonzero()
+        if not len(rows):
+            return chosen
+        own = slice(None) if len(rows) == len(chosen) else rows
+        spaces, obs = zip(
+            *((leaf, np.asarray(x)[own]) for leaf, x in leaves(model.spaces.observation, step.obs)), strict=True
         )
-        self._dtypes = [stored_dtype(leaf) for leaf, _ in leaves(model.spaces.observation)]
-        self._upload = uploader_for(self._device)
-        self._even = torch.ones(config.batch_size, device=self._device)
-
-    def act(self, tick: TimeStep, epsilon: float) -> np.ndarray:
-        model, (active, terminated, truncated, restarted) = self.model, tick.flags
-        chosen = np.zeros(len(active), np.int64)
-        if np.count_nonzero(restarted):
-            self.replay.drop_open(restarted)
-        (rows,) = (active | (terminated | truncated) & ~restarted).nonzero()
-        if len(rows):
-            own = slice(None) if len(rows) == len(active) else rows
-            observations = [np.asarray(part)[own] for _, part in leaves(model.spaces.observation, tick.inputs)]
-            check_finite(rewards := tick.rewards[own], tuple(observations))
-            masks = legal_actions(tick.masks, tick.inputs, len(active), model.mask_width)[own]
-            seen = [np.array(*pair, order="C") for pair in zip(observations, self._dtypes, strict=True)]
-            mask, *inputs = self._upload([masks, *seen])
-            legal = model.legal(mask)
-            actions, legal_here = self._step.best(inputs, legal).numpy(force=True), legal.numpy(force=True)
-            if len(exploring := (self._random.random(len(rows)) < epsilon).nonzero()[0]):
-                noise = 1 + self._random.random((len(exploring), len(self._choices)))
-                actions[exploring] = (noise * legal_here[exploring]).argmax(axis=1)
-            chosen[own] = actions
-            actions[~active[own]] = NONE
-            self.replay.add(Moment(rows, observations, legal_here, rewards, terminated[own], actions))
-            self.steps += np.count_nonzero(active)
-        return model.head.to_env(self._choices.take(chosen, axis=0))
-
-    def _can_learn(self) -> bool:
-        return self.replay.priorities.total > 0
-
-    def _update(self, importance_exponent: float) -> None:
-        replay, config = self.replay, self._config
-        batch = replay.sample(config.batch_size, config.n_step, config.gamma, self._random)
-        if not config.prioritized:
-            self._step.descend(batch, self._even)
-            return
-        weights = replay.priorities[batch.slots] ** -importance_exponent  # which undo the bias of the drawing
-        scaled = (weights / weights.max()).astype(np.float32)
-        divergences = self._step.descend(batch, on_device(scaled, self._device))
-        priorities = as_priorities(divergences, config).cpu().numpy()
-        replay.priorities[batch.slots], replay.new_priority = priorities, max(replay.new_priority, priorities.max())
-
-    def _show_normalisers(self) -> None:
-        self.model.encoder.update(self.replay.sample(NORMALISER_SAMPLES, 1, 1.0, self._random).observations)
-
-
-def as_priorities(divergences: Tensor, config: C51Config) -> Tensor:
-    return divergences.nan_to_num().clamp(min=LEAST_PRIORITY) ** config.priority_exponent
+        check_finite(step.reward[own], obs)
+        masks = legal_actions(step.action_mask, step.obs, len(chosen), model.mask_width)[own]
+        arrays = (np.array(x, stored_dtype(leaf), order="C") for leaf, x in zip(spaces, obs, strict=True))
+        mask, *tensors = self._upload([masks, *arrays])
+        legal_on_device = model.legal(mask)
+        actions = self.actors[group].best_actions(tensors, legal_on_device).numpy(force=True)
+        legal = legal_on_device.numpy(force=True)
+        if len(exploring := (self._random.random(len(rows)) < self.epsilon).nonzero()[0]):
+            noise = 1 + self._random.random((len(exploring), model.num_actions))
+            actions[exploring] = (noise * legal[exploring]).argmax(axis=1)
+        chosen[own] = actions
+        actions[~step.active[own]] = NONE
+        replay.add(ReplayStep(rows, list(obs), legal, step.reward[own], step.terminated[own], actions))
+        return chosen

@@ -1,53 +1,29 @@
-"""C51's gradient step, by autograd."""
-
-from collections.abc import Sequence
+"""The projection of C51's targets onto its support, as pure functions."""
 
 import torch
 from torch import Tensor
 
-from parenv.agents.c51.model import QNetwork
-from parenv.agents.data.replay import Transitions
-from parenv.agents.optim import Descent
-from parenv.agents.ppo.losses import mass_beyond, project
 
-TOTALS = ("cross_entropy", "value", "below", "above")
-"""Of a batch's targets: their mean, and the mass that is clipped at each edge of the support."""
+def project(probs: Tensor, returns: Tensor, support: Tensor) -> Tensor:
+    """Split each return's probability between the two atoms beside it (Bellemare et al. 2017, eq. 7).
 
-
-class QUpdate:
-    """Each step adds its batch's means to `totals`."""
-
-    def __init__(self, model: QNetwork, target: QNetwork, double: bool, optimizer: Descent, totals: Tensor) -> None:
-        self._model, self._target, self._double, self._optimizer, self._totals = (
-            model,
-            target,
-            double,
-            optimizer,
-            totals,
-        )
-
-    @torch.no_grad()
-    def best(self, raw: Sequence[Tensor], legal: Tensor) -> Tensor:
-        return self._model.best(self._model(raw), legal)
-
-    def descend(self, batch: Transitions, weights: Tensor) -> Tensor:
-        """One step down the weighted cross-entropy. Returns each transition's KL divergence from its target."""
-        targets, clipped = self._targets(batch)
-        log_probs = _of_actions(self._model(batch.observations), batch.actions).log_softmax(dim=1)
-        losses = -(targets * log_probs).sum(dim=1)
-        self._optimizer.step((losses * weights).mean())
-        self._totals += torch.stack([losses.detach().mean(), targets.mean(dim=0) @ self._model.support, *clipped])
-        return losses.detach() + torch.xlogy(targets, targets).sum(dim=1)
-
-    @torch.no_grad()
-    def _targets(self, batch: Transitions) -> tuple[Tensor, Tensor]:
-        model, logits = self._model, self._target(batch.later)
-        best = model.best(model(batch.later) if self._double else logits, batch.later_legal)
-        probabilities = _of_actions(logits, best).softmax(dim=1)
-        returns = batch.rewards.unsqueeze(1) + batch.discounts.unsqueeze(1) * model.support
-        return project(probabilities, returns, model.support), mass_beyond(probabilities, returns, model.support)
+    `probs`, `returns` and the result are [batch, atoms]. `support` [atoms] is evenly spaced.
+    """
+    last = len(support) - 1
+    position = ((returns - support[0]) * (last / (support[-1] - support[0]))).clamp_(0, last)
+    # The atom above is always the next one, so a return that lands on an atom loses no mass.
+    below = position.long().clamp_(max=last - 1)
+    upper = probs * (position - below)
+    return torch.zeros_like(upper).scatter_add_(1, below, probs - upper).scatter_add_(1, below + 1, upper)
 
 
-def _of_actions(logits: Tensor, actions: Tensor) -> Tensor:
-    """From [batch, actions, atoms] to [batch, atoms]."""
-    return logits.gather(1, actions.view(-1, 1, 1).expand(-1, 1, logits.shape[2])).squeeze(1)
+def mass_beyond(probs: Tensor, returns: Tensor, support: Tensor) -> Tensor:
+    """Return the mean probability that `project` clips at the support's lower edge, and at its upper one, as [2]."""
+    slack = 1e-3 * (support[1] - support[0])  # This allows for rounding.
+    outside = torch.stack([returns < support[0] - slack, returns > support[-1] + slack])
+    return (outside * probs).sum(dim=2).mean(dim=1)
+
+
+def of_actions(logits: Tensor, action: Tensor) -> Tensor:
+    """Pick the logits [batch, atoms] of each sample's `action` [batch] out of `logits` [batch, actions, atoms]."""
+    return logits.gather(1, action.view(-1, 1, 1).expand(-1, 1, logits.shape[2])).squeeze(1)

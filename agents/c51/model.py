@@ -1,4 +1,4 @@
-"""One group's distribution of returns for each action."""
+"""C51's network, which predicts a distribution of returns for each action."""
 
 import math
 from collections.abc import Sequence
@@ -6,60 +6,64 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from gymnasium import Space, spaces
-from torch import Tensor, nn
+from torch import Tensor
 
-from parenv.agents.config import C51Config
-from parenv.agents.nets.distributions import build_distribution
-from parenv.agents.nets.encoders import Encoder
+from parenv.agents.c51.config import C51Config
+from parenv.agents.nets.encoders import Spaces
+from parenv.agents.nets.model import Model
 from parenv.agents.nets.torsos import Network, build_torso, features, linear
-from parenv.agents.ppo.model import Spaces
-from parenv.batch.rows import mask_width
 
 MAX_ACTIONS = 2**15
 
 
-class QNetwork(nn.Module):
-    """Takes the raw leaves of an observation. An action with several parts counts as one, for each combination."""
+class QNetwork(Model):
+    """A torso with one categorical head for each action. An action with several parts has one for each combination."""
 
     support: Tensor
-    choices: Tensor
-    """[actions, parts]."""
+    """The returns [atoms] that the distributions are over."""
+    action_parts: Tensor
+    """The parts [actions, action size] of each numbered action."""
     _mask_columns: Tensor
 
     def __init__(self, spaces: Spaces, config: C51Config, network: Network | None) -> None:
-        super().__init__()
         sizes = _part_sizes(spaces.action)
-        self.spaces, self.mask_width, self.head = spaces, mask_width(spaces.action), build_distribution(spaces.action)
-        choices = torch.from_numpy(np.indices(sizes).reshape(len(sizes), -1).T.copy())
-        self.register_buffer("choices", choices, persistent=False)
-        self.register_buffer("_mask_columns", choices + torch.tensor([0, *sizes[:-1]]).cumsum(0), persistent=False)
+        super().__init__(spaces, config)
+        parts = torch.from_numpy(np.indices(sizes).reshape(len(sizes), -1).T.copy())
+        self.register_buffer("action_parts", parts, persistent=False)
+        self.register_buffer("_mask_columns", parts + torch.tensor([0, *sizes[:-1]]).cumsum(0), persistent=False)
         self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
-        self.encoder = Encoder(spaces.observation, config.normalize_observations, config.nearness)
+        self.num_actions = len(parts)
+        self.dueling = config.dueling
         self.trunk, width = build_torso(self.encoder, config, network)
-        self.dueling, self.in_bfloat16 = config.dueling, False
-        self.output = linear(width, (len(choices) + config.dueling) * config.atoms, gain=0.1)
+        self.output = linear(width, (self.num_actions + config.dueling) * config.atoms, gain=0.1)
 
-    def forward(self, raw: Sequence[Tensor]) -> Tensor:
-        """Logits [batch, actions, atoms]."""
-        found = features(self.trunk, self.encoder(raw), self.in_bfloat16)
-        logits = self.output(found).unflatten(1, (-1, len(self.support)))
+    def forward(self, obs: Sequence[Tensor]) -> Tensor:
+        """Return the logits [batch, actions, atoms]."""
+        hidden = features(self.trunk, self.encoder(obs), self.in_bfloat16)
+        logits = self.output(hidden).unflatten(1, (-1, len(self.support)))
         if not self.dueling:
             return logits
-        state, advantages = logits.split([1, len(self.choices)], dim=1)
+        state, advantages = logits.split([1, self.num_actions], dim=1)
         return advantages + (state - advantages.mean(dim=1, keepdim=True))
 
     def legal(self, mask: Tensor) -> Tensor:
-        """[batch, actions], from the env's masks [batch, mask width]."""
+        """Tell which numbered actions [batch, actions] the env's masks [batch, mask width] allow."""
         if not self.mask_width:
-            return mask.new_ones((len(mask), len(self.choices)))
-        return mask if self.choices.shape[1] == 1 else mask[:, self._mask_columns].all(dim=2)
+            return mask.new_ones((len(mask), self.num_actions))
+        return mask if self.action_parts.shape[1] == 1 else mask[:, self._mask_columns].all(dim=2)
 
-    def best(self, logits: Tensor, legal: Tensor) -> Tensor:
-        """[batch]: the legal action whose expected return is largest."""
+    def argmax(self, logits: Tensor, legal: Tensor) -> Tensor:
+        """Return the number [batch] of the legal action whose expected return under `logits` is largest."""
         return torch.where(legal, logits.softmax(dim=2) @ self.support, -math.inf).argmax(dim=1)
 
-    def greedy(self, observation: Sequence[Tensor], mask: Tensor) -> Tensor:
-        return self.choices[self.best(self(observation), self.legal(mask))]
+    @torch.no_grad()
+    def best_actions(self, obs: Sequence[Tensor], legal: Tensor) -> Tensor:
+        """Return the number [batch] of the best legal action for each observation."""
+        return self.argmax(self(obs), legal)
+
+    def greedy(self, obs: Sequence[Tensor], mask: Tensor) -> Tensor:
+        """Return the parts of the best legal actions."""
+        return self.action_parts[self.best_actions(obs, self.legal(mask))]
 
 
 def _part_sizes(space: Space) -> list[int]:

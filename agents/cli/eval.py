@@ -1,15 +1,14 @@
 """`parenv eval`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from parenv.agents.cli import flags
+from parenv import flags
 from parenv.agents.cli.saved import Saved
 from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS
 from parenv.agents.evaluation import UNSEEN_SEED, evaluate
-from parenv.agents.presets import bundled
 from parenv.agents.runs.statistics import figures
 from parenv.options import check_count
 
@@ -19,7 +18,7 @@ class Score(Saved):
     """Score a run's policy. It plays greedily, without the arguments that the env got in training alone."""
 
     episodes: int | None = None
-    """By default 100, or 1,000 of 2048, or 4 of MetaDrive."""
+    """The number of episodes. By default it is 100, unless the env's preset gives another."""
     seed: int = UNSEEN_SEED
     """The default is one that training never uses."""
     max_steps: int = 100_000
@@ -27,10 +26,9 @@ class Score(Saved):
 
 
 def main(argv: Sequence[str]) -> None:
-    flags.check_named(argv, (each.name for each in fields(Score)))
+    """Run the command."""
     given = flags.parse(Score, "eval", argv)
-    known = bundled.find(given.job().env)
-    episodes = (known.episodes if known else bundled.USUAL_EPISODES) if given.episodes is None else given.episodes
+    episodes = given.job().preset.eval_episodes if given.episodes is None else given.episodes
     check_count("--episodes", episodes)
     with given.open(episodes) as (policy, envs):
         result = evaluate(policy, envs, episodes, seed=given.seed, max_steps=given.max_steps)

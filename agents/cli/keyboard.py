@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from parenv.agents.cli.window import Window
-from parenv.agents.evaluation import Moment
+from parenv.agents.evaluation import PlayStep
 from parenv.agents.io.video import picture
 from parenv.vector import VecEnv
 
@@ -22,7 +22,7 @@ class Person:
         self._keys, self._idle = envs.metadata["keys"], envs.metadata.get("idle_action")
         self._typed: deque[int] = deque()
 
-    def games(self, seed: int | None) -> Iterator[Moment]:
+    def games(self, seed: int | None) -> Iterator[PlayStep]:
         """Until they leave, which truncates the game that they are in."""
         envs, yes = self._envs, np.ones(1, bool)
         observations, info = envs.reset(seed=seed)
@@ -35,7 +35,7 @@ class Person:
             except KeyboardInterrupt:
                 action = None
             going, actions = yes & (action is not None and not over), np.array([action or 0])
-            yield Moment(observations, rewards, terminated, info, going, ~going, yes, actions)
+            yield PlayStep(observations, rewards, terminated, info, going, ~going, yes, actions)
             if action is None:
                 return
             (observations, rewards, terminated, truncated, info), starting = envs.step(actions), over

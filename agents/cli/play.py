@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from parenv.agents.cli import flags
-from parenv.agents.cli.factories import make_envs
+from parenv import flags
+from parenv.agents.cli.envs import make_envs
 from parenv.agents.cli.saved import Saved
 from parenv.agents.data.recording import gather
 from parenv.agents.evaluation import UNSEEN_SEED
@@ -45,7 +45,7 @@ class Play(Saved):
 
 
 def main(argv: Sequence[str]) -> None:
-    flags.check_named(argv, (each.name for each in fields(Play)))
+    """Run the command."""
     given = flags.parse(Play, "play", argv)
     require_extra("train", "pygame", "imageio", "imageio_ffmpeg")
     if given.keyboard:

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from tyro.conf import Positional
 
-from parenv.agents.cli import flags
+from parenv import flags
 from parenv.agents.runs.curves import save_curves
 from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.logging import read_metrics
@@ -30,7 +30,7 @@ class Plot:
 
 
 def main(argv: Sequence[str]) -> None:
-    flags.check_named(argv, (each.name for each in fields(Plot)))
+    """Run the command."""
     given, runs = flags.parse(Plot, "plot", argv), {}
     if not (given.runs and given.metric):
         raise ValueError("give a run to draw, and a metric after any --metric, as in: parenv plot runs/*")

@@ -1,22 +1,46 @@
 """`parenv record`."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from tyro.conf import Positional
+
+from parenv import flags
 from parenv.agents.cli.saved import Saved
 from parenv.agents.data.recording import RECORDING_SEED, record
 from parenv.agents.io.errors import check_unused
 from parenv.options import check_count
 
 
-def record_run(run: str, env: str | None, env_args: list[str], episodes: int, seed: int | None, out: str) -> str:
-    """Says what was written."""
-    check_count("--episodes", episodes)
-    check_unused(Path(out))
-    Path(out).parent.mkdir(parents=True, exist_ok=True)  # now, so that a bad folder does not cost the recording
-    saved = Saved(run=Path(run), env=env, env_arg=env_args)
-    with saved.open(episodes) as (policy, envs):
-        demonstrations = record(policy, envs, episodes, seed=RECORDING_SEED if seed is None else seed)
-    job, report = saved.job(), f"Wrote {demonstrations} to {demonstrations.save(out)}"
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """Keep a trained policy's episodes as demonstrations for GAIL."""
+
+    run: Positional[Path]
+    """The folder that training saved its policy in."""
+    env: Positional[str | None] = None
+    """The env. By default, it is the run's own."""
+    out: Path
+    """The file to write, such as expert.safetensors."""
+    episodes: int = 20
+    """The number of episodes to keep."""
+    seed: int = RECORDING_SEED
+    """The default is a seed that neither training nor evaluation uses."""
+    env_arg: flags.Pairs = field(default_factory=list)
+    """A change to the env's arguments."""
+
+
+def main(argv: Sequence[str]) -> None:
+    """Run the command."""
+    given = flags.parse(Record, "record", argv)
+    check_count("--episodes", given.episodes)
+    check_unused(given.out)
+    given.out.parent.mkdir(parents=True, exist_ok=True)  # A bad folder must not cost the recording.
+    saved = Saved(run=given.run, env=given.env, env_arg=given.env_arg)
+    with saved.open(given.episodes) as (policy, envs):
+        demonstrations = record(policy, envs, given.episodes, seed=given.seed)
+    print(f"Wrote {demonstrations} to {demonstrations.save(given.out)}")
+    job = saved.job()
     if unlike := [f"{key}={job.env_args[key]}" for key in job.train_args if key in job.env_args]:
-        report += f"\nIt played with {', '.join(unlike)}, unlike training; --env-arg changes that."
-    return report
+        print(f"It played with {', '.join(unlike)}, unlike training; --env-arg changes that.")

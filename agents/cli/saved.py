@@ -9,55 +9,48 @@ from typing import Any
 
 from tyro.conf import Positional
 
-from parenv.agents.cli.factories import make_envs
-from parenv.agents.cli.flags import Pairs
+from parenv.agents.cli.envs import make_envs
+from parenv.agents.config import AgentConfig
 from parenv.agents.evaluation import UNSEEN_SEED
-from parenv.agents.io.policy_file import KINDS
 from parenv.agents.io.video import frames, save_video
 from parenv.agents.policy import Policy, load
-from parenv.agents.ppo.model import Spaces
-from parenv.agents.presets import bundled
+from parenv.agents.presets import find_preset
 from parenv.agents.runs.folder import Folder
-from parenv.agents.runs.job import Job
-from parenv.tools.target import ENV_HELP, keywords
+from parenv.agents.runs.job import Job, names_code
+from parenv.flags import Pairs
+from parenv.tools.target import ENV_HELP, SHORT_NAMES, keywords
 from parenv.vector import VecEnv
 
 
-def names_code(env: str) -> bool:
-    return ":" in env and bundled.find(env) is None
-
-
 def saved_job(path: Path, env: str | None, usage: str, may_differ: bool = True) -> Job | None:
-    """The run's job, if the command line started it. An env that is code to import must be given again, as `env`."""
+    """Return the run's job, if it has one. An env that is code to import must be given again, as `env`."""
     folder = Folder(path)
     if (settings := folder.read_settings())["job"] is None:
         return None
     with folder.reading_settings():
-        changes = vars(KINDS[settings["agent"]].config(**settings["config"]))
-        job = replace(Job.from_json(settings["job"]), changes=changes)
+        job = Job.from_json(settings["job"])
         needs_env = names_code(job.env)
     if env is None and needs_env:
         again = usage.format(env=job.env, run=path)
         raise ValueError(
             f"{path} names code to import, which a run folder may not do by itself; if you trust it, use: {again}"
         )
-    if env is None or env == job.env or (bundled.find(env) and bundled.find(env) == bundled.find(job.env)):
+    if env is None or SHORT_NAMES.get(env, env) == SHORT_NAMES.get(job.env, job.env):
         return job
-    if needs_env and names_code(env):  # it may have been renamed
+    if needs_env and names_code(env):  # It may have been renamed.
         warnings.warn(f"{env} takes the place of the run's {job.env}, with the same arguments", stacklevel=1)
         return replace(job, env=env)
     if not may_differ:
         raise ValueError(f"{path} has env={job.env!r}, which cannot change to {env!r}; keep it, or start a new run")
-    if {bundled.find(env), bundled.find(job.env)} == {bundled.BUNDLED["drive"], bundled.BUNDLED["metadrive"]}:
-        shared = bundled.in_both_simulators(job.env_args)
-        return replace(
-            job.at_home, env=env, env_args=shared, train_args={}, num_envs=None, num_workers=None, backend="auto"
-        )
-    return replace(job, env=env, env_args={}, train_args={})
+    if job.preset.family and job.preset.family == find_preset(env).family:
+        return replace(job.in_simulator(env), train_args={})
+    return replace(job, env=env, env_args=find_preset(env).env_args.get(job.agent, {}), train_args={})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Saved:
+    """The flags that name a saved run, and the env to use its policy in."""
+
     run: Positional[Path]
     """A run's folder."""
     best: bool = False
@@ -70,21 +63,23 @@ class Saved:
     """Or cuda, mps or auto."""
 
     def job(self) -> Job:
+        """Return the job that makes the envs to play in."""
         folder = Folder(self.run.parent if self.run.is_file() else self.run)
         folder.check_holds(self._file)
         job = saved_job(folder.path, self.env, "--env {env}") if folder.settings.exists() else None
         if job is None and self.env is None:
-            raise ValueError(f"{self.run} does not say which env it is for; give --env, as {ENV_HELP}")
-        job = job.at_home if job else Job(env=self.env or "")
-        return bundled.filled(replace(job, env_args=job.env_args | keywords(self.env_arg)))
+            name = folder.read_settings().get("env") if folder.settings.exists() else None
+            hint = f"it was trained on {name}, made in Python" if name else f"it is {ENV_HELP}"
+            raise ValueError(f"{self.run} does not say how to make its env; give --env ({hint})")
+        job = job.off_cluster if job else Job(env=self.env or "")
+        return replace(job, env_args=job.env_args | keywords(self.env_arg)).with_counts()
 
     @contextlib.contextmanager
     def open(self, episodes: int, **more: Any) -> Iterator[tuple[Policy, VecEnv]]:
-        """The policy, and envs in which to play so many episodes."""
+        """Yield the policy, and envs in which to play so many episodes."""
         job, policy = self.job(), load(self._file, device=self.device)
         with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
-            groups = {name: Spaces(group.observation_space, group.action_space) for name, group in envs.groups.items()}
-            policy._description.check_spaces(groups, self.run)
+            policy.description.check_spaces(AgentConfig().model_spaces(envs), self.run)
             yield policy, envs
 
     def film(self, name: str, steps: int, every: int = 1, **more: Any) -> Path:

@@ -1,121 +1,79 @@
-"""Takes a job through a run, for `parenv train` and for the examples."""
+"""Making a job's agent and taking it through a run, for `parenv train`."""
 
 import contextlib
-import shlex
-import signal
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from parenv.agents.agent import Agent
-from parenv.agents.cli.factories import open_agent
-from parenv.agents.cli.saved import names_code
+from parenv.agents.cli.envs import make_envs
 from parenv.agents.data.demonstrations import Demonstrations
-from parenv.agents.distributed import join
 from parenv.agents.gail.agent import GAIL
 from parenv.agents.policy import Policy
-from parenv.agents.presets import bundled
 from parenv.agents.runs.config import RunConfig
-from parenv.agents.runs.folder import Folder, new_path
+from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.job import Job
 from parenv.agents.runs.run import Run
-
-USUAL_MINUTES = 2.0
-
-
-def budgeted(**settings: Any) -> RunConfig:
-    if all(settings.get(name) is None for name in ("steps", "episodes", "minutes")):
-        settings["minutes"] = USUAL_MINUTES
-    return RunConfig(**settings)
+from parenv.agents.runs.terminal import say, train_in_terminal
 
 
 def start(
     job: Job, config: RunConfig, out: Path | None, demos: Demonstrations | None = None, policy: Policy | None = None
 ) -> Run:
-    """Returns the run, which Ctrl-C may have interrupted.
+    """Train a new run, and return it. Ctrl-C may have interrupted it.
 
-    `demos` take the place of the job's file, and `policy` that of new weights.
+    `demos` take the place of the job's file, and `policy` takes that of new weights.
     """
     if out is not None:
-        Folder(out).check_unused()  # now, and not after the envs have started
-    if job.agent == "gail" and demos is None:
+        Folder(out).check_unused()  # This is found now, and not after the envs have started.
+    if demos is None and job.takes("demonstrations"):
         if job.demos is None:
             raise ValueError(
                 "GAIL needs --demos FILE; make one with `parenv record`, with `parenv play --keyboard`, or from logs "
                 "with parenv.agents.from_dataset(...).save(FILE)"
             )
         demos = Demonstrations.load(job.demos)
-    with open_agent(job := bundled.filled(job), demos) as agent:
-        on_main = agent._ranks.on_main
-        run = Run(agent, config, out or on_main(lambda: new_path(job.env)))
+    job = job.with_preset()
+    with open_agent(job, demos) as agent:
+        run = Run(agent, config, out, job=job)
         if demos is not None:
-            on_main(lambda: _keep(demos, Folder(run.path).demonstrations))
             say(f"Imitating {demos}")
         if policy is None:
-            _warm_up(agent, job)
+            _clone(agent, job)
         else:
             agent.policy.load_state_dict(policy.state_dict())
-        _see_through(run, job)
+        train_in_terminal(run)
     return run
 
 
 def resume(job: Job, path: Path, changes: dict[str, Any]) -> Run:
+    """Go on with the run at `path`, with `changes` to its `RunConfig`, and return it."""
     folder = Folder(path)
-    with open_agent(job, Demonstrations.load(folder.demonstrations) if job.agent == "gail" else None) as agent:
+    with open_agent(job, Demonstrations.load(folder.demonstrations) if job.takes("demonstrations") else None) as agent:
         run = Run.reopen(agent, path, **changes)
-        if run.progress.done == 1:
+        run.job = job
+        if run.progress.fraction_done == 1:
             say(f"{path} has spent its budget, at {run.progress.steps:,} steps; to go on, give it a larger one.")
             return run
         if not folder.latest.exists():
-            _warm_up(agent, job)
-        _see_through(run, job)
+            _clone(agent, job)
+        train_in_terminal(run)
     return run
 
 
-def say(text: str) -> None:
-    """Once, however many ranks there are."""
-    if join().is_main:
-        print(text, flush=True)
+@contextlib.contextmanager
+def open_agent(job: Job, demos: Demonstrations | None) -> Iterator[Agent]:
+    """Make the envs and the agent of a job that has its numbers of envs, and close the envs afterwards."""
+    with contextlib.ExitStack() as stack:
+        envs = stack.enter_context(make_envs(job, job.num_envs or 1, **job.training_args))
+        extras: dict[str, Any] = {} if demos is None else {"demonstrations": demos}
+        config = job.config(envs)
+        if job.greedy_envs and job.takes("eval_envs"):
+            extras["eval_envs"] = stack.enter_context(make_envs(job.off_cluster, job.greedy_envs))
+        yield job.algorithm(envs, config=config, seed=job.seed, device=job.device, **extras)
 
 
-def _keep(demos: Demonstrations, path: Path) -> None:
-    """So that the run can go on without their source."""
-    if not (path.exists() and Path(demos._source).resolve() == path.resolve()):
-        demos.save(path)
-
-
-def _warm_up(agent: Agent, job: Job) -> None:
+def _clone(agent: Agent, job: Job) -> None:
     if isinstance(agent, GAIL) and job.clone_updates:
         say(f"Cloning the expert first, for {job.clone_updates:,} updates; --clone-updates 0 skips it")
         agent.clone(job.clone_updates)
-
-
-def _see_through(run: Run, job: Job) -> None:
-    run._job = job.to_json()
-    path = shlex.quote(run.path.as_posix())  # Backslashes would be quoted in a way that Windows' shell does not read.
-    env = f" {shlex.quote(job.env)}" if names_code(job.env) else ""
-    try:
-        with _exiting_on_sigterm():
-            run.train()
-    except KeyboardInterrupt:
-        if run.status != "interrupted":  # it was a second one
-            raise
-    finally:
-        if run.status == "interrupted":
-            say(f"Saved a checkpoint. To go on: parenv train{env} --resume {path}")
-    if run.status == "plateaued":
-        why = f"the mean return has not improved in {run.config.patience:,} episodes"
-        say(f"Stopped early: {why}. To go on, resume with --patience None.")
-    if run.status != "interrupted":
-        say(f"Saved the run. To score it: parenv eval {path}{env and ' --env' + env}")
-
-
-@contextlib.contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """By an exception, so that the envs close and the terminal gets its cursor back."""
-    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)

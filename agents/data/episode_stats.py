@@ -30,21 +30,21 @@ class EpisodeStats:
     def __init__(self, num_rows: int) -> None:
         self.steps = self.episodes = 0
         self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.lives, self._rows = RunningEpisodes(num_rows), np.arange(num_rows)
+        self.running, self._rows = RunningEpisodes(num_rows), np.arange(num_rows)
         self.endings: list[FinishedEpisodes] | None = None
         """They are gathered only for one who puts a list here, and empties it."""
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._lap_start = 0.0
 
-    def drop_lives(self) -> None:
-        self.lives = RunningEpisodes(len(self.lives.returns))
+    def drop_running(self) -> None:
+        self.running = RunningEpisodes(len(self.running.returns))
 
     def add(
         self, rows: np.ndarray | slice, rewards: np.ndarray, active: np.ndarray, over: np.ndarray, info: dict[str, Any]
     ) -> None:
         """Take in one tick of `rows`. An ending that was restarted for a failed worker is no episode."""
         self.steps += int(np.count_nonzero(active))
-        returns, lengths = self.lives.add(rows, rewards, active, over)
+        returns, lengths = self.running.add(rows, rewards, active, over)
         if not len(returns):
             return
         places = np.flatnonzero(over)

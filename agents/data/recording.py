@@ -18,7 +18,7 @@ from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.data.masks import legal_actions
 from parenv.agents.data.rows import RowView
 from parenv.agents.data.trajectories import Trajectories, Trajectory
-from parenv.agents.evaluation import Actor, Moment, play
+from parenv.agents.evaluation import Actor, PlayStep, play
 from parenv.agents.nets.encoders import leaves, nest
 from parenv.batch.rows import mask_width
 from parenv.batch.spec import SOLE_GROUP
@@ -57,7 +57,7 @@ def record(policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RE
     return gather(play(policy, envs, episodes, seed), envs)
 
 
-def gather(moments: Iterable[Moment], envs: VectorEnv) -> Demonstrations:
+def gather(moments: Iterable[PlayStep], envs: VectorEnv) -> Demonstrations:
     groups = RowView(envs).groups
     diaries: dict[int, _Diary] = defaultdict(_Diary)
     lives: dict[str, list[Trajectory]] = {name: [] for name in groups}

@@ -1,58 +1,105 @@
-"""One group's replay: a ring of frames on the training device, and on the host the links between them."""
+"""The replay interface that C51 learns from, and the buffer that keeps its bookkeeping on the host."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
+from numpy.random import Generator
 from torch import Tensor
 
 from parenv.agents.data.sum_tree import SumTree
 from parenv.agents.device import on_device
 from parenv.agents.jit import kernel
 from parenv.agents.nets.encoders import leaves
+from parenv.limits import MemoryLimit, format_bytes, tightest_memory_limit
 
 NONE = -1
+LEAST_PRIORITY = 1e-4
 _TORCH_LACKS = {"float64": np.float32, "uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 """The dtypes that some device cannot index. A network reads float32 in any case."""
 
 
-class Moment(NamedTuple):
-    """A tick, for those rows of a group whose agents are to act or have ended."""
+class ReplayStep(NamedTuple):
+    """A time step of those rows of a group whose agents are to act or have ended."""
 
     rows: np.ndarray
-    observations: list[np.ndarray]
-    """The leaves."""
+    obs: list[np.ndarray]
+    """One array for each leaf of the observation space."""
     legal: np.ndarray
-    rewards: np.ndarray
+    reward: np.ndarray
     terminated: np.ndarray
-    actions: np.ndarray
-    """`NONE` where the agent has ended."""
+    action: np.ndarray
+    """The number of each action, or `NONE` where the agent has ended."""
 
 
 class Transitions(NamedTuple):
-    """Each is [batch, ...]. A target is `rewards + discounts * value(later)`."""
+    """A batch of n-step transitions. Each tensor is [batch, ...]. A target is `reward + discount * value(next_obs)`."""
 
+    obs: list[Tensor]
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    """Gamma to the power of the number of steps, or 0 if the episode terminated."""
+    next_obs: list[Tensor]
+    next_legal: Tensor
+    weight: Tensor
+    """The importance weights, which undo the bias of prioritised sampling. They are 1 without it."""
+    error: Tensor
+    """The loss writes each transition's error here, for its new priority. They are 1 until it does."""
     slots: Any
-    observations: list[Tensor]
-    actions: Tensor
-    rewards: Tensor
-    discounts: Tensor
-    later: list[Tensor]
-    later_legal: Tensor
+
+    def priorities(self, exponent: float) -> Tensor:
+        """Return the new priorities, which are all above 0."""
+        return self.error.nan_to_num().clamp(min=LEAST_PRIORITY) ** exponent
+
+
+class Replay(Protocol):
+    """What C51 needs of one group's replay buffer. Each buffer has a collector that fills it."""
+
+    steps: float
+    """The number of actions that have been added."""
+
+    @property
+    def can_sample(self) -> bool: ...
+
+    def sample(self, count: int, n_step: int, gamma: float) -> Transitions:
+        """Draw transitions of `n_step` steps, or of fewer where the episode, or what is known of it, ends sooner."""
+
+    def set_importance_exponent(self, beta: float) -> None: ...
+
+    def update_priorities(self, batch: Transitions, exponent: float) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def fits(self, state: dict[str, Any]) -> bool:
+        """Tell whether a `state_dict` has this buffer's layout."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class ReplayBuffer:
-    """A slot holds a frame. Slots are filled in turn, and a frame's *serial* counts all that came before it.
+    """A `Replay` with a ring of frames on the training device, and the links between them on the host.
 
-    A moment lives in the slot of its newest frame, and lists the serials of all its frames and of the agent's next
-    moment. So each frame is stored once, a waiting or empty row takes no room, and no link joins two lives.
+    Each slot holds a frame. Slots are filled in turn, and a frame's *serial* counts all that came before it. A time
+    step lives in the slot of its newest frame, and lists the serials of all its frames and of the agent's next time
+    step. So each frame is stored once, a waiting or empty row takes no room, and no link joins two episodes.
     """
 
     def __init__(
-        self, space: Space, actions: int, num_rows: int, size: int, stacked: bool, device: torch.device
+        self,
+        space: Space,
+        actions: int,
+        num_rows: int,
+        size: int,
+        stacked: bool,
+        device: torch.device,
+        random: Generator,
     ) -> None:
+        self.steps = self._beta = 0.0
+        self._random = random
         self._depth, frames = _frames(space, stacked)
         if size < (least := 4 * self._depth * num_rows):
             raise ValueError(f"replay_size={size} is too small for {num_rows} rows; make it at least {least}")
@@ -67,13 +114,13 @@ class ReplayBuffer:
         self._actions, self._rewards = np.zeros(size, np.int64), np.zeros(size, np.float32)
         self._terminated = np.zeros(size, bool)
         self.priorities, self.new_priority = SumTree(size), 1.0
-        """Above 0 just for the moments at which a whole transition starts."""
+        """Above 0 just for the time steps at which a whole transition starts."""
         self._open = np.full(num_rows, NONE)
-        """For each row, the serial of the moment whose action awaits its outcome."""
+        """For each row, the serial of the time step whose action awaits its outcome."""
         self._last_stacks = np.zeros((num_rows, self._depth * stacked, *frames[0][0]), frames[0][1])
 
     @staticmethod
-    def nbytes(space: Space, actions: int, size: int, stacked: bool) -> tuple[int, int]:
+    def nbytes(space: Space, actions: int, num_rows: int, size: int, stacked: bool) -> tuple[int, int]:
         """On the device, and on the host."""
         depth, frames = _frames(space, stacked)
         frame = sum(math.prod(shape) * dtype.itemsize for shape, dtype in frames)
@@ -109,10 +156,10 @@ class ReplayBuffer:
         """These rows' last actions will have no true outcome."""
         self._open[rows] = NONE
 
-    def add(self, moment: Moment) -> None:
-        earlier = self._open[moment.rows]
+    def add(self, step: ReplayStep) -> None:
+        earlier = self._open[step.rows]
         earlier[earlier < self._count - self._size] = NONE
-        frames, serials = self._split(moment, earlier)
+        frames, serials = self._split(step, earlier)
         filled = np.arange(self._count, self._count + len(frames[0])) % self._size
         self._count += len(filled)
         if self._count > self._size:
@@ -120,19 +167,34 @@ class ReplayBuffer:
         self._next[filled] = NONE
         for store, frame, dtype in zip(self.frames, frames, self._dtypes, strict=True):
             self._put(store, filled, frame.astype(dtype, copy=False))
-        self._put(self._legal, serials[:, -1] % self._size, moment.legal)
+        self._put(self._legal, serials[:, -1] % self._size, step.legal)
         books = self._serials, self._next, self._actions, self._rewards, self._terminated, self._open
-        news = moment.rows, earlier, serials, moment.actions, moment.rewards, moment.terminated
+        news = step.rows, earlier, serials, step.action, step.reward, step.terminated
         whole = _enter(books, news, max(self._count - self._size, 0))
         self.priorities[whole] = self.new_priority
+        self.steps += np.count_nonzero(step.action != NONE)
 
-    def sample(self, count: int, steps: int, gamma: float, random: np.random.Generator) -> Transitions:
-        """Transitions of `steps` steps, or of fewer where the agent's life, or what is known of it, ends sooner."""
-        slots = self.priorities.draw(count, random)
-        ends, rewards, discounts = _walk(slots, self._next, self._rewards, self._terminated, steps, float(gamma))
-        actions, gains, factors = map(self._tensor, (self._actions[slots], rewards, discounts))
-        later_legal = self._take(self._legal, ends)
-        return Transitions(slots, self._gather(slots), actions, gains, factors, self._gather(ends), later_legal)
+    @property
+    def can_sample(self) -> bool:
+        return self.priorities.total > 0
+
+    def sample(self, count: int, n_step: int, gamma: float) -> Transitions:
+        slots = self.priorities.draw(count, self._random)
+        ends, reward, discount = _walk(slots, self._next, self._rewards, self._terminated, n_step, float(gamma))
+        weight = self.priorities[slots] ** -self._beta if self._beta else np.ones(count)
+        weight, error = (each.astype(np.float32) for each in (weight / weight.max(), np.ones(count)))
+        outcome = map(self._tensor, (self._actions[slots], reward, discount))
+        following = self._gather(ends), self._take(self._legal, ends)
+        return Transitions._make(
+            [self._gather(slots), *outcome, *following, *map(self._tensor, (weight, error)), slots]
+        )
+
+    def set_importance_exponent(self, beta: float) -> None:
+        self._beta = beta
+
+    def update_priorities(self, batch: Transitions, exponent: float) -> None:
+        self.priorities[batch.slots] = priorities = batch.priorities(exponent).cpu().numpy()
+        self.new_priority = max(self.new_priority, priorities.max())
 
     def _stores(self) -> dict[str, Any]:
         links = {"serials": self._serials, "next": self._next}
@@ -140,17 +202,15 @@ class ReplayBuffer:
         frames = {f"frames/{index}": store for index, store in enumerate(self.frames)}
         return {"legal": self._legal, **frames, **links, **outcomes}
 
-    def _split(self, moment: Moment, earlier: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _split(self, step: ReplayStep, earlier: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """The frames that are not yet stored, and the serials [rows, depth] that make up each observation."""
         if not self._stacked:
-            return moment.observations, self._count + np.arange(len(earlier))[:, None]
-        (stacks,) = moment.observations
+            return step.obs, self._count + np.arange(len(earlier))[:, None]
+        (stacks,) = step.obs
         within_frame = tuple(range(2, stacks.ndim))
         # Nothing is assumed: a stack is compared with the one before, and is stored whole if it does not follow it.
-        follows = (earlier != NONE) & (stacks[:, :-1] == self._last_stacks[moment.rows, 1:]).all(
-            axis=(1, *within_frame)
-        )
-        self._last_stacks[moment.rows] = stacks
+        follows = (earlier != NONE) & (stacks[:, :-1] == self._last_stacks[step.rows, 1:]).all(axis=(1, *within_frame))
+        self._last_stacks[step.rows] = stacks
         new = np.zeros(stacks.shape[:2], bool)
         new[:, -1] = True
         new[~follows, :-1] = (stacks[~follows, :-1] != stacks[~follows, 1:]).any(axis=within_frame)
@@ -159,10 +219,10 @@ class ReplayBuffer:
         return [stacks[new]], serials
 
     def _built_on(self, slots: np.ndarray) -> np.ndarray:
-        """The moments that are lost with the frames in `slots`: their own, and those that come soon after."""
+        """The time steps that are lost with the frames in `slots`: their own, and those that come soon after."""
         if not self._stacked:
             return slots
-        # A first stack's older frames lie just before its moment, which is the first to link onwards.
+        # A first stack's older frames lie just before its time step, which is the first to link onwards.
         found = [(slots[:, None] + np.arange(self._depth)).ravel() % self._size]
         for _ in range(self._depth - 1):
             following = self._next[found[-1]]
@@ -190,9 +250,23 @@ class ReplayBuffer:
         return on_device(array, self._device)
 
 
+def check_memory(needs: Sequence[tuple[int, int]], size: int, device: torch.device, hint: str = "") -> None:
+    """Raise `MemoryError` unless buffers of `size` fit. `needs` has each one's bytes on the device and the host."""
+    in_device, in_host = map(sum, zip(*needs, strict=True))
+    places = [("memory", in_host + in_device * (device.type != "cuda"), tightest_memory_limit())]
+    if device.type == "cuda":
+        places.append(("GPU memory", in_device, MemoryLimit(torch.cuda.mem_get_info(device)[0], None)))
+    for place, needed, limit in places:
+        if needed > limit.free:
+            raise MemoryError(
+                f"a replay of {size:,} needs {format_bytes(needed)} of {place}, and {limit}; "
+                f"lower replay_size to well under {size * limit.free // needed:,}{hint}"
+            )
+
+
 @kernel
 def _enter(books: Any, news: Any, oldest: int) -> np.ndarray:
-    """Write new moments down, and join the rows' earlier ones to them. Returns where whole transitions now start."""
+    """Write new time steps down, and join the rows' earlier ones to them. Returns where whole transitions now start."""
     all_serials, following, all_actions, all_rewards, all_terminated, awaiting = books
     rows, earlier, serials, actions, rewards, terminated = news
     whole, count = np.empty_like(earlier), 0

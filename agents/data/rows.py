@@ -1,10 +1,13 @@
 """The row contract as an agent reads it, from parenv's vector envs or from any other that resets on the next step."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from torch import Tensor
 
+from parenv.batch.protocol import DeviceVectorEnv
 from parenv.batch.spec import SOLE_GROUP
 from parenv.selection import Group
 
@@ -20,7 +23,7 @@ class RowView:
         core: Any = envs.unwrapped
         self.rows = np.arange(envs.num_envs)
         self.multi_agent: bool = getattr(core, "multi_agent", False)
-        self.seats: int = envs.num_envs // core.num_worlds if self.multi_agent else 1
+        self.rows_per_world: int = envs.num_envs // core.num_worlds if self.multi_agent else 1
         """Rows in each world."""
         self.groups: dict[str, Group] = core.groups if self.multi_agent else {}
         if len(self.groups) <= 1:  # a wrapper may have changed the spaces
@@ -64,3 +67,30 @@ def check_finite(rewards: np.ndarray, observations: Any) -> None:
 
 def not_finite(what: str) -> FloatingPointError:
     return FloatingPointError(f"an env gave {what} that is NaN or infinite; `parenv check` can find where")
+
+
+class _OnHost(VectorWrapper):
+    """Copies the results of envs on a GPU into NumPy arrays."""
+
+    def reset(self, **arguments: Any) -> Any:
+        return _as_numpy(self.env.reset(**arguments))
+
+    def step(self, actions: Any) -> Any:
+        return _as_numpy(self.env.step(actions))
+
+
+def on_host(envs: VectorEnv) -> VectorEnv:
+    """Return `envs` in a form that gives NumPy arrays, wherever the worlds live."""
+    if isinstance(envs, DeviceVectorEnv):
+        return _OnHost(envs)
+    if isinstance(getattr(envs, "unwrapped", None), DeviceVectorEnv):
+        raise ValueError("agents step a game on a GPU directly, past any vector wrapper; drop it, or use device='cpu'")
+    return envs
+
+
+def _as_numpy(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_numpy(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_as_numpy, value))
+    return value.to("cpu", copy=True).numpy() if isinstance(value, Tensor) else value

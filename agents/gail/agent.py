@@ -2,26 +2,43 @@
 
 import os
 import statistics
-from copy import deepcopy
 from typing import Any
 
 import torch
 from gymnasium.vector import VectorEnv
+from torch import Tensor
+from torch.nn.functional import softplus
 
-from parenv.agents.config import GAILConfig
 from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.data.rows import RowView
 from parenv.agents.gail.behavior_cloning import clone
-from parenv.agents.gail.discriminator import Adversary
+from parenv.agents.gail.config import GAILConfig
+from parenv.agents.gail.discriminator import Discriminator, Samples, expert_samples, policy_samples
+from parenv.agents.gail.rewards import imitation_reward, move_to_ends
+from parenv.agents.nets.normalizers import share_normalizers
 from parenv.agents.nets.torsos import Network
+from parenv.agents.optim import load_optimizer_state, optimizer_state, set_lr
 from parenv.agents.ppo.agent import PPO
 from parenv.options import check_count
 
+CHUNK = 4096
+"""The number of samples that are scored in one forward pass."""
+TERMINALS_PER_PAIR = 0.25
+"""The ratio in a batch of the side that has more. Both sides' are weighted alike, so the commoner still shows."""
+
 
 class GAIL(PPO):
-    """Learns to act in `envs` as in `demonstrations`, or in the file of them at that path. The rest is as for `PPO`."""
+    """Generative adversarial imitation learning. It takes `PPO`'s arguments, with a `GAILConfig`.
 
-    _SETTINGS = GAILConfig
+    Args:
+        demonstrations: What the expert did, or the path of a file of it.
+
+    Attributes:
+        discriminators: Each group's discriminator.
+    """
+
+    algorithm_name = "GAIL"
+    config_class = GAILConfig
     config: GAILConfig
 
     def __init__(
@@ -42,50 +59,110 @@ class GAIL(PPO):
                 f"GAIL takes Demonstrations or a path after the envs, not {demonstrations!r:.80}; "
                 "get them from record, from_dataset or from_minari"
             )
+        self.demonstrations = demonstrations
         self._experts = demonstrations.for_groups(RowView(envs).groups)
         super().__init__(envs, config, seed=seed, device=device, network=network, distributed=distributed)
+
+    def setup(self) -> None:
+        """Make PPO's collector and optimizers, and a discriminator with its own optimizer for each group."""
+        super().setup()
+        self.discriminators, self._discriminator_optimizers, self._expert_samples = {}, {}, {}
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self._sampling_seed + 1)
-            self._adversaries = {
-                name: Adversary(self._experts[name], learner.rollout, self.config, self._fixed, self._ranks)
-                for name, learner in self._learners.items()
-            }
+            torch.default_generator.manual_seed(self.sampling_seed + 1)
+            for name, expert in self._experts.items():
+                discriminator = Discriminator(expert.observation_space, expert.action_space, self.config)
+                share_normalizers(discriminator, self.ranks)
+                self.discriminators[name] = discriminator.to(self.device)
+                self._discriminator_optimizers[name] = self._accelerator.adam(discriminator)
+                self._expert_samples[name] = expert_samples(expert, self.config.absorbing, self.device)
+
+    def update_policy(self, group: str) -> None:
+        """Train the discriminator on a rollout, replace the rollout's rewards with its own, and update as PPO does."""
+        buffer = self.buffers[group]
+        if self.ranks.all_reduce(buffer.active[:-1].sum()):
+            set_lr(self._discriminator_optimizers[group], self.annealed("discriminator_learning_rate"))
+            self._accelerator.call(self._relabel, group)
+        else:
+            buffer.reward.zero_()
+        super().update_policy(group)
+
+    def update_discriminator(self, group: str, samples: Samples) -> None:
+        """Take the discriminator's gradient steps, each on as many of the expert's samples as of the policy's."""
+        discriminator, optimizer = self.discriminators[group], self._discriminator_optimizers[group]
+        expert = self._expert_samples[group]
+        most = torch.maximum(expert.terminals_per_pair, samples.terminals_per_pair)
+        terminal_weight = TERMINALS_PER_PAIR / torch.where(most > 0, most, 1.0)
+        shape = self.config.discriminator_updates, self.config.discriminator_batch_size
+        batches = [side.draw(shape, terminal_weight, self.generator) for side in (expert, samples)]
+        discriminator.train()
+        for expert_batch, policy_batch in zip(*batches, strict=True):
+            pairs = zip(expert.inputs, samples.inputs, strict=True)
+            inputs = [torch.cat([theirs[expert_batch], ours[policy_batch]]) for theirs, ours in pairs]
+            discriminator.encoder.update(inputs)
+            optimizer.zero_grad()
+            self.discriminator_loss(discriminator, discriminator.encode(inputs)).backward()
+            self.ranks.average_gradients(discriminator, weight=samples.is_pair.sum())
+            optimizer.step()
+        discriminator.eval()
+
+    def discriminator_loss(self, discriminator: Discriminator, encoded: list[Tensor]) -> Tensor:
+        """Return the scalar loss of a batch whose first half is the expert's, and whose second is the policy's."""
+        expert_logits, policy_logits = discriminator(encoded).chunk(2)
+        loss = (softplus(-expert_logits) + softplus(policy_logits)).mean()
+        self.log_losses(discriminator=loss, expert_accuracy=(expert_logits > 0).float().mean())
+        self.log_losses(policy_accuracy=(policy_logits < 0).float().mean())
+        if not self.config.gradient_penalty:
+            return loss
+        return loss + self.config.gradient_penalty * discriminator.gradient_penalty(encoded, self.generator)
+
+    def _relabel(self, group: str) -> None:
+        config, buffer, discriminator = self.config, self.buffers[group], self.discriminators[group]
+        samples = policy_samples(buffer, config.absorbing, like=self._expert_samples[group])
+        self.update_discriminator(group, samples)
+        scores = torch.zeros_like(buffer.reward)
+        with torch.no_grad():
+            for indices in self._accelerator.nonzero(samples.is_pair | samples.is_terminal).split(CHUNK):
+                logits = discriminator(discriminator.encode([tensor[indices] for tensor in samples.inputs]))
+                scores.view(-1)[indices] = imitation_reward(logits, config.reward_form)
+        is_end = buffer.active | buffer.terminated | buffer.truncated
+        reward = move_to_ends(scores * samples.is_pair.view_as(scores), is_end)
+        if config.absorbing:  # A terminal state is never left (after Kostrikov et al. 2019).
+            reward += scores * samples.is_terminal.view_as(scores) * (config.gamma / (1 - config.gamma))
+        buffer.reward.mul_(config.env_reward_weight).add_(reward)
 
     def clone(self, updates: int = 2000) -> float:
-        """Behaviour cloning, on batches of 256 moves: a warm start before `train`, and alone a baseline.
+        """Do behaviour cloning, on batches of 256 transitions. It is a warm start before `train`, and alone a baseline.
 
-        Returns the mean negative log-likelihood of the expert's actions.
+        Returns:
+            The mean negative log-likelihood of the expert's actions.
         """
         check_count("updates", updates)
-        self._follow_lead()
+        self.synchronize()
+        models = self.policy.by_group().items()
         return statistics.fmean(
-            clone(model, self._experts[name], updates, self._generator, self._ranks)
-            for name, model in self.policy.by_group().items()
+            clone(model, self._experts[name], updates, self.generator, self.ranks) for name, model in models
         )
 
-    def state_dict(self) -> dict[str, Any]:
-        """PPO's, with the discriminators and their optimisers."""
-        adversaries = {
-            name: {"network": adversary.network.state_dict(), "optimizer": adversary.optimizer.state_dict()}
-            for name, adversary in self._adversaries.items()
+    def synchronize(self) -> None:
+        """Give every rank the policy, discriminators and optimizer state of rank 0."""
+        super().synchronize()
+        for name, optimizer in self._discriminator_optimizers.items():
+            self.ranks.broadcast(self.discriminators[name].state_dict().values())
+            self.ranks.broadcast(tensor for state in optimizer.state.values() for tensor in state.values())
+
+    def training_state(self) -> dict[str, Any]:
+        """Return PPO's state, with the discriminators and their optimizers."""
+        discriminators = {
+            name: {"network": self.discriminators[name].state_dict(), "optimizer": optimizer_state(optimizer)}
+            for name, optimizer in self._discriminator_optimizers.items()
         }
         cloned = any(model.encoder.frozen for model in self.policy.by_group().values())
-        return super().state_dict() | {"adversaries": deepcopy(adversaries), "cloned": cloned}
+        return super().training_state() | {"adversaries": discriminators, "cloned": cloned}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        for name, adversary in self._adversaries.items():
-            adversary.network.load_state_dict(state["adversaries"][name]["network"])
-            adversary.optimizer.load_state_dict(state["adversaries"][name]["optimizer"])
-            self.policy.by_group()[name].encoder.frozen = state["cloned"]
-
-    def _follow_lead(self) -> None:
-        super()._follow_lead()
-        for adversary in self._adversaries.values():
-            self._ranks.broadcast(adversary.network.state_dict().values())
-            adversary.optimizer.follow_lead()
-
-    def _update(self, group: str, learning_rate: float) -> dict[str, torch.Tensor]:
-        pace = learning_rate / self.config.learning_rate if self.config.learning_rate else 1.0
-        reward, losses = self._adversaries[group].judge(pace)
-        return self._learners[group].update(reward, learning_rate) | losses
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        """Put back what `training_state` gave."""
+        super().load_training_state(state)
+        for name, optimizer in self._discriminator_optimizers.items():
+            self.discriminators[name].load_state_dict(state["adversaries"][name]["network"])
+            load_optimizer_state(optimizer, state["adversaries"][name]["optimizer"])
+            self.buffers[name].model.encoder.frozen = state["cloned"]

@@ -1,4 +1,4 @@
-"""GAIL's discriminator: how it learns to tell the expert from the policy, and the rewards that it gives."""
+"""GAIL's discriminator, and how it learns to tell the expert's transitions from the policy's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,47 +7,64 @@ from typing import NamedTuple
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 from torch.nn.utils.parametrizations import spectral_norm
 
-from parenv.agents.accel.cuda.graph import graph
-from parenv.agents.config import GAILConfig, Net
+from parenv.agents.config import Net
 from parenv.agents.data.trajectories import Trajectories
-from parenv.agents.distributed import ALONE, Ranks
+from parenv.agents.gail.config import GAILConfig
 from parenv.agents.nets.encoders import Encoder, to_tensors
-from parenv.agents.nets.normalizers import share_normalizers
 from parenv.agents.nets.torsos import build_torso, features, linear
-from parenv.agents.optim import Descent
 from parenv.agents.ppo.buffer import RolloutBuffer
-from parenv.agents.ppo.losses import imitation_reward, paid_at_ends
-
-CHUNK = 4096
-"""Samples that are judged in one forward pass."""
-ENDINGS_PER_MOVE = 0.25
-"""In a batch, on the side that has more. Both sides' are weighted alike, so their odds still say whose are commoner."""
 
 
 class Samples(NamedTuple):
-    """Moves, and the final observations of lives that terminated. Tensors are [n, ...]. A place may be neither."""
+    """State-action pairs, and the final observations of episodes that terminated. Each tensor is [n, ...]."""
 
-    raw: list[Tensor]
-    """The leaves of the observations, then the actions, then 1 for an ending and 0 for a move."""
-    moved: Tensor
-    ended: Tensor
+    inputs: list[Tensor]
+    """The leaves of the observations, then the actions, then 1 for a terminal state and 0 for a pair."""
+    is_pair: Tensor
+    is_terminal: Tensor
+    """A sample from an empty or waiting row is neither."""
 
     @property
-    def endings_per_move(self) -> Tensor:
-        return self.ended.sum() / self.moved.sum().clamp(min=1)
+    def terminals_per_pair(self) -> Tensor:
+        """The number of terminal states for each state-action pair."""
+        return self.is_terminal.sum() / self.is_pair.sum().clamp(min=1)
 
-    def draw(self, shape: tuple[int, int], ending_weight: Tensor, generator: torch.Generator) -> Tensor:
-        """Places, among which an ending is `ending_weight` times as likely as a move."""
-        sums = self.moved.cumsum(0) + ending_weight * self.ended.cumsum(0)  # whole sums, so no rounding builds up
+    def draw(self, shape: tuple[int, int], terminal_weight: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw indices, among which a terminal state is `terminal_weight` times as likely as a pair."""
+        sums = self.is_pair.cumsum(0) + terminal_weight * self.is_terminal.cumsum(0)  # Whole sums never round.
         points = sums[-1] * torch.rand(shape, generator=generator, device=sums.device)
         return torch.searchsorted(sums, points, right=True).clamp_(max=len(sums) - 1)
 
 
+def expert_samples(expert: Trajectories, absorbing: bool, device: torch.device) -> Samples:
+    """Return the samples in some demonstrations. Terminal states are among them only if they are `absorbing`."""
+    terminated = torch.from_numpy(expert.terminated & absorbing).to(device)
+    before, final = (
+        to_tensors(expert.observation_space, x, device) for x in (expert.observations, expert.final_observations)
+    )
+    obs = [torch.cat([pairs, finals[terminated]]) for pairs, finals in zip(before, final, strict=True)]
+    (actions,) = to_tensors(expert.action_space, expert.actions, device)
+    indices = torch.arange(len(obs[0]), device=device)
+    is_terminal = indices >= len(actions)
+    return Samples([*obs, actions[indices % len(actions)], is_terminal.unsqueeze(1)], ~is_terminal, is_terminal)
+
+
+def policy_samples(buffer: RolloutBuffer, absorbing: bool, like: Samples) -> Samples:
+    """Return a sample for each step and row of a rollout, with the leaves and dtypes that the expert's have."""
+    *leaves, expert_actions, _ = like.inputs
+    is_pair = buffer.active.clone()
+    is_pair[-1].zero_()  # These belong to the next rollout.
+    is_terminal = buffer.terminated & absorbing
+    is_terminal[0].zero_()  # These belonged to the previous one.
+    obs = [part.flatten(0, 1) for part in buffer.obs[: len(leaves)]]
+    actions = buffer.model.head.to_device_env(buffer.action.flatten(0, 1)).to(expert_actions.dtype)
+    return Samples([*obs, actions, is_terminal.reshape(-1, 1)], is_pair.flatten(), is_terminal.flatten())
+
+
 class Discriminator(nn.Module):
-    """Gives the logit of a sample's being the expert's. A group's agents share one."""
+    """Predicts the logit of the probability that a sample is the expert's. A group's agents share one."""
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, config: GAILConfig) -> None:
         super().__init__()
@@ -65,104 +82,20 @@ class Discriminator(nn.Module):
         self.out = linear(width, 1, gain=0.5)
         self._in_bfloat16 = config.bfloat16
 
-    def encode(self, raw: Sequence[Tensor]) -> list[Tensor]:
-        *seen, action, ending = self.encoder(raw)
-        shown = (1 - ending.view(-1, *[1] * (action.ndim - 1))) * self._use_actions
-        return [*seen, action * shown, ending]
+    def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Encode `Samples.inputs`. The action is hidden for a terminal state, and always without `use_actions`."""
+        *obs, action, is_terminal = self.encoder(inputs)
+        shown = (1 - is_terminal.view(-1, *[1] * (action.ndim - 1))) * self._use_actions
+        return [*obs, action * shown, is_terminal]
 
     def forward(self, encoded: Sequence[Tensor]) -> Tensor:
+        """Return the logits [batch]."""
         return self.out(features(self.trunk, encoded, self._in_bfloat16)).squeeze(1)
 
-
-class Adversary:
-    """Trains one group's discriminator on each rollout, and gives the rollout new rewards."""
-
-    def __init__(
-        self, expert: Trajectories, rollout: RolloutBuffer, config: GAILConfig, fixed: bool, ranks: Ranks = ALONE
-    ) -> None:
-        self._rollout, self._config, self._device, self._fixed = rollout, config, rollout.value.device, fixed
-        self.network = Discriminator(expert.observation_space, expert.action_space, config).to(self._device)
-        self.optimizer = Descent(self.network.parameters(), for_graphs=config.graphs, ranks=ranks)
-        share_normalizers(self.network, ranks)
-        self._expert = self._samples_of(expert)
-        self._judge = graph(self._learn_and_reward, rollout.generator, config.graphs)
-
-    def judge(self, pace: float) -> tuple[Tensor, dict[str, Tensor]]:
-        """Learn at `pace` times the learning rate. Returns the rewards [ticks, rows], and how the learning went."""
-        moves = self.optimizer.weight = self._rollout.active[:-1].sum()
-        if not (self._fixed or self.optimizer.ranks.all_reduce(moves.clone())):
-            return torch.zeros_like(self._rollout.reward), {}
-        self.optimizer.set_rate(pace * self._config.discriminator_learning_rate)
-        reward, records = self._judge()
-        return reward, dict(zip(("discriminator", "expert_accuracy", "policy_accuracy"), records, strict=True))
-
-    def _samples_of(self, expert: Trajectories) -> Samples:
-        space, device = expert.observation_space, self._device
-        terminated = torch.from_numpy(expert.terminated & self._config.absorbing).to(device)
-        pairs = zip(
-            *(to_tensors(space, each, device) for each in (expert.observations, expert.final_observations)), strict=True
-        )
-        seen = [torch.cat([moves, finals[terminated]]) for moves, finals in pairs]
-        (actions,) = to_tensors(expert.action_space, expert.actions, device)
-        places = torch.arange(len(seen[0]), device=device)
-        ended = places >= len(actions)
-        return Samples([*seen, actions[places % len(actions)], ended.unsqueeze(1)], ~ended, ended)
-
-    def _own_samples(self) -> Samples:
-        rollout, (*leaves, expert_actions, _) = self._rollout, self._expert.raw
-        moved, ended = rollout.active.clone(), rollout.terminated & self._config.absorbing
-        moved[-1].zero_()  # these are in the rollouts after and before
-        ended[0].zero_()
-        seen = [part.flatten(0, 1) for part in rollout.inputs[: len(leaves)]]
-        actions = rollout.model.head.to_device_env(rollout.choice.flatten(0, 1)).to(expert_actions.dtype)
-        return Samples([*seen, actions, ended.reshape(-1, 1)], moved.flatten(), ended.flatten())
-
-    def _learn_and_reward(self) -> list[Tensor]:
-        rollout, config, own = self._rollout, self._config, self._own_samples()
-        most = torch.maximum(self._expert.endings_per_move, own.endings_per_move)
-        weight = ENDINGS_PER_MOVE / torch.where(most > 0, most, 1.0)
-        shape = config.discriminator_updates, config.discriminator_batch_size
-        drawn = [side.draw(shape, weight, rollout.generator) for side in (self._expert, own)]
-        self.network.train()
-        records = torch.stack([self._descend(own, *places) for places in zip(*drawn, strict=True)])
-        self.network.eval()
-
-        earned = torch.zeros_like(rollout.reward)
-        judged = (
-            torch.arange(len(own.moved), device=self._device)
-            if self._fixed
-            else (own.moved | own.ended).nonzero()[:, 0]
-        )
-        with torch.no_grad():
-            for places in judged.split(CHUNK):
-                logits = self.network(self.network.encode([tensor[places] for tensor in own.raw]))
-                earned.view(-1)[places] = imitation_reward(logits, config.reward_form)
-        reward = paid_at_ends(
-            earned * own.moved.view_as(earned), rollout.active | rollout.terminated | rollout.truncated
-        )
-        if config.absorbing:  # each is a state that is never left (after Kostrikov et al. 2019)
-            reward += earned * own.ended.view_as(earned) * (config.gamma / (1 - config.gamma))
-        return [reward + config.env_reward_weight * rollout.reward, records.mean(dim=0)]
-
-    def _descend(self, own: Samples, theirs_drawn: Tensor, ours_drawn: Tensor) -> Tensor:
-        config, network = self._config, self.network
-        pairs = zip(self._expert.raw, own.raw, strict=True)
-        raw = [torch.cat([theirs[theirs_drawn], ours[ours_drawn]]) for theirs, ours in pairs]
-        network.encoder.update(raw)
-        encoded = network.encode(raw)
-        experts, ours = network(encoded).chunk(2)
-        loss = (softplus(-experts) + softplus(ours)).mean()
-        penalty = config.gradient_penalty * self._steepness(encoded) if config.gradient_penalty else 0.0
-        self.optimizer.step(loss + penalty)
-        return torch.stack([loss.detach(), (experts > 0).float().mean(), (ours < 0).float().mean()])
-
-    def _steepness(self, encoded: Sequence[Tensor]) -> Tensor:
-        """The logit's mean squared gradient, at points between the two sides' samples (Thanh-Tung et al. 2019)."""
+    def gradient_penalty(self, encoded: Sequence[Tensor], generator: torch.Generator) -> Tensor:
+        """Return the logit's mean squared gradient, between the two halves of a batch (Thanh-Tung et al. 2019)."""
         count = len(encoded[0]) // 2
-        shares = torch.rand(count, generator=self._rollout.generator, device=self._device)
-        between = [
-            part[:count].lerp(part[count:], shares.view(-1, *[1] * (part.ndim - 1))).requires_grad_()
-            for part in encoded
-        ]
-        slopes = torch.autograd.grad(self.network(between).sum(), between, create_graph=True)
-        return torch.stack([slope.square().sum() for slope in slopes]).sum() / count
+        mix = torch.rand(count, generator=generator, device=encoded[0].device)
+        between = [x[:count].lerp(x[count:], mix.view(-1, *[1] * (x.ndim - 1))).requires_grad_() for x in encoded]
+        grads = torch.autograd.grad(self(between).sum(), between, create_graph=True)
+        return torch.stack([grad.square().sum() for grad in grads]).sum() / count

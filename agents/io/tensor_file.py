@@ -19,8 +19,11 @@ CHECKSUM = "crc32"
 
 
 def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
-    """No two of `tensors` may share memory."""
+    """Write `tensors` to `path`, whole or not at all."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in tensors.items()}
+    for name in tensors.keys() - set(owners.values()):  # A file cannot have one tensor under two names.
+        tensors[name] = tensors[name].clone()
     with replacing(path) as draft:
         try:
             safetensors.torch.save_file(tensors, draft, {**metadata, CHECKSUM: _checksum(tensors, metadata)})

@@ -17,11 +17,21 @@ def flatten(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
         tensors[name] = torch.from_numpy(np.require(value, requirements=["C", "W"]))
         return {"array": name}
     if isinstance(value, Mapping):  # as pairs, since an optimiser's keys are numbers
-        return {"dict": [[key, flatten(item, f"{name}/{key!r}", tensors)] for key, item in value.items()]}
+        return {
+            "dict": [
+                [flatten(key, name, tensors), flatten(item, f"{name}/{key!r}", tensors)] for key, item in value.items()
+            ]
+        }
     if isinstance(value, list | tuple):
         items = [flatten(item, f"{name}/{index}", tensors) for index, item in enumerate(value)]
         return {"tuple": items} if isinstance(value, tuple) else items
-    return value.item() if isinstance(value, np.generic) else value
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, int | float | str | None):
+        raise TypeError(
+            f"a checkpoint cannot hold {value!r:.80}, at {name}; keep numbers, text, arrays and tensors, in lists, "
+            "tuples and dictionaries"
+        )
+    return value
 
 
 def unflatten(data: Any, tensors: Mapping[str, Tensor]) -> Any:
@@ -31,7 +41,7 @@ def unflatten(data: Any, tensors: Mapping[str, Tensor]) -> Any:
         case {"array": name}:
             return tensors[name].numpy()
         case {"dict": pairs}:
-            return {key: unflatten(item, tensors) for key, item in pairs}
+            return {unflatten(key, tensors): unflatten(item, tensors) for key, item in pairs}
         case {"tuple": items}:
             return tuple(unflatten(items, tensors))
         case list():

@@ -2,18 +2,32 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from parenv.agents.nets.normalizers import RunningMeanStd
+from parenv.agents.nets.normalizers import LIMIT, RunningMeanStd
 
 MAX_LEVELS, MAX_CELLS = 32, 512
 """A small Box of small whole numbers, such as a board, is taken to hold categories."""
 MIN_IMAGE_SIDE = 20
+
+
+class Spaces(NamedTuple):
+    """The spaces that one group's model works in."""
+
+    observation: Space
+    action: Space
+    state: Space | None = None
+    """The space of the world's state, if a central critic sees it."""
+
+    @property
+    def inputs(self) -> Space:
+        """The space of everything that the model sees. The observation's leaves come first."""
+        return self.observation if self.state is None else spaces.Tuple((self.observation, self.state))
 
 
 def leaves(space: Space, value: Any = None) -> Iterator[tuple[Space, Any]]:
@@ -77,6 +91,25 @@ class Encoder(nn.Module):
         """One encoded observation, from which a network can read its input shapes."""
         blanks = [np.zeros((1, *(leaf.shape or ())), stored_dtype(leaf)) for leaf, _ in leaves(self.space)]
         return self([torch.from_numpy(blank) for blank in blanks])
+
+    def encoded_space(self) -> Space:
+        """Return the observation space, with a `Box` of the encoded shape for each leaf that changes shape."""
+        pairs = zip(leaves(self.space), self.parts, self.example(), strict=True)
+        encoded = (leaf if leaf.shape == each.shape[1:] else _box(part, each) for (leaf, _), part, each in pairs)
+        return _nest_spaces(self.space, encoded)
+
+
+def _box(part: nn.Module, example: Tensor) -> spaces.Box:
+    low, high = (-LIMIT, LIMIT) if isinstance(part, Standardized) else (0.0, 1.0)
+    return spaces.Box(low, high, tuple(example.shape[1:]))
+
+
+def _nest_spaces(space: Space, parts: Iterator[Space]) -> Space:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _nest_spaces(part, parts)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(_nest_spaces(part, parts) for part in space.spaces)
+    return next(parts)
 
 
 class _OneHot(nn.Module):

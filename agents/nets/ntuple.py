@@ -14,8 +14,9 @@ import torch
 from gymnasium import spaces as gym_spaces
 from torch import Tensor, nn
 
-from parenv.agents.config import PPOConfig
-from parenv.agents.ppo.model import Model, Spaces
+from parenv.agents.config import AgentConfig
+from parenv.agents.nets.encoders import Spaces
+from parenv.agents.nets.model import ActorCriticModel
 
 SIDE, MOVES, LEVELS = 4, 4, 16
 """A cell above the last level counts as the last."""
@@ -28,8 +29,8 @@ TUPLES: dict[int, list[tuple[int, ...]]] = {
 """By the most cells in one. Cells are counted along the rows."""
 
 
-class NTupleModel(Model):
-    """It knows no game: the moves are data, which `take_moves` gets from the env and the policy's file then keeps."""
+class NTupleModel(ActorCriticModel):
+    """It knows no game: the moves are data, which `read_metadata` gets from the env and the policy file keeps."""
 
     line_weights: Tensor
     """[cells, moves * lines]: a board times this numbers each line, as each move reads it."""
@@ -39,13 +40,13 @@ class NTupleModel(Model):
     _table_starts: Tensor
     _digits: Tensor
 
-    def __init__(self, spaces: Spaces, config: PPOConfig) -> None:
+    def __init__(self, spaces: Spaces, config: AgentConfig, tuple_cells: int) -> None:
         board = spaces.observation
         is_board = isinstance(board, gym_spaces.Box) and board.shape == (SIDE, SIDE) and board.low.dtype.kind == "u"
         if not is_board or spaces.action != gym_spaces.Discrete(MOVES) or spaces.state is not None:
             raise ValueError(f"net='afterstates' needs a bare 4x4 board and four moves, not {board}; use 'mlp'")
         super().__init__(spaces, config)
-        grid, shapes = np.arange(CELLS).reshape(SIDE, SIDE), TUPLES[config.tuple_cells]
+        grid, shapes = np.arange(CELLS).reshape(SIDE, SIDE), TUPLES[tuple_cells]
         symmetries = [np.rot90(side, turns).ravel() for side in (grid, grid.T) for turns in range(4)]
         starts = np.cumsum([0, *(LEVELS ** len(shape) for shape in shapes)])
         tuples = [cells[list(shape)] for shape in shapes for cells in symmetries]
@@ -56,7 +57,7 @@ class NTupleModel(Model):
         self.register_buffer("slid_lines", torch.zeros((LEVELS**SIDE, SIDE), dtype=torch.uint8))
         self.tables = nn.Parameter(torch.zeros(int(starts[-1])))
 
-    def take_moves(self, metadata: Mapping[str, Any]) -> None:
+    def read_metadata(self, metadata: Mapping[str, Any]) -> None:
         if "line_moves" not in metadata:
             raise ValueError("net='afterstates' needs an env whose metadata has line_moves, as 2048's has; use 'mlp'")
         lines, slid = pkgutil.resolve_name(metadata["line_moves"])(LEVELS)

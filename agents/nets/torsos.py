@@ -1,5 +1,6 @@
-"""Trunks: networks from encoded observations, a list of [batch, ...], to features [batch, width]."""
+"""Torsos: networks from encoded observations, a list of [batch, ...], to features [batch, width]."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -12,26 +13,50 @@ from parenv.agents.config import AgentConfig
 from parenv.agents.nets.encoders import Encoder, is_image, leaves, nest
 
 Network = nn.Module | Callable[[Space], nn.Module]
-"""The user's own trunk, or a function that makes one from an observation space."""
+"""The user's own torso, or a function that makes one from the space of its inputs."""
 
 ATARI_SIDE = 36
 """The smallest image that the three strided convolutions of Mnih et al. (2015) fit."""
 MAX_TOKENS = 512
 
 
+class NetworkInputError(ValueError):
+    """The user's network cannot take the encoded observations."""
+
+
 def build_torso(encoder: Encoder, config: AgentConfig, network: Network | None) -> tuple[nn.Module, int]:
-    """A trunk and its width."""
+    """Return a torso, and the width of its features. It is the user's `network`, or else a built-in one."""
     if config.net == "afterstates":
-        raise ValueError("net='afterstates' is a whole model for PPO, and not a trunk; use 'auto' here")
-    example = encoder.example()
+        raise ValueError("net='afterstates' is a whole model for PPO, and not a torso; use 'auto' here")
     if network is None:
-        return _built_in(encoder, example, config), config.hidden[-1]
-    trunk = _Custom(encoder.space, network if isinstance(network, nn.Module) else network(encoder.space)).cpu()
-    with torch.no_grad():
-        found = trunk.eval()(example)
+        return _built_in(encoder, encoder.example(), config), config.hidden[-1]
+    told = encoder.encoded_space()
+    try:
+        return _users_torso(encoder, network, told)
+    except Exception:
+        # A function may be written for the env's own space, and work out the encoded size by itself.
+        if not isinstance(network, nn.Module) and told != encoder.space:
+            with contextlib.suppress(Exception):
+                return _users_torso(encoder, network, encoder.space)
+        raise
+
+
+def _users_torso(encoder: Encoder, network: Network, told: Space) -> tuple[nn.Module, int]:
+    torso = _Custom(encoder.space, network if isinstance(network, nn.Module) else network(told)).cpu()
+    try:
+        with torch.no_grad():
+            found = torso.eval()(encoder.example())
+    except RuntimeError as error:
+        hint = "pass a function that sizes it from the space that it is given"
+        raise NetworkInputError(f"your network cannot take a batch from {told} ({error}); {hint}") from error
     if not isinstance(found, Tensor) or found.ndim != 2:
         raise ValueError("your network must return one tensor of features, [batch, width]; parenv adds the heads")
-    return trunk, found.shape[1]
+    return torso, found.shape[1]
+
+
+def is_mlp(torso: object) -> bool:
+    """Tell whether a torso is the built-in one, with only fully connected layers."""
+    return isinstance(torso, Torso) and all(isinstance(branch, nn.Identity) for branch in torso.branches)
 
 
 def features(trunk: nn.Module, encoded: Sequence[Tensor], in_bfloat16: bool) -> Tensor:
@@ -61,7 +86,6 @@ class Torso(nn.Module):
     def __init__(self, branches: Sequence[nn.Module], example: Sequence[Tensor], config: AgentConfig) -> None:
         super().__init__()
         self.branches = nn.ModuleList(branches)
-        self.is_mlp = all(isinstance(branch, nn.Identity) for branch in branches)
         activation = nn.Tanh if config.activation == "tanh" else nn.ReLU
         widths = pairwise((self._joined(example).shape[1], *config.hidden))
         self.mlp = nn.Sequential(*(layer for pair in widths for layer in (linear(*pair), activation())))

@@ -1,149 +1,157 @@
-"""Proximal policy optimisation (Schulman et al. 2017), with one shared policy for each group of agents."""
+"""Proximal policy optimisation (Schulman et al. 2017), with one shared policy for each group of agents.
 
-import zlib
-from collections.abc import Mapping
-from copy import deepcopy
+Read it from the top: `update` collects a rollout, `update_policy` estimates its advantages and runs the epochs,
+`gradient_step` takes one optimizer step, and `loss` is the one place to change the loss.
+"""
+
+from functools import partial
 from typing import Any
 
 import torch
-from gymnasium.vector import VectorEnv
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
 
-from parenv.agents.accel.cuda.ppo import ResidentCollector
+from parenv.agents.accel.chooser import Accelerator
 from parenv.agents.agent import Agent
-from parenv.agents.agent import Progress as Progress
-from parenv.agents.config import PPOConfig
-from parenv.agents.data.rows import RowView
-from parenv.agents.distributed import join
-from parenv.agents.nets.ntuple import NTupleModel
-from parenv.agents.nets.torsos import Network
-from parenv.agents.ppo.buffer import RolloutBuffer
-from parenv.agents.ppo.collector import Collector
-from parenv.agents.ppo.learner import PPOLearner
-from parenv.agents.ppo.model import Spaces
-from parenv.batch.protocol import DeviceVectorEnv
+from parenv.agents.nets.model import ActorCriticModel
+from parenv.agents.nets.normalizers import weighted_moments
+from parenv.agents.optim import has_stepped, load_optimizer_state, optimizer_state, set_lr
+from parenv.agents.ppo import losses
+from parenv.agents.ppo.buffer import Minibatch, RolloutBuffer
+from parenv.agents.ppo.collector import RolloutCollector
+from parenv.agents.ppo.config import PPOConfig
+from parenv.agents.ppo.model import build_actor_critic
 
 
 class PPO(Agent):
-    """Trains on `envs`, which must reset on the next step.
+    """Proximal policy optimisation. It takes `Agent`'s arguments, with a `PPOConfig`.
 
-    Args:
-        envs: A vector env. The agent resets and steps it, and leaves closing it to you.
-        config: By default, the settings that are tuned for this env if there are any.
-        seed: For the weights, the sampling and the envs.
-        device: "auto" takes a CUDA GPU if one works and the network is large enough to gain from it, or else the CPU.
-        network: Your own trunk, from observations to features [batch, width], which actor and critic then share; or a
-            function that makes one from an observation space.
-        distributed: Whether the ranks of `torch.distributed` train one policy together. By default they do under
-            `torchrun`. Each rank makes its own `envs`, and the same calls as the others.
+    The actor and the critic share a `network` that is a module. A function is called once for each.
+
+    Attributes:
+        buffers: Each group's `RolloutBuffer`.
+        optimizers: Each group's `torch.optim.Adam`.
     """
 
-    _SETTINGS = PPOConfig
+    config_class = PPOConfig
+    build_model = staticmethod(build_actor_critic)
+    supports_ranks = True
+    config: PPOConfig
+    collector: RolloutCollector
 
-    def __init__(
-        self,
-        envs: VectorEnv,
-        config: PPOConfig | None = None,
-        *,
-        seed: int | None = None,
-        device: str = "auto",
-        network: Network | None = None,
-        distributed: bool | None = None,
-    ) -> None:
-        self._envs, view = envs, RowView(envs)
-        self.config = config = config or self._SETTINGS.tuned(envs)
-        self._SETTINGS.check_is(config)
-        if config.first_ready and isinstance(envs, DeviceVectorEnv):
-            raise ValueError("a game on a GPU has no workers; leave first_ready off")
-        state_space = getattr(envs.unwrapped, "state_space", None) if config.central_critic else None
-        if config.central_critic and state_space is None:
-            raise ValueError("central_critic needs a PettingZoo env that has state() and state_space; leave it off")
-        groups = {
-            name: Spaces(group.observation_space, group.action_space, state_space)
-            for name, group in view.groups.items()
+    def setup(self) -> None:
+        """Make the collector, and an optimizer for each group."""
+        self._accelerator = Accelerator(self)
+        self.collector = self._accelerator.rollout_collector(self.config.rollout_steps, self.config.first_ready)
+        self.buffers = self.collector.buffers
+        self.optimizers = {
+            name: self._accelerator.adam(buffer.model, eps=1e-5) for name, buffer in self.buffers.items()
         }
-        self._fixed = config.graphs or isinstance(envs, DeviceVectorEnv)
-        """No shape depends on the data."""
-        if (ranks := join(distributed)).is_distributed and config.graphs:
-            raise ValueError("CUDA graphs cannot hold the ranks' exchanges; leave graphs off, or train with one rank")
-        super().__init__(groups, config, seed, device, network, ranks)
-        worlds = getattr(envs.unwrapped, "num_worlds", envs.num_envs)
-        self._first_world = sum(ranks.gather(worlds)[: ranks.rank])
-        if self._fixed and len(sizes := set(ranks.gather(envs.num_envs))) > 1:
-            raise ValueError(f"a game on a GPU needs the same num_envs on every rank, not {sorted(sizes)}")
-        self._generator = torch.Generator(self.device).manual_seed(self._own_seed(self._sampling_seed))
-        self._learners, rollouts = {}, {}
-        for name, model in self.policy.by_group().items():
-            if isinstance(model, NTupleModel):
-                model.take_moves(envs.metadata)
-            rollouts[name] = rollout = RolloutBuffer(
-                model, config.rollout_steps, len(view.groups[name].rows), self._generator, view.multi_agent
-            )
-            if config.graphs:
-                rollout.act_in_graph()
-            self._learners[name] = PPOLearner(rollout, config, self._fixed, ranks)
-        self._collector = (
-            ResidentCollector(envs, rollout, config.graphs)
-            if isinstance(envs, DeviceVectorEnv)
-            else Collector(envs, view, rollouts, config.first_ready)
-        )
-        self._tally = self._collector.tally
 
-    def state_dict(self) -> dict[str, Any]:
-        """A copy of the weights, normalisers, optimisers and random state."""
-        optimizers = {name: learner.optimizer.state_dict() for name, learner in self._learners.items()}
-        return deepcopy(
-            {"policy": self.policy.state_dict(), "optimizers": optimizers, "random": self._generator.get_state()}
-        )
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.policy.load_state_dict(state["policy"])
-        for name, learner in self._learners.items():
-            learner.optimizer.load_state_dict(state["optimizers"][name])
-        if (random := state["random"].cpu()).shape == self._generator.get_state().shape and self._ranks.is_main:
-            self._generator.set_state(random)
-        else:  # each kind of device has its own kind of generator, and each rank its own stream
-            self._generator.manual_seed(self._own_seed(zlib.crc32(random.numpy().tobytes())))
-
-    def _own_seed(self, seed: int) -> int:
-        return seed if self._ranks.is_main else zlib.crc32(f"{seed} {self._ranks.rank}".encode())
-
-    def _follow_lead(self) -> None:
-        """In case rank 0 alone has loaded or changed something."""
-        self._ranks.broadcast(self.policy.state_dict().values())
-        for learner in self._learners.values():
-            learner.optimizer.follow_lead()
-            encoder = learner.rollout.model.encoder
-            encoder.frozen = self._ranks.gather(encoder.frozen)[0]
-
-    def _fuse(self) -> None:
-        for learner in self._learners.values():
-            learner.fuse()
-
-    def _fused_groups(self) -> list[bool]:
-        return [learner.is_fused for learner in self._learners.values()]
-
-    def _begin(self, seed: int | None) -> None:
-        self._follow_weights()
-        self._follow_lead()
-        self._collector.reset(None if seed is None else seed + self._first_world)
-
-    def _in_play(self) -> dict[str, Any]:
-        return {name: learner.in_play() for name, learner in self._learners.items()}
-
-    def _rejoin(self, in_play: dict[str, Any]) -> None:
-        for name, learner in self._learners.items():
-            for live, kept in zip(learner.in_play(), in_play[name], strict=True):
-                live.copy_(kept)
-
-    def _advance(self, done: float, learning_rate: float) -> Mapping[str, dict[str, float]]:
+    def update(self) -> None:
+        """Collect a rollout, and update each group's policy from it."""
         if self.config.final_noise is not None:
-            for learner in self._learners.values():
-                learner.rollout.model.head.clamp_std(self.config.final_noise, done)
-        self._collector.collect()
-        losses = {name: self._update(name, learning_rate) for name in self._learners}
-        self._collector.settle()
-        return {name: {key: float(loss) for key, loss in own.items()} for name, own in losses.items()}
+            for buffer in self.buffers.values():
+                buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done)
+        self.collector.collect()
+        for group in self.each_group():
+            self.update_policy(group)
 
-    def _update(self, group: str, learning_rate: float) -> dict[str, torch.Tensor]:
-        learner = self._learners[group]
-        return learner.update(learner.rollout.reward, learning_rate)
+    def update_policy(self, group: str) -> None:
+        """Estimate the advantages of one group's rollout, and train on it for some epochs of minibatches."""
+        buffer = self.buffers[group]
+        self._accelerator.call(self.compute_advantages, buffer)
+        valid = buffer.valid_indices()
+        num_samples = int(self.ranks.all_reduce(buffer.valid.sum()))
+        if num_samples < 2:
+            return
+        num_minibatches = max(1, round(num_samples / self.ranks.world_size / self.config.minibatch_size))
+
+        # The normalisers change after the epochs, so that those agree with the rollout on the probabilities. The first
+        # update is the exception: the policy is still uniform then, and raw observations may be of any size.
+        is_first = not has_stepped(self.optimizers[group])
+        if is_first:
+            buffer.update_normalizers()
+        set_lr(self.optimizers[group], self.annealed("learning_rate"))
+        for _ in range(self.config.epochs):
+            shuffled = valid[torch.randperm(len(valid), generator=self.generator, device=valid.device)]
+            for indices in shuffled.tensor_split(num_minibatches):
+                self._gradient_steps[group](indices)  # This is `gradient_step`, or a faster substitute for it.
+        if not is_first:
+            buffer.update_normalizers()
+
+    def compute_advantages(self, buffer: RolloutBuffer) -> None:
+        """Fill in the buffer's returns, and its advantages, which are standardised over the valid transitions."""
+        buffer.compute_gae(self.config.gamma, self.config.gae_lambda, self.scaled_rewards(buffer))
+        _, mean, variance = weighted_moments(buffer.advantage.flatten(), buffer.valid.flatten(), self.ranks)
+        buffer.advantage.sub_(mean).div_(variance.sqrt() + 1e-8)
+
+    def scaled_rewards(self, buffer: RolloutBuffer) -> Tensor:
+        """Return the rewards [steps, rows] to learn from, after `survival`, `max_reward` and `normalize_rewards`."""
+        reward = torch.ones_like(buffer.reward) if self.config.survival else buffer.reward
+        if self.config.max_reward is not None:
+            reward = reward.clamp(max=self.config.max_reward)
+        if not self.config.normalize_rewards:
+            return reward
+        done = (buffer.terminated | buffer.truncated)[1:]
+        sums, carried = losses.running_returns(reward[1:], done, buffer.running_return, self.config.gamma)
+        buffer.running_return.copy_(carried)
+        buffer.model.return_moments.update(sums.flatten(), (buffer.active[1:] | done).flatten())
+        return buffer.model.return_moments.rescale(reward)
+
+    def gradient_step(self, group: str, indices: Tensor) -> None:
+        """Take one optimizer step on the transitions at `indices` of a group's buffer."""
+        buffer = self.buffers[group]
+        self.optimizers[group].zero_grad()
+        if len(indices):  # A rank that has run out of samples still takes part in the average.
+            self.loss(buffer.model, buffer.minibatch(indices)).backward()
+        self.ranks.average_gradients(buffer.model, weight=len(indices))
+        clip_grad_norm_(buffer.model.parameters(), self.config.max_grad_norm)
+        self.optimizers[group].step()
+
+    def loss(self, model: ActorCriticModel, batch: Minibatch) -> Tensor:
+        """Return the scalar loss of a minibatch. Overriding, patching or editing this selects the autograd path."""
+        log_prob, entropy, value = model.evaluate_actions(batch.obs, batch.mask, batch.action)
+        log_ratio = log_prob - batch.log_prob
+        policy_loss = losses.clipped_surrogate(log_ratio, batch.advantage, self.config.clip).mean()
+        value_loss = 0.5 * (value - batch.returns).square().mean()
+        mean_entropy = entropy.mean()
+        with torch.no_grad():
+            approx_kl = (log_ratio.expm1() - log_ratio).mean()
+        self.log_losses(policy=policy_loss, value=value_loss, entropy=mean_entropy, kl=approx_kl)
+        return policy_loss + self.config.value_weight * value_loss - self.config.entropy_weight * mean_entropy
+
+    # Choosing a path, and keeping state
+
+    def choose_path(self) -> str:
+        """Let the accelerator put a substitute in place of `gradient_step`, while the loss is the one above."""
+        if self._accelerator.must_choose(self.gradient_step, self.loss, losses.clipped_surrogate):
+            self._gradient_steps = {
+                name: self._accelerator.for_ppo(partial(self.gradient_step, name), self.collector, name, optimizer)
+                for name, optimizer in self.optimizers.items()
+            }
+        return self._accelerator.describe()
+
+    def reset(self, seed: int | None) -> None:
+        """Start new episodes."""
+        self.synchronize()
+        super().reset(seed)
+
+    def synchronize(self) -> None:
+        """Give every rank the weights and optimizer state of rank 0, in case it alone has loaded or changed them."""
+        self.ranks.broadcast(self.policy.state_dict().values())
+        for name, optimizer in self.optimizers.items():
+            self.ranks.broadcast(tensor for state in optimizer.state.values() for tensor in state.values())
+            encoder = self.buffers[name].model.encoder
+            encoder.frozen = self.ranks.gather(encoder.frozen)[0]
+
+    def training_state(self) -> dict[str, Any]:
+        """Return the random state and the optimizers' state."""
+        optimizers = {name: optimizer_state(optimizer) for name, optimizer in self.optimizers.items()}
+        return super().training_state() | {"optimizers": optimizers}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        """Put back what `training_state` gave."""
+        super().load_training_state(state)
+        for name, optimizer in self.optimizers.items():
+            load_optimizer_state(optimizer, state["optimizers"][name])

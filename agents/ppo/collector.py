@@ -1,106 +1,159 @@
-"""Fills the rollouts by stepping the envs, all together or first-ready."""
+"""Filling the rollout buffers, by sampling actions from the policy and stepping the envs."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
-from gymnasium.vector import VectorEnv
+import torch
+from torch import Tensor
 
-from parenv.agents.accel.cuda.envs import on_host
-from parenv.agents.data.episode_stats import EpisodeStats
-from parenv.agents.data.rows import RowView
+from parenv.agents.agent import Agent
+from parenv.agents.data.collector import Collector, TimeStep
 from parenv.agents.device import leave_cores_to
-from parenv.agents.ppo.buffer import Place, RolloutBuffer, TimeStep
-from parenv.batch.autoreset import RESTARTED
+from parenv.agents.ppo.buffer import Index, RolloutBuffer
 from parenv.vector import VecEnv
 
+CHUNK = 2**22
+"""The most elements of observations in one forward pass, when a whole rollout's values are computed."""
 
-class Collector:
-    def __init__(
-        self, envs: VectorEnv, view: RowView, rollouts: Mapping[str, RolloutBuffer], first_ready: bool
-    ) -> None:
-        if first_ready and not isinstance(envs, VecEnv):
-            raise ValueError("first_ready needs a parenv vector env with no vector wrapper round it")
-        self.tally = EpisodeStats(envs.num_envs)
-        self._envs: Any = on_host(envs)
-        self._view, self._rollouts, self._first_ready = view, rollouts, first_ready
-        some = next(iter(rollouts.values()))
-        self._length = some.length
-        self._wants_state = some.model.spaces.state is not None
-        self._all_rows = np.arange(envs.num_envs)
-        self._group_of, self._place_of = np.empty((2, envs.num_envs), dtype=np.int64)
-        for index, group in enumerate(view.groups.values()):
-            self._group_of[group.rows], self._place_of[group.rows] = index, np.arange(len(group.rows))
+
+class Actor(Protocol):
+    """What actions are sampled from: a model, or a faster substitute that reads its weights."""
+
+    def infer(self, obs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]: ...
+
+
+class RolloutCollector(Collector):
+    """Collects rollouts of `length` steps for an on-policy `agent`, whose models must be actor-critics.
+
+    A step does only what its actions need. The noise is drawn beforehand, and the log probabilities and a separate
+    critic's values are computed afterwards, in large batches.
+
+    Args:
+        agent: The agent, whose envs, policy and generator it uses.
+        length: The steps that every row takes in a rollout.
+        first_ready: Act for each worker as soon as it is ready, while the others step.
+
+    Attributes:
+        buffers: Each group's `RolloutBuffer`.
+    """
+
+    def __init__(self, agent: Agent, length: int, first_ready: bool = False) -> None:
+        if first_ready and not isinstance(agent.envs, VecEnv):
+            raise ValueError("first_ready needs a parenv vector env with workers and no wrapper; leave first_ready off")
+        models = agent.policy.by_group()
+        super().__init__(agent.envs, agent.stats, any(model.spaces.state is not None for model in models.values()))
+        self.buffers = {
+            name: RolloutBuffer(models[name], length, len(group.rows), agent.device)
+            for name, group in agent.groups.items()
+        }
+        self.actors: dict[str, Actor] = models
+        self._generator = agent.generator
+        self._length = length
+        self._first_ready = first_ready
 
     def reset(self, seed: int | None) -> None:
-        observations, info = self._envs.reset(seed=seed)
-        count = len(self._all_rows)
-        self.tally.lap(None)
-        self.tally.drop_lives()
-        for rollout in self._rollouts.values():
-            rollout.forget_moves()
-        self._record((observations, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info), self._length)
+        """Start new episodes. Their first observations go in the last step, which the next rollout begins from."""
+        super().reset(seed)
+        for name, buffer in self.buffers.items():
+            buffer.flags.zero_()  # No earlier action is waiting for its outcome now.
+            self._act(name, self._length, self.latest[name])
 
-    def collect(self) -> None:
-        rollouts = self._rollouts
-        with leave_cores_to(self._envs):
-            actions = self._for_envs({name: each.to_env(each.start_over()) for name, each in rollouts.items()})
-            self.tally.lap("inference")
+    def collect(self) -> dict[str, RolloutBuffer]:
+        """Fill every group's buffer with a new rollout, and return the buffers."""
+        with leave_cores_to(self.envs):
+            actions = {name: self._to_env(name, self._start_rollout(name)) for name in self.buffers}
             if self._first_ready:
                 self._collect_first_ready(actions)
             else:
-                for tick in range(1, self._length + 1):
-                    actions = self._for_envs(self._record(self._envs.step(actions), tick))
-        for rollout in rollouts.values():
-            rollout.check_finite()
-            rollout.finish()
-        self.tally.lap("inference")
+                for index in range(1, self._length + 1):
+                    actions = {name: self._act(name, index, step) for name, step in self.step(actions).items()}
+        for buffer in self.buffers.values():
+            buffer.check_finite()
+            self._finish_rollout(buffer)
+        self.stats.lap("inference")
+        return self.buffers
 
-    def settle(self) -> None:
-        """The tally is always up to date."""
+    def state_dict(self) -> dict[str, Any]:
+        """Return the live tensors that pass from one rollout to the next."""
+        return {name: buffer.carried() for name, buffer in self.buffers.items()}
 
-    def _collect_first_ready(self, actions: Any) -> None:
-        """Each worker takes the same number of steps, at its own pace."""
-        ticks = np.zeros(len(self._all_rows), dtype=np.int64)
-        self._envs.send(actions)
-        while ticks.min() < self._length:
-            result = self._envs.recv()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Put a `state_dict` back, in place of a reset."""
+        for name, buffer in self.buffers.items():
+            for live, saved in zip(buffer.carried(), state[name], strict=True):
+                live.copy_(saved)
+
+    def _act(self, group: str, index: int | tuple[np.ndarray, ...], step: TimeStep) -> np.ndarray:
+        """Store a time step, and return the actions for it."""
+        buffer = self.buffers[group]
+        return self._to_env(group, self._sample(group, buffer.add(index, step.arrays(buffer.model.spaces))))
+
+    @torch.no_grad()
+    def _sample(self, group: str, index: Index) -> Tensor:
+        """Sample and store the actions for the observations at `index`, in one forward pass."""
+        buffer = self.buffers[group]
+        outputs, value = self.actors[group].infer([tensor[index] for tensor in buffer.obs])
+        buffer.outputs[index] = outputs
+        if value is not None:
+            buffer.value[index] = value
+        buffer.action[index] = action = buffer.model.head.sample(outputs, buffer.mask[index], buffer.noise[index])
+        return action
+
+    def _to_env(self, group: str, action: Tensor) -> np.ndarray:
+        array = action.cpu().numpy()
+        if array.dtype.kind == "f" and not np.isfinite(array).all():  # An env must never be given these.
+            self.buffers[group].check_finite()
+            raise FloatingPointError("training has diverged, and the policy's actions are NaN; lower learning_rate")
+        return self.buffers[group].model.head.to_env(array)
+
+    def _start_rollout(self, group: str) -> Tensor:
+        """Make the last step the first, and sample its actions again from the policy as it is now.
+
+        A player who is still waiting for their turn brings their last action along instead, so that it is learned from
+        once it has an outcome.
+        """
+        buffer = self.buffers[group]
+        buffer.model.head.draw_noise(buffer.noise, self._generator)
+        tensors = [*buffer.tensors, buffer.outputs]
+        if self._view.multi_agent:
+            is_end = buffer.active | buffer.terminated | buffer.truncated
+            steps, rows = (torch.arange(count, device=is_end.device) for count in is_end.shape)
+            last_end = (is_end * steps.unsqueeze(1)).amax(dim=0)
+            waiting = buffer.active[last_end, rows] & ~is_end[-1]
+            last_turns = [tensor[last_end, rows] for tensor in tensors]
+        for tensor in buffer.from_envs:
+            tensor[0] = tensor[-1]
+        action = self._sample(group, 0)
+        if self._view.multi_agent:
+            for tensor, turn in zip(tensors, last_turns, strict=True):
+                tensor[0] = torch.where(waiting.view(-1, *[1] * (turn.ndim - 1)), turn, tensor[0])
+        return action
+
+    @torch.no_grad()
+    def _finish_rollout(self, buffer: RolloutBuffer) -> None:
+        """Compute the log probabilities, and the values that acting did not give."""
+        flat = (tensor.flatten(0, 1) for tensor in (buffer.outputs, buffer.mask, buffer.action))
+        buffer.log_prob.view(-1).copy_(buffer.model.head.log_prob_and_entropy(*flat)[0])
+        if not buffer.model.shares_features:
+            count = max(1, CHUNK // sum(tensor[0, 0].numel() for tensor in buffer.obs))
+            chunks = (tensor.flatten(0, 1).split(count) for tensor in (buffer.value, *buffer.obs))
+            for value, *obs in zip(*chunks, strict=True):
+                value.copy_(buffer.model.values(obs))
+
+    def _collect_first_ready(self, first_actions: Mapping[str, np.ndarray]) -> None:
+        """Have each worker take the same number of steps, at its own pace."""
+        steps_taken = np.zeros(self.envs.num_envs, np.int64)
+        self.envs.send(self._for_envs(first_actions))
+        while steps_taken.min() < self._length:
+            self.stats.lap("inference")
+            result = self.envs.recv()
             rows = result[4]["rows"]
-            ticks[rows] += 1
-            going = ticks[rows] < self._length
-            by_group = self._record(result, ticks[rows], rows)
-            if going.any():
-                kinds = self._group_of[rows]
-                chosen = {name: batch[going[kinds == index]] for index, (name, batch) in enumerate(by_group.items())}
-                self._envs.send(self._for_envs(chosen), rows[going])
-
-    def _record(self, result: tuple[Any, ...], tick: Any, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """Store a result, at one `tick` for all rows or at one for each of `rows`. Returns the actions by group."""
-        self.tally.lap("envs")
-        observations, rewards, terminated, truncated, info = result
-        given = self._all_rows if rows is None else rows
-        active, over = self._view.active(terminated, truncated, info), terminated | truncated
-        restarted = info.get(RESTARTED, np.zeros(len(given), dtype=bool))
-        flags = np.array([active, terminated, truncated, restarted])
-        self.tally.add(slice(None) if rows is None else rows, rewards, active, over, info)
-        states = self._states(given)
-        masks, several, actions = info.get("action_mask"), len(self._rollouts) > 1, {}
-        for index, (name, rollout) in enumerate(self._rollouts.items()):
-            own = self._group_of[given] == index if several else slice(None)
-            place: Place = tick if rows is None else (tick[own], self._place_of[rows[own]])
-            inputs = observations[name] if several else observations
-            own_masks = (masks or {}).get(name) if several else masks
-            seen = inputs if states is None else (inputs, states[own])
-            actions[name] = rollout.act(place, TimeStep(seen, own_masks, rewards[own], flags[:, own]))
-        self.tally.lap("inference")
-        return actions
-
-    def _states(self, rows: np.ndarray) -> np.ndarray | None:
-        """Each row's world's state."""
-        if not self._wants_state:
-            return None
-        worlds, positions = np.unique(rows // self._view.seats, return_inverse=True)
-        return self._envs.unwrapped.state(worlds)[positions]
-
-    def _for_envs(self, by_group: dict[str, np.ndarray]) -> Any:
-        return by_group if len(by_group) > 1 else next(iter(by_group.values()))
+            steps_taken[rows] += 1
+            actions = {}
+            for number, (name, step) in enumerate(self._observe(result, rows).items()):
+                own = rows[self._group_of[rows] == number]
+                index = steps_taken[own], np.searchsorted(self._view.groups[name].rows, own)
+                actions[name] = self._act(name, index, step)[steps_taken[own] < self._length]
+            if len(unfinished := rows[steps_taken[rows] < self._length]):
+                self.envs.send(self._for_envs(actions), unfinished)

@@ -1,71 +1,20 @@
-"""One group's actor and critic."""
+"""PPO's actor and critic."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from parenv.agents.config import PPOConfig
-from parenv.agents.nets.distributions import build_distribution
-from parenv.agents.nets.encoders import Encoder
-from parenv.agents.nets.normalizers import RunningMeanStd
+from parenv.agents.config import AgentConfig
+from parenv.agents.nets.encoders import Encoder, Spaces
+from parenv.agents.nets.model import ActorCriticModel
+from parenv.agents.nets.ntuple import NTupleModel
 from parenv.agents.nets.torsos import Network, build_torso, features, linear
-from parenv.batch.rows import mask_width
 
 
-class Spaces(NamedTuple):
-    observation: Space
-    action: Space
-    state: Space | None = None
-    """What a central critic sees as well."""
+class ActorCritic(ActorCriticModel):
+    """A linear actor and a linear critic, on one torso or on one each."""
 
-    @property
-    def inputs(self) -> Space:
-        """Everything that the model sees. The observation's leaves come first."""
-        return self.observation if self.state is None else spaces.Tuple((self.observation, self.state))
-
-
-class Model(nn.Module):
-    """What PPO trains. It takes the raw leaves of `spaces.inputs`, each [batch, ...].
-
-    Calling it gives the head's inputs [batch, width], and the values [batch].
-    """
-
-    critic_is_free = True
-    """The values come from the same features as the actions."""
-
-    def __init__(self, spaces: Spaces, config: PPOConfig) -> None:
-        super().__init__()
-        self.spaces, self.mask_width = spaces, mask_width(spaces.action)
-        self.head = build_distribution(spaces.action)
-        self.encoder = Encoder(spaces.observation, config.normalize_observations, config.nearness)
-        self.critic_encoder: Encoder | None = None
-        self.return_moments = RunningMeanStd(())
-        self.in_bfloat16 = False
-
-    def outputs(self, observation: Sequence[Tensor]) -> Tensor:
-        """The head's inputs alone."""
-        return self(observation)[0]
-
-    def values(self, raw: Sequence[Tensor]) -> Tensor:
-        return self(raw)[1]
-
-    def infer(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-        """The head's inputs, and the values if they are free."""
-        return self(raw) if self.critic_is_free else (self.outputs(raw[: len(self.encoder.parts)]), None)
-
-    def greedy(self, observation: Sequence[Tensor], mask: Tensor) -> Tensor:
-        return self.head.greedy(self.outputs(observation), mask)
-
-    def update_normalizers(self, raw: Sequence[Tensor], counted: Tensor) -> None:
-        self.encoder.update(raw[: len(self.encoder.parts)], counted)
-        if self.critic_encoder is not None:
-            self.critic_encoder.update(raw, counted)
-
-
-class ActorCritic(Model):
-    def __init__(self, spaces: Spaces, config: PPOConfig, network: Network | None) -> None:
+    def __init__(self, spaces: Spaces, config: AgentConfig, network: Network | None, share_trunk: bool) -> None:
         super().__init__(spaces, config)
         self.trunk, width = build_torso(self.encoder, config, network)
         self.actor = linear(width, self.head.width, gain=0.01)
@@ -73,22 +22,33 @@ class ActorCritic(Model):
         if spaces.state is not None:
             self.critic_encoder = Encoder(spaces.inputs, config.normalize_observations, config.nearness)
             self.critic_trunk, width = build_torso(self.critic_encoder, config, None)
-        elif not (config.share_trunk or isinstance(network, nn.Module)):
+        elif not (share_trunk or isinstance(network, nn.Module)):
             self.critic_trunk, width = build_torso(self.encoder, config, network)
-        self.critic, self.critic_is_free = linear(width, 1, gain=1.0), self.critic_trunk is None
+        self.critic = linear(width, 1, gain=1.0)
+        self.shares_features = self.critic_trunk is None
 
-    def forward(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        encoded = self.encoder(raw[: len(self.encoder.parts)])
-        found = features(self.trunk, encoded, self.in_bfloat16)
-        outputs = self.actor(found)
+    def forward(self, obs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the distribution's parameters [batch, width] and the values [batch]."""
+        encoded = self.encoder(obs[: len(self.encoder.parts)])
+        hidden = features(self.trunk, encoded, self.in_bfloat16)
+        outputs = self.actor(hidden)
         if self.critic_trunk is not None:
-            encoded = encoded if self.critic_encoder is None else self.critic_encoder(raw)
-            found = features(self.critic_trunk, encoded, self.in_bfloat16)
-        return outputs, self.critic(found).squeeze(1)
+            encoded = encoded if self.critic_encoder is None else self.critic_encoder(obs)
+            hidden = features(self.critic_trunk, encoded, self.in_bfloat16)
+        return outputs, self.critic(hidden).squeeze(1)
 
-    def outputs(self, observation: Sequence[Tensor]) -> Tensor:
-        return self.actor(features(self.trunk, self.encoder(observation), self.in_bfloat16))
+    def outputs(self, obs: Sequence[Tensor]) -> Tensor:
+        """Run the actor alone."""
+        return self.actor(features(self.trunk, self.encoder(obs), self.in_bfloat16))
 
-    def values(self, raw: Sequence[Tensor]) -> Tensor:
-        encoder, trunk = self.critic_encoder or self.encoder, self.critic_trunk or self.trunk
-        return self.critic(features(trunk, encoder(raw), self.in_bfloat16)).squeeze(1)
+    def values(self, obs: Sequence[Tensor]) -> Tensor:
+        """Run the critic alone."""
+        encoded = (self.critic_encoder or self.encoder)(obs)
+        return self.critic(features(self.critic_trunk or self.trunk, encoded, self.in_bfloat16)).squeeze(1)
+
+
+def build_actor_critic(spaces: Spaces, config: AgentConfig, network: Network | None) -> ActorCriticModel:
+    """Make the actor-critic that `config` describes. Another algorithm's config need not have PPO's own settings."""
+    if config.net == "afterstates" and network is None:
+        return NTupleModel(spaces, config, getattr(config, "tuple_cells", 4))
+    return ActorCritic(spaces, config, network, getattr(config, "share_trunk", False))

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from parenv.agents.agent import Budget
+from parenv.agents.progress import Budget
 from parenv.options import check_choice, check_count
 
 Display = Literal["auto", "panel", "lines", "none"]
+DEFAULT_MINUTES = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Budget):
-    """A budget is for the whole run, however often it is resumed."""
+    """A run's budget, and how to keep and show it. The budget is for the whole run, however often it is resumed."""
 
     window: int = 100
     """The rolling statistics are of the last so many episodes."""
@@ -37,3 +38,10 @@ class RunConfig(Budget):
                 raise ValueError(f"{name} must be a number of 0 or more, not {value!r}")
         check_choice("save_replay", self.save_replay, [False, True])
         check_choice("display", self.display, get_args(Display))
+
+
+def with_default_budget(**settings: Any) -> RunConfig:
+    """Make a `RunConfig` for a command or a script, which trains for two minutes if it is given no budget."""
+    if all(settings.get(name) is None for name in ("steps", "episodes", "minutes")):
+        settings["minutes"] = DEFAULT_MINUTES
+    return RunConfig(**settings)

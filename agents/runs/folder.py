@@ -18,7 +18,7 @@ from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME
 from parenv.files import PARTIAL, write_whole, writing
 from parenv.options import suggestion
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PACKAGES = ("parenv", "torch", "numpy", "numba", "gymnasium", "pettingzoo")
 
 
@@ -79,7 +79,7 @@ class Folder:
         with self.reading_settings():
             settings = json.loads(self.settings.read_bytes())
             check_version(self.settings, settings["version"], FORMAT_VERSION)
-            return {key: settings[key] for key in ("agent", "config", "run", "job")}
+            return settings | {key: settings[key] for key in ("agent", "config", "run", "job")}
 
     def reading_settings(self) -> contextlib.AbstractContextManager[None]:
         return reading(self.settings, "a run's settings", "restore it")

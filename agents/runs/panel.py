@@ -37,6 +37,7 @@ def panel(title: str, report: Report, history: Sequence[Record], note: str) -> P
         "so far": [_curve(history)],
         "env": report.figures,
         "losses": [f"{key} {_number(loss)}" for key, loss in progress.losses.items()],
+        "metrics": [f"{key} {_number(value)}" for key, value in progress.metrics.items()],
         "time": [f"{activity} {share:.0%}" for activity, share in report.time_shares.items()],
     }
     table = Table.grid(Column(style="cyan", no_wrap=True), Column(), padding=(0, 2))

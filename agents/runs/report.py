@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from parenv.agents.agent import Agent, Progress
+from parenv.agents.agent import Agent
+from parenv.agents.progress import Progress
 from parenv.agents.runs.logging import Record
 from parenv.agents.runs.statistics import Statistics, figures
 
@@ -40,14 +41,19 @@ class Report:
         }
         if progress.evaluation is not None:
             record["greedy_return"] = progress.evaluation.mean
-        for kind, values in (("env", statistics.mean_infos), ("loss", progress.losses), ("time", self.time_shares)):
+        for kind, values in (
+            ("env", statistics.mean_infos),
+            ("loss", progress.losses),
+            ("train", progress.metrics),
+            ("time", self.time_shares),
+        ):
             record |= {f"{kind}/{key}": value for key, value in values.items()}
         return record
 
 
 class Reporter:
     def __init__(self, agent: Agent, start: Progress) -> None:
-        self._seconds, self._templates = agent._tally.seconds, agent._envs.metadata.get("figures")
+        self._seconds, self._templates = agent.stats.seconds, agent.envs.metadata.get("figures")
         self._marks = deque([(start, dict(self._seconds))], maxlen=PACE_REPORTS)
 
     def report(self, now: Progress, statistics: Statistics) -> Report:

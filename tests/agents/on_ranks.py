@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import parenv
-from parenv.agents import C51, PPO, PPOConfig, Run
+from parenv.agents import C51, GAIL, PPO, PPOConfig, Run
 from tests.agents.runs.small import quiet, small
 from tests.toys import Counter
 
@@ -28,21 +28,21 @@ def one_update(case, count, rollout=None):
     """From its own rollout, or from the one given. Adam's first step leaves a tenth of the gradient as its mean."""
     env, network = CASES[case]
     agent = PPO(parenv.make_vec(env, count, "serial"), PPOConfig(**WHOLE_BATCH), seed=0, network=network)
-    (learner,) = agent._learners.values()
-    agent._begin(0)
-    agent._collector.collect()
-    for own, given in zip(learner.rollout.tensors, rollout or (), strict=bool(rollout)):
+    ((group, buffer),) = agent.buffers.items()
+    agent.choose_path()
+    agent.reset(0)
+    agent.collector.collect()
+    for own, given in zip(buffer.tensors, rollout or (), strict=bool(rollout)):
         own.copy_(given)
-    kept = [tensor.clone() for tensor in learner.rollout.tensors]
-    agent._update(*agent._learners, 1e-3)
-    slopes = [10 * own["exp_avg"] for own in learner.optimizer.state]
-    return {"rollout": kept, "slopes": slopes, "policy": agent.policy.state_dict()}
+    kept = [tensor.clone() for tensor in buffer.tensors]
+    agent.update_policy(group)
+    grads = [10 * state["exp_avg"] for state in agent.optimizers[group].state.values()]
+    return {"rollout": kept, "grads": grads, "policy": agent.policy.state_dict()}
 
 
 def weights(agent):
-    state = agent.state_dict()
-    adversaries = [own["network"] for own in state.get("adversaries", {}).values()]
-    return [tensor for each in (state["policy"], *adversaries) for tensor in each.values()]
+    networks = [agent.policy, *(agent.discriminators.values() if isinstance(agent, GAIL) else ())]
+    return [tensor.clone() for network in networks for tensor in network.state_dict().values()]
 
 
 def learning():
@@ -52,12 +52,13 @@ def learning():
 
 def seeds():
     agent = PPO(parenv.SerialVecEnv([Counter] * (2 + RANK)), PPOConfig(rollout_steps=4), seed=10 * (1 + RANK))
-    return agent.learn(steps=1).steps, agent._envs.np_random_seed
+    return agent.learn(steps=1).steps, agent.envs.np_random_seed
 
 
 def imitation():
     agent = small("gail", seed=None)
     agent.clone(3)
+    assert agent.policy.models[0].encoder.frozen
     agent.policy.models[0].encoder.frozen = not RANK  # as when rank 0 alone has loaded a clone
     agent.learn(steps=300)
     return weights(agent)
@@ -92,7 +93,7 @@ def stopping():
 def resuming():
     run = Run.reopen(agent := small("ppo"), FOLDER / "begun alone", steps=500)
     first = run.progress.steps
-    return first, run.train().steps, weights(agent), agent._envs.reset()[0].tolist()
+    return first, run.train().steps, weights(agent), agent.envs.reset()[0].tolist()
 
 
 def refusals():

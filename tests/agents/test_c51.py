@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import parenv
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate, load
-from parenv.agents.ppo.losses import mass_beyond, project
+from parenv.agents.c51.losses import mass_beyond, project
 from tests.agents.cues import CUES, Cue
 from tests.helpers import FORKED
 from tests.toys import Counter, Village, returning
@@ -195,9 +195,9 @@ def test_an_ending_invented_for_a_killed_worker_is_not_remembered():
             if not envs.restarts and progress.steps > 100:
                 os.kill(envs.worker_pids[0], signal.SIGKILL)
         assert envs.restarts == 1
-    batch = agent._learners["agent"].replay.sample(5000, 1, 1.0, np.random.default_rng(0))
-    assert (batch.later[0] - batch.observations[0]).unique(dim=0).tolist() == [[1, 0]]
-    assert batch.rewards.unique().tolist() == [1]
+    batch = agent.learners["agent"].replay.sample(5000, 1, 1.0)
+    assert (batch.next_obs[0] - batch.obs[0]).unique(dim=0).tolist() == [[1, 0]]
+    assert batch.reward.unique().tolist() == [1]
 
 
 def test_the_schedule_the_update_rate_and_the_greedy_evaluations_are_as_set():
@@ -225,8 +225,8 @@ def test_a_seed_repeats_and_a_state_carries_over():
     assert not torch.equal(first["policy"]["models.0.output.weight"], other["policy"]["models.0.output.weight"])
     agents[2].load_state_dict(first)
     restored = agents[2].state_dict()
-    for part in ("target", "updates"):
-        torch.testing.assert_close(restored["learners"]["agent"][part], first["learners"]["agent"][part])
+    for part in ("policy", "learners"):
+        torch.testing.assert_close(restored[part], first[part], rtol=0, atol=0)
     assert restored["random"] == first["random"]
 
 
@@ -291,7 +291,7 @@ def test_envs_from_factories_get_their_tuned_settings():
 
 def test_flattened_frames_are_not_taken_for_a_stack():
     envs = gymnasium.wrappers.vector.FlattenObservation(parenv.make_vec("parenv/FlappyBird-v0", 2, obs_type="pixels"))
-    (learner,) = C51(envs, quick(replay_size=100))._learners.values()
+    (learner,) = C51(envs, quick(replay_size=100)).learners.values()
     assert learner.replay._depth == 1
 
 

@@ -31,11 +31,11 @@ def test_two_ranks_train_as_one(tmp_path):
     for case in on_ranks.CASES:
         halves = lead[case]["rollout"], other[case]["rollout"]
         whole = on_ranks.one_update(case, 8, [torch.cat(pair, dim=1) for pair in zip(*halves, strict=True)])
-        assert_same(lead[case]["slopes"], other[case]["slopes"])
-        torch.testing.assert_close(lead[case]["slopes"], whole["slopes"], rtol=1e-4, atol=1e-6)
+        assert_same(lead[case]["grads"], other[case]["grads"])
+        torch.testing.assert_close(lead[case]["grads"], whole["grads"], rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(lead[case]["policy"], whole["policy"], rtol=1e-4, atol=1e-5)
         half = on_ranks.one_update(case, 3, halves[0])
-        assert not torch.allclose(half["slopes"][0], whole["slopes"][0], rtol=1e-2, atol=1e-6)
+        assert not torch.allclose(half["grads"][0], whole["grads"][0], rtol=1e-2, atol=1e-6)
 
     assert lead["learning"] == other["learning"] > 80  # random play gets 22
     assert (lead["seeds"], other["seeds"]) == ((20, (10, 11)), (20, (12, 13, 14)))
@@ -93,4 +93,4 @@ def test_an_example_trains_on_two_ranks_and_one_goes_on(tmp_path):
 def test_ranks_that_are_not_there_are_refused(wanted, message):
     agent = small("ppo")
     with pytest.raises((TypeError, ValueError), match=message):
-        type(agent)(agent._envs, distributed=wanted)
+        type(agent)(agent.envs, distributed=wanted)

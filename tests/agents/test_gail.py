@@ -12,7 +12,7 @@ from gymnasium.wrappers.vector import TransformReward
 
 import parenv
 from parenv.agents import GAIL, PPO, GAILConfig, PPOConfig, evaluate, load, record
-from parenv.agents.ppo.losses import imitation_reward, paid_at_ends
+from parenv.agents.gail.rewards import imitation_reward, move_to_ends
 from parenv.tools.play import RandomPlayer
 from tests.agents.cues import CUES, Cue
 from tests.agents.test_ppo import Secret
@@ -143,7 +143,7 @@ def test_its_state_carries_training_on_exactly():
     first.clone(5)
     first.learn(steps=200)
     second.load_state_dict(first.state_dict())
-    first._seed = 0
+    first._reset_seed = second._reset_seed
     assert first.learn(steps=300).losses == second.learn(steps=300).losses
 
 
@@ -158,7 +158,7 @@ def test_a_move_is_paid_on_the_tick_that_ends_it():
     # The row moves, waits twice, moves, ends, is empty, and then has a new agent who moves twice.
     earned = torch.tensor([1.0, 0, 0, 2, 0, 0, 3, 4]).unsqueeze(1)
     ends = torch.tensor([1, 0, 0, 1, 1, 0, 1, 1], dtype=torch.bool).unsqueeze(1)
-    assert paid_at_ends(earned, ends)[:, 0].tolist() == [0, 0, 0, 1, 2, 0, 0, 3]
+    assert move_to_ends(earned, ends)[:, 0].tolist() == [0, 0, 0, 1, 2, 0, 0, 3]
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,14 @@ from torch import distributions
 
 from parenv.agents.nets.distributions import build_distribution
 from parenv.agents.nets.normalizers import RunningMeanStd
-from parenv.agents.ppo.losses import advantages, clipped_surrogate, running_returns
+from parenv.agents.ppo.losses import clipped_surrogate, gae, running_returns
 
 
 def one_row(reward, value, kinds, gamma=0.5, lam=1.0):
     """Each tick's kind is a for active, w waiting, T terminated, t truncated, or x truncated by a restart."""
     flags = [torch.tensor([[kind in wanted] for kind in kinds]) for wanted in ("a", "T", "tx", "x")]
     numbers = (torch.tensor(each, dtype=torch.float32)[:, None] for each in (reward, value))
-    return [each[:, 0].tolist() for each in advantages(*numbers, *flags, gamma, lam)]
+    return [each[:, 0].tolist() for each in gae(*numbers, *flags, gamma, lam)]
 
 
 def test_truncated_episode_bootstraps_from_its_final_observation():

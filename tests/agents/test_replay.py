@@ -7,7 +7,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parenv.agents.data.replay import NONE, Moment, ReplayBuffer
+from parenv.agents.data.replay import NONE, ReplayBuffer, ReplayStep
 from parenv.agents.data.sum_tree import SumTree
 
 CPU, GAMMA, ROWS = torch.device("cpu"), 0.5, 3
@@ -44,7 +44,7 @@ def play(replay, depth, ticks, random):
             stacks, *rest = (
                 np.array([m[key] for m in moments]) for key in ("stack", "legal", "reward", "terminated", "action")
             )
-            replay.add(Moment(rows, [stacks[..., None].astype(np.int32)], *rest))
+            replay.add(ReplayStep(rows, [stacks[..., None].astype(np.int32)], *rest))
     return found
 
 
@@ -54,35 +54,35 @@ def play(replay, depth, ticks, random):
 )
 def test_every_transition_is_a_true_stretch_of_one_life(seed, depth, stacked, steps, size):
     random = np.random.default_rng(seed)
-    replay = ReplayBuffer(spaces.Box(0, 10**6, (depth, 1), np.int32), 2, ROWS, size, stacked, CPU)
+    replay = ReplayBuffer(spaces.Box(0, 10**6, (depth, 1), np.int32), 2, ROWS, size, stacked, CPU, random)
     found = play(replay, depth, 80, random)
-    batch = replay.sample(3000, steps, GAMMA, random)
-    starts = batch.observations[0][:, -1, 0].tolist()
+    batch = replay.sample(3000, steps, GAMMA)
+    starts = batch.obs[0][:, -1, 0].tolist()
     for index in {start: index for index, start in enumerate(starts)}.values():
         life, place = found[starts[index]]
         first, *rest = life[place : place + steps + 1]
-        assert batch.observations[0][index, :, 0].tolist() == first["stack"]
-        assert batch.actions[index] == first["action"] != NONE
-        assert batch.rewards[index] == sum(GAMMA**k * moment["reward"] for k, moment in enumerate(rest))
-        assert batch.discounts[index] == (0 if rest[-1]["terminated"] else GAMMA ** len(rest))
-        assert batch.later[0][index, :, 0].tolist() == rest[-1]["stack"]
-        assert batch.later_legal[index].tolist() == rest[-1]["legal"].tolist()
+        assert batch.obs[0][index, :, 0].tolist() == first["stack"]
+        assert batch.action[index] == first["action"] != NONE
+        assert batch.reward[index] == sum(GAMMA**k * moment["reward"] for k, moment in enumerate(rest))
+        assert batch.discount[index] == (0 if rest[-1]["terminated"] else GAMMA ** len(rest))
+        assert batch.next_obs[0][index, :, 0].tolist() == rest[-1]["stack"]
+        assert batch.next_legal[index].tolist() == rest[-1]["legal"].tolist()
     whole = {frame for frame, (life, place) in found.items() if place + 1 < len(life)}
     assert set(starts) == whole if size == 2000 else len(set(starts)) > size / (4 * depth)
 
 
 def test_a_frame_is_stored_once_and_in_its_own_dtype():
     space = spaces.Box(0, 255, (4, 5, 6), np.uint8)
-    replay = ReplayBuffer(space, 2, 1, 50, True, CPU)
+    replay = ReplayBuffer(space, 2, 1, 50, True, CPU, np.random.default_rng(0))
     for step in range(50):
         stack = np.maximum(np.arange(step - 3, step + 1), 0).astype(np.uint8).repeat(30).reshape(1, 4, 5, 6)
         replay.add(
-            Moment(np.array([0]), [stack], np.ones((1, 2), bool), np.zeros(1), np.zeros(1, bool), np.zeros(1, int))
+            ReplayStep(np.array([0]), [stack], np.ones((1, 2), bool), np.zeros(1), np.zeros(1, bool), np.zeros(1, int))
         )
     (frames,) = replay.frames
     assert (frames.dtype, frames.shape, frames[:, 0, 0].tolist()) == (torch.uint8, (50, 5, 6), list(range(50)))
     assert replay.priorities.total == 49
-    assert ReplayBuffer.nbytes(space, 2, 50, True)[0] == 50 * (30 + 2)
+    assert ReplayBuffer.nbytes(space, 2, 1, 50, True)[0] == 50 * (30 + 2)
 
 
 @pytest.mark.parametrize("size", [1, 32, 33, 5000])

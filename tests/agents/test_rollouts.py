@@ -13,7 +13,7 @@ from pettingzoo.classic.connect_four import connect_four
 
 import parenv
 from parenv.agents import PPO, PPOConfig
-from parenv.agents.ppo import losses as objectives
+from parenv.agents.ppo import losses
 from tests.toys import Counter, Village
 
 GAMMA, LAMBDA, STEPS = 0.9, 0.8, 15
@@ -55,14 +55,14 @@ def by_loop(ticks, values):
 @pytest.fixture
 def estimates(monkeypatch):
     """What each update computed: values, advantages, and which are usable."""
-    calls = []
+    calls, gae = [], losses.gae
 
     def spy(reward, value, *rest):
-        result = objectives.advantages(reward, value, *rest)
+        result = gae(reward, value, *rest)
         calls.append([each.numpy().copy() for each in (value, *result)])
         return result
 
-    monkeypatch.setattr("parenv.agents.ppo.learner.advantages", spy)
+    monkeypatch.setattr(losses, "gae", spy)
     return calls
 
 

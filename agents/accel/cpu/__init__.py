@@ -1,11 +1,5 @@
 """The built-in MLPs on a CPU, with their gradients written out by hand.
 
-There, a small network's step is mostly overhead: some hundreds of calls into torch, each on cold caches. This does
-it in a few Numba kernels. Autograd serves every other case, and is what the
-tests compare this with.
+There, a small network's gradient step is mostly overhead: some hundreds of calls into torch, each on cold caches. These
+modules do it in a few Numba kernels. The tests compare them with autograd.
 """
-
-from parenv.agents.accel.cpu.c51 import fused_c51
-from parenv.agents.accel.cpu.ppo import fused_ppo
-
-__all__ = ["fused_c51", "fused_ppo"]

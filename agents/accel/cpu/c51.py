@@ -1,70 +1,82 @@
-"""C51's gradient step and greedy choice for a built-in MLP."""
+"""C51's gradient step and greedy actions for a built-in MLP, with hand-written gradients."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Adam
 
-from parenv.agents.accel.cpu.inputs import Inputs
-from parenv.agents.accel.cpu.mlp import Dense, Slopes, is_plain
-from parenv.agents.c51.losses import QUpdate
+from parenv.agents.accel.cpu.mlp import FusedEncoder, FusedMLP, Gradients, is_plain
+from parenv.agents.agent import Agent
+from parenv.agents.c51.config import C51Config
 from parenv.agents.c51.model import QNetwork
-from parenv.agents.data.replay import Transitions
+from parenv.agents.data.replay import Replay
 from parenv.agents.jit import kernel
-from parenv.agents.optim import Descent
 
 CROSS_ENTROPY, VALUE, BELOW, ABOVE = range(4)
-"""Places among the totals."""
+"""The index of each mean in the kernels' `totals`."""
 LEAST_LOGIT = -50.0
-"""Below the largest. Its chance counts for nothing, and a smaller one's products would be subnormal, which is slow."""
+"""Logits are clipped this far below the largest. A smaller one's products would be subnormal, which is slow."""
 
 
-class FusedC51(QUpdate):
-    def __init__(self, model: QNetwork, target: QNetwork, double: bool, optimizer: Descent, totals: Tensor) -> None:
-        super().__init__(model, target, double, optimizer, totals)
-        self._slopes, self._support, self._dueling = Slopes(optimizer), model.support.numpy(), model.dueling
-        self._learning, self._lagging = (
-            Dense(model.trunk, [model.output], self._slopes),
-            Dense(target.trunk, [target.output]),
-        )
-        self._encode = Inputs(model.encoder)  # the target's is always the same
+class FusedC51:
+    """Stands in for `C51.gradient_step` when it learns, and for the online network when it acts."""
 
-    def best(self, raw: Sequence[Tensor], legal: Tensor) -> Tensor:
-        return torch.from_numpy(self._best(self._outputs(self._learning, self._encode(raw)), legal))
+    REFERENCE_CHECKSUM = 0x56D14409
+    """The checksum of the reference code whose results this class reproduces."""
 
-    def descend(self, batch: Transitions, weights: Tensor) -> Tensor:
-        dueling, totals, later = self._dueling, self._totals.numpy(), self._encode(batch.later)
-        outputs = self._outputs(self._lagging, later)
-        best = self._best(self._outputs(self._learning, later) if self._double else outputs, batch.later_legal)
-        odds = np.exp(_logits(outputs, best, dueling))
-        targets = _project(odds, batch.rewards.numpy(), batch.discounts.numpy(), self._support, totals)
+    def __init__(self, agent: Agent, online: QNetwork, target: QNetwork, optimizer: Adam, replay: Replay) -> None:
+        self._agent = agent
+        self._replay = replay
+        self._support = online.support.numpy()
+        self._dueling = online.dueling
+        self._grads = Gradients(optimizer, agent.ranks)
+        self._online = FusedMLP(online.trunk, [online.output], self._grads)
+        self._target = FusedMLP(target.trunk, [target.output])
+        self._encode = FusedEncoder(online.encoder)  # The target's normalisers are always the same.
 
-        outputs, actions = (
-            self._outputs(self._learning, self._encode(batch.observations)),
-            batch.actions.numpy(),
-        )
-        logits = _logits(outputs, actions, dueling)
-        slopes = np.exp(logits)
-        divergences = _judge(logits, slopes, targets, np.log(targets + 1e-30), weights.numpy(), totals)
-        _spread(slopes, actions, dueling, outputs)
-        self._learning.backward([outputs.reshape(len(outputs), -1)])
-        self._slopes.descend()
-        return torch.from_numpy(divergences)
+    @staticmethod
+    def supports(model: QNetwork) -> bool:
+        """Tell whether these passes would do all that autograd would for `model`."""
+        return type(model) is QNetwork and is_plain(model, model.trunk)
 
-    def _outputs(self, network: Dense, encoded: np.ndarray) -> np.ndarray:
-        """[batch, heads, atoms]. A dueling network's first head is the state's."""
+    def best_actions(self, obs: Sequence[Tensor], legal: Tensor) -> Tensor:
+        """Do as `QNetwork.best_actions` does."""
+        return torch.from_numpy(self._argmax(self._outputs(self._online, self._encode(obs)), legal))
+
+    def gradient_step(self) -> None:
+        """Do as `C51.gradient_step` does."""
+        config = cast(C51Config, self._agent.config)
+        batch = self._replay.sample(config.batch_size, config.n_step, config.gamma)
+        totals = np.zeros(4)
+        next_obs = self._encode(batch.next_obs)
+        outputs = self._outputs(self._target, next_obs)
+        best = self._argmax(self._outputs(self._online, next_obs) if config.double else outputs, batch.next_legal)
+        exp_logits = np.exp(_logits(outputs, best, self._dueling))
+        targets = _project(exp_logits, batch.reward.numpy(), batch.discount.numpy(), self._support, totals)
+
+        outputs = self._outputs(self._online, self._encode(batch.obs))
+        logits = _logits(outputs, batch.action.numpy(), self._dueling)
+        grads = np.exp(logits)
+        log_targets = np.log(targets + 1e-30)
+        batch.error.numpy()[:] = _cross_entropy_grad(logits, grads, targets, log_targets, batch.weight.numpy(), totals)
+        _spread(grads, batch.action.numpy(), self._dueling, outputs)
+        self._online.backward([outputs.reshape(len(outputs), -1)])
+        self._grads.step(config.max_grad_norm)
+        if config.prioritized:
+            self._replay.update_priorities(batch, config.priority_exponent)
+        cross_entropy, value, below, above = totals.tolist()
+        self._agent.log_losses(clipped=below + above, clipped_above=above, cross_entropy=cross_entropy, value=value)
+
+    def _outputs(self, network: FusedMLP, encoded: np.ndarray) -> np.ndarray:
+        """Return the last layer's outputs [batch, heads, atoms]. A dueling network's first head is the state's."""
         return network.forward(encoded)[0].reshape(len(encoded), -1, len(self._support))
 
-    def _best(self, outputs: np.ndarray, legal: Tensor) -> np.ndarray:
+    def _argmax(self, outputs: np.ndarray, legal: Tensor) -> np.ndarray:
         return _largest_mean(np.exp(_logits(outputs, None, self._dueling)), legal.numpy(), self._support)
-
-
-def fused_c51(model: QNetwork, *rest: Any) -> FusedC51 | None:
-    """Where it can stand in for autograd."""
-    return FusedC51(model, *rest) if is_plain(model, model.trunk) else None
 
 
 @kernel
@@ -96,8 +108,8 @@ def _logits(outputs: np.ndarray, actions: np.ndarray | None, dueling: bool) -> n
 
 
 @kernel
-def _largest_mean(odds: np.ndarray, legal: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """The legal action with the largest expected return, from `odds` [batch * actions, atoms]."""
+def _largest_mean(exp_logits: np.ndarray, legal: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """The legal action with the largest expected return, from `exp_logits` [batch * actions, atoms]."""
     count, actions = legal.shape
     best = np.zeros(count, np.int64)
     for row in range(count):
@@ -105,8 +117,8 @@ def _largest_mean(odds: np.ndarray, legal: np.ndarray, support: np.ndarray) -> n
         for action in range(actions):
             mass = total = np.float32(0)
             for atom in range(len(support)):
-                mass += odds[row * actions + action, atom]
-                total += odds[row * actions + action, atom] * support[atom]
+                mass += exp_logits[row * actions + action, atom]
+                total += exp_logits[row * actions + action, atom] * support[atom]
             if legal[row, action] and not total / mass <= top:
                 best[row], top = action, total / mass
     return best
@@ -114,26 +126,29 @@ def _largest_mean(odds: np.ndarray, legal: np.ndarray, support: np.ndarray) -> n
 
 @kernel
 def _project(
-    odds: np.ndarray, rewards: np.ndarray, discounts: np.ndarray, support: np.ndarray, totals: np.ndarray
+    exp_logits: np.ndarray, rewards: np.ndarray, discounts: np.ndarray, support: np.ndarray, totals: np.ndarray
 ) -> np.ndarray:
-    """The targets [batch, atoms], as `objectives.project` gives them."""
-    count, atoms = odds.shape
-    targets, last, zero = np.zeros_like(odds), np.float32(atoms - 1), np.float32(0)
+    """The targets [batch, atoms], as `losses.project` gives them."""
+    count, atoms = exp_logits.shape
+    targets, last, zero = np.zeros_like(exp_logits), np.float32(atoms - 1), np.float32(0)
     scale, slack = last / (support[-1] - support[0]), np.float32(1e-3)
     lower, upper, belows = np.empty(atoms, np.float32), np.empty(atoms, np.float32), np.empty(atoms, np.uint32)
     for row in range(count):
         mass = mean = under = over = zero
         for atom in range(atoms):
-            mass += odds[row, atom]
+            mass += exp_logits[row, atom]
         for atom in range(atoms):
-            chance, place = odds[row, atom] / mass, (rewards[row] + discounts[row] * support[atom] - support[0]) * scale
-            under += chance if place < -slack else zero
-            over += chance if place > last + slack else zero
+            prob, place = (
+                exp_logits[row, atom] / mass,
+                (rewards[row] + discounts[row] * support[atom] - support[0]) * scale,
+            )
+            under += prob if place < -slack else zero
+            over += prob if place > last + slack else zero
             place = (place if place < last else last) if place > zero else zero
             belows[atom] = min(np.int32(place), np.int32(atoms - 2))
-            upper[atom] = chance * (place - np.float32(belows[atom]))
-            lower[atom] = chance - upper[atom]
-            mean += chance * place
+            upper[atom] = prob * (place - np.float32(belows[atom]))
+            lower[atom] = prob - upper[atom]
+            mean += prob * place
         for atom in range(atoms):
             targets[row, belows[atom]] += lower[atom]
         for atom in range(atoms):
@@ -145,33 +160,33 @@ def _project(
 
 
 @kernel
-def _judge(
+def _cross_entropy_grad(
     logits: np.ndarray,
-    odds: np.ndarray,
+    exp_logits: np.ndarray,
     targets: np.ndarray,
     log_targets: np.ndarray,
     weights: np.ndarray,
     totals: np.ndarray,
 ) -> np.ndarray:
-    """Overwrite `odds` with the loss's gradient for the `logits`, and return the KL divergences."""
+    """Overwrite `exp_logits` with the loss's gradient for the `logits`, and return the KL divergences."""
     count, atoms = logits.shape
     divergences = np.empty(count, np.float32)
     for row in range(count):
         mass = cross = own = np.float32(0)
         for atom in range(atoms):
-            mass += odds[row, atom]
+            mass += exp_logits[row, atom]
             cross += targets[row, atom] * logits[row, atom]
             own += targets[row, atom] * log_targets[row, atom]
         loss, share = math.log(mass) - cross, weights[row] / np.float32(count)
         for atom in range(atoms):
-            odds[row, atom] = share * (odds[row, atom] / mass - targets[row, atom])
+            exp_logits[row, atom] = share * (exp_logits[row, atom] / mass - targets[row, atom])
         divergences[row] = loss + own
         totals[CROSS_ENTROPY] += loss / count
     return divergences
 
 
 @kernel
-def _spread(slopes: np.ndarray, actions: np.ndarray, dueling: bool, out: np.ndarray) -> None:
+def _spread(grads: np.ndarray, actions: np.ndarray, dueling: bool, out: np.ndarray) -> None:
     """Fill `out` [batch, heads, atoms] with the gradient for the outputs, from that for the `actions`' logits."""
     count, heads, atoms = out.shape
     for row in range(count):
@@ -179,4 +194,4 @@ def _spread(slopes: np.ndarray, actions: np.ndarray, dueling: bool, out: np.ndar
             others = (1.0 if head == 0 else -1 / (heads - 1)) if dueling else 0.0
             factor = np.float32(others + (head == actions[row] + dueling))
             for atom in range(atoms):
-                out[row, head, atom] = factor * slopes[row, atom]
+                out[row, head, atom] = factor * grads[row, atom]

@@ -1,62 +1,77 @@
-"""A built-in MLP's forward and backward passes, and Adam's step, with no autograd."""
+"""A built-in MLP's forward and backward passes, with no autograd."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Adam
 
-from parenv.agents.accel.cpu.products import product
+from parenv.agents.distributed import Ranks
 from parenv.agents.jit import kernel
-from parenv.agents.nets.torsos import Torso
-from parenv.agents.optim import BETAS, Descent
+from parenv.agents.nets.encoders import Encoder, Standardized
+from parenv.agents.nets.model import Model
+from parenv.agents.nets.normalizers import LEAST_VARIANCE, LIMIT
+from parenv.agents.nets.torsos import is_mlp
 
 LINEAR, RELU, TANH = range(3)
 
 
-def is_plain(model: Any, *trunks: nn.Module | None) -> bool:
-    """Whether these passes would do all that autograd would."""
+def is_plain(model: Model, *torsos: nn.Module | None) -> bool:
+    """Tell whether a model's torsos are built-in MLPs, and all its weights are trained in float32 on the CPU."""
     parameters_suit = all(each.is_cpu and each.requires_grad and each.is_contiguous() for each in model.parameters())
-    trunks_suit = all(trunk is None or (isinstance(trunk, Torso) and trunk.is_mlp) for trunk in trunks)
-    return parameters_suit and trunks_suit and not model.in_bfloat16
+    return parameters_suit and all(torso is None or is_mlp(torso) for torso in torsos) and not model.in_bfloat16
 
 
-class Slopes:
-    """The gradient of each of an optimiser's parameters, in one array."""
+class Gradients:
+    """Keeps the `grad` of each of an optimizer's parameters in one flat array, which the backward passes fill."""
 
-    def __init__(self, optimizer: Descent) -> None:
-        self._optimizer, parameters = optimizer, optimizer.parameters
-        ends = np.cumsum([each.numel() for each in parameters])
-        self._flat, self._steps = np.zeros(ends[-1], np.float32), optimizer.steps.numpy()
-        parts = np.split(self._flat, ends[:-1])
-        self.of = {each: part.reshape(each.shape) for each, part in zip(parameters, parts, strict=True)}
-        self._arrays = [
-            [part, *(tensor.detach().view(-1).numpy() for tensor in (each, own["exp_avg"], own["exp_avg_sq"]))]
-            for part, each, own in zip(parts, parameters, optimizer.state, strict=True)
-        ]
+    def __init__(self, optimizer: Adam, ranks: Ranks) -> None:
+        self._optimizer = optimizer
+        self._ranks = ranks
+        parameters = optimizer.param_groups[0]["params"]
+        sizes = [each.numel() for each in parameters]
+        self._flat = torch.zeros(sum(sizes))
+        self._grads = {each: part.view_as(each) for each, part in zip(parameters, self._flat.split(sizes), strict=True)}
+        self.of = {parameter: grad.numpy() for parameter, grad in self._grads.items()}
 
-    def descend(self) -> None:
-        """As `Descent.step` does after its backward pass."""
-        optimizer = self._optimizer
-        if optimizer.ranks.is_distributed:
-            optimizer.ranks.average([torch.from_numpy(self._flat)], optimizer.weight)
-        self._steps += 1
-        step, scale = float(self._steps[0]), min(optimizer.max_norm / (_length(self._flat) + 1e-6), 1.0)
-        correction = math.sqrt(1 - BETAS[1] ** step)
-        size, eps = optimizer.rate * correction / (1 - BETAS[0] ** step), optimizer.eps * correction
-        for slopes, weights, means, squares in self._arrays:
-            _adam(weights, slopes, means, squares, scale, size, eps)
-        optimizer.started = True
+    def step(self, max_norm: float, weight: float = 1.0) -> None:
+        """Average the gradients over the ranks, clip their norm, and take the optimizer's step."""
+        if self._ranks.is_distributed:
+            self._ranks.average([self._flat], weight)
+        _clip(self._flat.numpy(), float(max_norm))
+        for parameter, grad in self._grads.items():
+            if parameter.grad is not grad:  # A caller's `zero_grad` drops them.
+                parameter.grad = grad
+        self._optimizer.step()
 
 
-class Dense:
-    """A trunk with linear heads. It reads the modules' own weights, and so follows every change to them."""
+class FusedEncoder:
+    """Encodes an MLP's inputs in fewer calls. It reads the encoder's own normalisers, and so follows their changes."""
 
-    def __init__(self, trunk: Any, heads: Sequence[nn.Linear], slopes: Slopes | None = None) -> None:
+    def __init__(self, encoder: Encoder) -> None:
+        self._parts = [_fuse_part(part) for part in encoder.parts]
+
+    def __call__(self, obs: Sequence[Tensor]) -> np.ndarray:
+        """Return [batch, width], from as many of the leaves as the encoder takes."""
+        parts = [part(leaf) for part, leaf in zip(self._parts, obs, strict=False)]
+        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.hstack(parts)
+
+
+def _fuse_part(part: nn.Module) -> Callable[[Tensor], np.ndarray]:
+    if not isinstance(part, Standardized):
+        return lambda raw: part.forward(raw).numpy().reshape(len(raw), -1)
+    mean, variance = (each.view(-1).numpy() for each in (part.moments.mean, part.moments.variance))
+    return lambda raw: _standardize(part.features(raw).numpy().reshape(len(raw), -1), mean, variance)
+
+
+class FusedMLP:
+    """A torso with linear heads. It reads the modules' own weights, and so follows every change to them."""
+
+    def __init__(self, trunk: Any, heads: Sequence[nn.Linear], grads: Gradients | None = None) -> None:
         self._activation = TANH if isinstance(trunk.mlp[1], nn.Tanh) else RELU
-        self._hidden, self._heads = ([_Layer(each, slopes) for each in group] for group in (trunk.mlp[::2], heads))
+        self._hidden, self._heads = ([_Layer(each, grads) for each in group] for group in (trunk.mlp[::2], heads))
         self._inputs: list[np.ndarray] = []
 
     def forward(self, joined: np.ndarray) -> list[np.ndarray]:
@@ -66,35 +81,37 @@ class Dense:
             self._inputs.append(joined := layer.forward(joined, self._activation))
         return [head.forward(joined, LINEAR) for head in self._heads]
 
-    def backward(self, of_outputs: Sequence[np.ndarray]) -> None:
-        """Fill the slopes, from the loss's gradient for each head's outputs."""
+    def backward(self, output_grads: Sequence[np.ndarray]) -> None:
+        """Fill the grads, from the loss's gradient for each head's outputs."""
         inputs = self._inputs
-        for head, slope in zip(self._heads, of_outputs, strict=True):
-            head.backward(slope, inputs[-1])
-        if len(of_outputs) == 1:
-            below = product(of_outputs[0], self._heads[0].weight)
+        for head, grad in zip(self._heads, output_grads, strict=True):
+            head.backward(grad, inputs[-1])
+        if len(output_grads) == 1:
+            below = _matmul(output_grads[0], self._heads[0].weight)
         else:
-            below = product(np.hstack(of_outputs), np.vstack([head.weight for head in self._heads]))
+            below = _matmul(np.hstack(output_grads), np.vstack([head.weight for head in self._heads]))
         for depth, layer in reversed(list(enumerate(self._hidden))):
             _through_activation(below, inputs[depth + 1], self._activation == TANH)
             layer.backward(below, inputs[depth])
             if depth:
-                below = product(below, layer.weight)
+                below = _matmul(below, layer.weight)
 
 
 class _Layer:
-    def __init__(self, layer: nn.Linear, slopes: Slopes | None) -> None:
+    """A linear layer, as NumPy views of its weights and of their gradients."""
+
+    def __init__(self, layer: nn.Linear, grads: Gradients | None) -> None:
         self.weight, self._bias = layer.weight.detach().numpy(), layer.bias.detach().numpy()
-        if slopes is not None:
-            self._of_weight, self._of_bias = slopes.of[layer.weight], slopes.of[layer.bias]
+        if grads is not None:
+            self._weight_grad, self._bias_grad = grads.of[layer.weight], grads.of[layer.bias]
 
     def forward(self, inputs: np.ndarray, activation: int) -> np.ndarray:
-        _activate(outputs := product(inputs, self.weight.T), self._bias, activation)
+        _activate(outputs := _matmul(inputs, self.weight.T), self._bias, activation)
         return outputs
 
-    def backward(self, slope: np.ndarray, inputs: np.ndarray) -> None:
-        product(slope.T, inputs, self._of_weight)
-        _sum_rows(slope, self._of_bias)
+    def backward(self, grad: np.ndarray, inputs: np.ndarray) -> None:
+        _matmul(grad.T, inputs, self._weight_grad)
+        _sum_rows(grad, self._bias_grad)
 
 
 @kernel
@@ -121,11 +138,11 @@ def _tanh(x: np.float32) -> np.float32:
 
 
 @kernel
-def _through_activation(slopes: np.ndarray, activations: np.ndarray, tanh: bool) -> None:
-    slopes, activations = slopes.reshape(-1), activations.reshape(-1)
-    for index in range(len(slopes)):
+def _through_activation(grads: np.ndarray, activations: np.ndarray, tanh: bool) -> None:
+    grads, activations = grads.reshape(-1), activations.reshape(-1)
+    for index in range(len(grads)):
         value = activations[index]
-        slopes[index] *= np.float32(1) - value * value if tanh else np.float32(value > 0)
+        grads[index] *= np.float32(1) - value * value if tanh else np.float32(value > 0)
 
 
 @kernel
@@ -137,31 +154,27 @@ def _sum_rows(rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _length(vector: np.ndarray) -> float:
+def _clip(grads: np.ndarray, max_norm: float) -> None:
     total = 0.0
-    for index in range(len(vector)):
-        total += vector[index] * vector[index]
-    return math.sqrt(total)
+    for index in range(len(grads)):
+        total += grads[index] * grads[index]
+    grads *= np.float32(min(max_norm / (np.sqrt(total) + 1e-6), 1.0))
 
 
 @kernel
-def _adam(
-    weights: np.ndarray,
-    slopes: np.ndarray,
-    means: np.ndarray,
-    squares: np.ndarray,
-    scale: float,
-    size: float,
-    eps: float,
-) -> None:
-    """`size` and `eps` carry the bias corrections."""
-    factor, step, floor = np.float32(scale), np.float32(size), np.float32(eps)
-    first, second = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1])
-    for index in range(len(weights)):
-        slope = factor * slopes[index]
-        mean = means[index] + first * (slope - means[index])
-        square = squares[index] + second * (slope * slope - squares[index])
-        # A dead unit's moments would decay into subnormal numbers, which are a hundred times as slow.
-        means[index] = np.float32(0) if abs(mean) < 1e-30 else mean
-        squares[index] = np.float32(0) if square < 1e-30 else square
-        weights[index] -= step * mean / (np.sqrt(square) + floor)
+def _standardize(values: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    out, limit = np.empty(values.shape, np.float32), np.float32(LIMIT)
+    scale = np.float32(1) / np.sqrt(variance + np.float32(LEAST_VARIANCE))
+    for row in range(len(values)):
+        for column in range(len(mean)):
+            value = (values[row, column] - mean[column]) * scale[column]
+            out[row, column] = limit if value > limit else -limit if value < -limit else value
+    return out
+
+
+def _matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Multiply with torch's BLAS. NumPy's has threads of its own, which would spin on the workers' cores."""
+    if out is None:
+        out = np.empty((len(left), right.shape[1]), np.float32)
+    torch.mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
+    return out

@@ -1,129 +1,117 @@
-"""C51 for one group, with every shape fixed and its replay on the device."""
+"""C51's collection with every shape fixed, into replay buffers that are wholly on the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from parenv.agents.accel.cuda.envs import Feed
-from parenv.agents.accel.cuda.graph import graph
+from parenv.agents.accel.cuda.envs import DeviceStepper
+from parenv.agents.accel.cuda.graph import Call
 from parenv.agents.accel.cuda.replay import DeviceReplayBuffer
-from parenv.agents.c51.collector import NORMALISER_SAMPLES, QLearner, as_priorities
-from parenv.agents.c51.model import QNetwork
-from parenv.agents.config import C51Config
-from parenv.agents.data.episode_stats import EpisodeStats
+from parenv.agents.agent import Agent
+from parenv.agents.c51.collector import ReplayCollector
+from parenv.agents.data.collector import TimeStep
 from parenv.agents.data.rows import check_finite, not_finite
 from parenv.agents.data.upload import Uploader
-from parenv.agents.ppo.buffer import TimeStep
 
-UPDATES_PER_WAIT, MOST_TICKS = 16, 64
-"""DeviceVectorEnv envs take as many ticks at a go as make these updates due."""
+UPDATES_PER_WAIT, MAX_STEPS_PER_WAIT = 16, 64
+"""Envs on the device take as many steps at a time as make this many gradient steps due, up to the second number."""
 
 
-class FixedQLearner(QLearner):
-    replay: DeviceReplayBuffer
+class GraphReplayCollector(ReplayCollector):
+    """Collects from CPU envs, with one graph that chooses the actions of all rows and stores the step."""
 
-    def __init__(self, model: QNetwork, config: C51Config, random: np.random.Generator, rows: int) -> None:
-        super().__init__(model, config, random)
-        self.replay = DeviceReplayBuffer(
-            model.spaces.observation, len(model.choices), rows, config.replay_size, self._device
-        )
-        self.generator, self._uploader = torch.Generator(self._device), Uploader(self._device)
-        self._epsilon, self._importance = (torch.zeros((), device=self._device) for _ in range(2))
-        self._act = graph(lambda: [self.choose(self._uploaded)], self.generator, config.graphs)
-        self._descend = graph(self._descend_on_sample, self.generator, config.graphs)
+    def __init__(
+        self, agent: Agent, replays: Mapping[str, DeviceReplayBuffer], random: np.random.Generator, call: Call
+    ) -> None:
+        super().__init__(agent, replays, random)
+        self._call = call
+        self._generator = agent.generator
+        self._epsilon = torch.zeros((), device=agent.device)
+        self._uploaders = {name: Uploader(agent.device) for name in replays}
+        self._uploaded: dict[str, Sequence[Tensor]] = {}
 
-    def get_ready(self, epsilon: float) -> None:
-        """Before it acts. The seed comes from the agent's own generator, which is all that a checkpoint needs."""
-        self.generator.manual_seed(int(self._random.integers(2**63)))
-        self._epsilon.fill_(epsilon)
+    def start(self) -> None:
+        self._prepare()  # The gradient steps that follow draw from the same generator.
+        super().start()
 
-    def act(self, tick: TimeStep, epsilon: float) -> np.ndarray:
-        check_finite(tick.rewards, tick.inputs)
-        self.get_ready(epsilon)
-        self._uploaded = self._uploader(tick.arrays(self.model.spaces, self.model.mask_width))
-        self.steps += np.count_nonzero(tick.flags[0])
-        return self.model.head.to_env(self._choices[self._act()[0].cpu().numpy()])
+    def _prepare(self) -> None:
+        """Seed the device's generator from the agent's NumPy one, which is then all that a checkpoint needs."""
+        self._generator.manual_seed(int(self._random.integers(2**63)))
+        self._epsilon.fill_(self.epsilon)
 
-    def choose(self, tick: Sequence[Tensor]) -> Tensor:
-        """As `act`, on the device, from the tensors of `TimeStep.arrays`. Returns the actions' numbers."""
-        flags, rewards, masks, *observations = tick
-        legal = self.model.legal(masks)
-        noise = torch.rand((len(legal), 1 + legal.shape[1]), generator=self.generator, device=self._device)
+    def _act(self, group: str, step: TimeStep) -> np.ndarray:
+        check_finite(step.reward, step.obs)
+        self._prepare()
+        self._uploaded[group] = self._uploaders[group](step.arrays(self.models[group].spaces))
+        self.replays[group].steps += np.count_nonzero(step.active)
+        return self._call(self._act_on_uploaded, group)[0].cpu().numpy()
+
+    def _act_on_uploaded(self, group: str) -> list[Tensor]:
+        """Choose epsilon-greedy actions for the tensors of `TimeStep.arrays`, store both, and return the actions."""
+        flags, reward, mask, *obs = self._uploaded[group]
+        legal = self.models[group].legal(mask)
+        noise = torch.rand((len(legal), 1 + legal.shape[1]), generator=self._generator, device=legal.device)
         any_legal = ((1 + noise[:, 1:]) * legal).argmax(dim=1)
-        actions = torch.where(noise[:, 0] < self._epsilon, any_legal, self._step.best(observations, legal))
-        self.replay.add(flags, rewards, legal, observations, actions)
-        return actions
-
-    def _update(self, importance_exponent: float) -> None:
-        if self._config.prioritized:
-            self._importance.fill_(importance_exponent)
-        self._descend()
-
-    def _descend_on_sample(self) -> None:
-        config = self._config
-        batch = self.replay.sample(config.batch_size, config.n_step, config.gamma, self.generator)
-        priorities = self.replay.priorities[batch.slots].float()
-        divergences = self._step.descend(
-            batch, (priorities.min() / priorities.clamp(min=1)) ** self._importance * (priorities > 0)
-        )
-        if config.prioritized:
-            self.replay.reprioritise(batch.slots, as_priorities(divergences, config))
-
-    def _show_normalisers(self) -> None:
-        batch = self.replay.sample(NORMALISER_SAMPLES, 0, 1.0, self.generator)
-        self.model.encoder.update(batch.observations, self.replay.priorities[batch.slots] > 0)
+        actions = torch.where(noise[:, 0] < self._epsilon, any_legal, self.models[group].best_actions(obs, legal))
+        self.replays[group].add(flags, reward, legal, obs, actions)
+        return [actions]
 
 
-class ResidentPlayer:
-    """Plays envs that live on the training device, some ticks at a time, as one graph."""
+class DeviceReplayCollector(GraphReplayCollector):
+    """Collects from envs that live on the training device, several steps at a time, with no wait between them."""
 
-    def __init__(self, envs: Any, learner: FixedQLearner, config: C51Config, tally: EpisodeStats) -> None:
-        device = learner.generator.device
-        self._ticks = min(math.ceil(UPDATES_PER_WAIT * config.train_every / envs.num_envs), MOST_TICKS)
-        self._learner, self._feed = learner, Feed(envs, device, self._ticks, tally)
-        self._choices = torch.zeros((envs.num_envs, learner.model.choices.shape[1]), dtype=torch.int64, device=device)
-        self._finite = torch.ones(2, dtype=torch.bool, device=device)
-        """The rewards so far, and the observations."""
-        self._play = graph(self._play_ticks, learner.generator, config.graphs)
+    def __init__(
+        self,
+        agent: Agent,
+        replays: Mapping[str, DeviceReplayBuffer],
+        random: np.random.Generator,
+        call: Call,
+        train_every: float,
+    ) -> None:
+        super().__init__(agent, replays, random, call)
+        ((self._group, self._model),) = self.models.items()
+        self._length = min(math.ceil(UPDATES_PER_WAIT * train_every / agent.envs.num_envs), MAX_STEPS_PER_WAIT)
+        self._stepper = DeviceStepper(agent.envs, agent.device, self._length, agent.stats)
+        self._next_parts = self._model.action_parts.new_zeros((agent.envs.num_envs, self._model.head.action_size))
+        self._finite = torch.ones(2, dtype=torch.bool, device=agent.device)
+        """Whether the rewards so far have been finite, and whether the observations have."""
 
-    @property
-    def actions(self) -> np.ndarray:
-        """For the next step."""
-        return self._learner.model.head.to_env(self._choices.cpu().numpy())
-
-    @actions.setter
-    def actions(self, actions: np.ndarray) -> None:
-        self._choices.copy_(torch.from_numpy(self._learner.model.head.from_env(actions)))
-
-    def reset(self, seed: int | None, epsilon: float) -> None:
-        self._learner.steps += self._feed.reset(seed)
+    def reset(self, seed: int | None) -> None:
+        self.replays[self._group].drop_open()
+        self.replays[self._group].steps += self._stepper.reset(seed)
         self._finite.fill_(True)
-        self._learner.get_ready(epsilon)
-        self._choose()
+        self._prepare()
+        self._act_on_device()
 
-    def play(self, epsilon: float) -> None:
-        """Queue the ticks. They count towards the updates that are due only after `settle`."""
-        self._learner.get_ready(epsilon)
-        self._feed.open()
-        self._play()
+    def start(self) -> None:
+        """Queue the steps. They count towards the gradient steps that are due only after `finish`."""
+        self._prepare()
+        self._stepper.open()
+        self._call(self._play)
 
-    def settle(self) -> None:
-        self._learner.steps += self._feed.settle()
+    def finish(self, is_enough: Callable[[], bool]) -> None:
+        self.replays[self._group].steps += self._stepper.settle()
         for name, finite in zip(("a reward", "an observation"), self._finite.tolist(), strict=True):
             if not finite:
                 raise not_finite(name)
 
-    def _play_ticks(self) -> None:
-        for tick in range(self._ticks):
-            self._feed.step(self._learner.model.head.to_device_env(self._choices), tick)
-            self._choose()
+    def state_dict(self) -> dict[str, Any]:
+        return {"actions": self._model.head.to_env(self._next_parts.cpu().numpy())}
 
-    def _choose(self) -> None:
-        _, rewards, _, *observations = tick = self._feed.tick()
-        for place, tensor in ((0, rewards), *((1, leaf) for leaf in observations if leaf.is_floating_point())):
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._next_parts.copy_(torch.from_numpy(self._model.head.from_env(state["actions"])))
+
+    def _play(self) -> None:
+        for index in range(self._length):
+            self._stepper.step(self._model.head.to_device_env(self._next_parts), index)
+            self._act_on_device()
+
+    def _act_on_device(self) -> None:
+        _, reward, _, *obs = self._uploaded[self._group] = self._stepper.time_step()
+        for place, tensor in ((0, reward), *((1, leaf) for leaf in obs if leaf.is_floating_point())):
             self._finite[place].logical_and_(tensor.isfinite().all())
-        self._choices.copy_(self._learner.model.choices[self._learner.choose(tick)])
+        self._next_parts.copy_(self._model.action_parts[self._act_on_uploaded(self._group)[0]])

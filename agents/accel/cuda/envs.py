@@ -1,26 +1,23 @@
 """Envs that live on the training device, as the agents step them, and as the rest of parenv sees them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import VectorEnv, VectorWrapper
 from torch import Tensor
 
 from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS, EpisodeStats, FinishedEpisodes
 from parenv.agents.nets.encoders import leaves, stored_torch_dtype
-from parenv.batch.protocol import DeviceVectorEnv
 from parenv.batch.rows import mask_width
 
 
-class Feed:
+class DeviceStepper:
     """Steps resident envs, and keeps the books of up to `ticks` steps on the device until `settle` reads them."""
 
-    def __init__(self, envs: Any, device: torch.device, ticks: int, tally: EpisodeStats) -> None:
+    def __init__(self, envs: Any, device: torch.device, ticks: int, stats: EpisodeStats) -> None:
         if torch.empty(0, device=device).device != envs.device:
             raise ValueError(f"the envs are on {envs.device} and the agent on {device}; give both the same device=")
-        self._envs, self._tally, self._width = envs, tally, mask_width(envs.single_action_space)
+        self._envs, self._stats, self._width = envs, stats, mask_width(envs.single_action_space)
         info = envs.latest()[4]
         self._names = [
             key
@@ -36,13 +33,13 @@ class Feed:
     def reset(self, seed: int | None) -> int:
         """Returns the steps that it begins."""
         self._envs.reset(seed=seed)
-        self._tally.lap(None)
-        self._tally.drop_lives()
-        self._tally.lives.lengths += self._envs.active.cpu().numpy()
-        self._tally.steps += (steps := int(self._tally.lives.lengths.sum()))
+        self._stats.lap(None)
+        self._stats.drop_running()
+        self._stats.running.lengths += self._envs.active.cpu().numpy()
+        self._stats.steps += (steps := int(self._stats.running.lengths.sum()))
         return steps
 
-    def tick(self) -> list[Tensor]:
+    def time_step(self) -> list[Tensor]:
         """The latest, as `TimeStep.arrays` orders it."""
         envs = self._envs
         observations, rewards, terminated, truncated, info = envs.latest()
@@ -58,7 +55,7 @@ class Feed:
 
     def open(self) -> None:
         """Before the steps. The tally's lives are the true ones, since a checkpoint may have replaced them."""
-        lives = self._tally.lives
+        lives = self._stats.running
         self._lives.copy_(torch.from_numpy(np.stack([lives.returns, lives.lengths])))
 
     def step(self, actions: Tensor, tick: int) -> None:
@@ -76,35 +73,10 @@ class Feed:
         """After the steps and the learning: wait for the device, and bring the tally up to date. Returns the steps."""
         ticks, rows = self._over.nonzero(as_tuple=True)
         returns, lengths, *numbers = self._log[ticks, :, rows].cpu().numpy().T
-        lives, steps = self._tally.lives, int(self._active.sum())
+        lives, steps = self._stats.running, int(self._active.sum())
         lives.returns[:], lives.lengths[:] = self._lives.cpu().numpy()
-        self._tally.steps += steps
+        self._stats.steps += steps
         if len(rows):
             infos = dict(zip(self._names, numbers, strict=True))
-            self._tally.end(FinishedEpisodes(rows.cpu().numpy(), returns, lengths.astype(np.int64), infos))
+            self._stats.end(FinishedEpisodes(rows.cpu().numpy(), returns, lengths.astype(np.int64), infos))
         return steps
-
-
-class _OnHost(VectorWrapper):
-    def reset(self, **arguments: Any) -> Any:
-        return _as_numpy(self.env.reset(**arguments))
-
-    def step(self, actions: Any) -> Any:
-        return _as_numpy(self.env.step(actions))
-
-
-def on_host(envs: VectorEnv) -> VectorEnv:
-    """Giving NumPy arrays, wherever the worlds live."""
-    if isinstance(envs, DeviceVectorEnv):
-        return _OnHost(envs)
-    if isinstance(getattr(envs, "unwrapped", None), DeviceVectorEnv):
-        raise ValueError("agents step a game on a GPU directly, past any vector wrapper; drop it, or use device='cpu'")
-    return envs
-
-
-def _as_numpy(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _as_numpy(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(_as_numpy, value))
-    return value.to("cpu", copy=True).numpy() if isinstance(value, Tensor) else value

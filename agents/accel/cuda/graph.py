@@ -7,23 +7,29 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from parenv.agents.metrics import Key, MetricAverages
+
 Work = Callable[[], Sequence[Tensor] | None]
+Call = Callable[..., Sequence[Tensor]]
+"""`Accelerator.call`, which calls a function with some arguments, as a graph if there are to be graphs."""
 WARM_UPS = 2
 """Calls before the capture, in which kernels are compiled and libraries take their memory."""
 
 
-def graph(work: Work, generator: torch.Generator, wanted: bool) -> Callable[[], Sequence[Tensor]]:
-    return _Graph(work, generator) if wanted else lambda: work() or ()
+class Graph:
+    """Runs `work` as a CUDA graph. On any other device, the work is simply run.
 
-
-class _Graph:
-    """`work` may read only tensors that keep their addresses, draw only from `generator`, and never ask for a value.
-
-    Every call returns the same tensors, so another graph can read them. On any device but CUDA, the work is simply run.
+    The work may read only tensors that keep their addresses, draw only from `generator`, and never ask for a value.
+    Every call returns the same tensors, so another graph can read them. What it logs to `averages` is logged again on
+    each replay.
     """
 
-    def __init__(self, work: Work, generator: torch.Generator) -> None:
-        self._work, self._generator, self._calls = work, generator, 0
+    def __init__(self, work: Work, generator: torch.Generator, averages: MetricAverages) -> None:
+        self._work = work
+        self._generator = generator
+        self._pending = averages.pending
+        self._calls = 0
+        self._keys: list[Key] = []
         self._results: list[Tensor] = []
         self._replay: Callable[[], None] = self._warm_up
         self._stream = torch.cuda.Stream(generator.device) if generator.device.type == "cuda" else None
@@ -33,7 +39,9 @@ class _Graph:
             self._replay = capture(self._run, self._generator, self._stream)
         self._calls += 1
         self._replay()
-        return self._results
+        *results, logged = self._results
+        self._pending += zip(self._keys, logged.clone(), strict=True)
+        return results
 
     def _warm_up(self) -> None:
         """On the capture's own stream, to which autograd ties whatever outlives a pass."""
@@ -47,7 +55,13 @@ class _Graph:
         callers.wait_stream(self._stream)
 
     def _run(self) -> None:
+        start = len(self._pending)
         results = [result.detach() for result in self._work() or ()]
+        logged = self._pending[start:]
+        del self._pending[start:]
+        self._keys = [key for key, _ in logged]
+        zero = torch.zeros((), device=self._generator.device)
+        results.append(torch.stack([zero + value for _, value in logged]) if logged else zero.new_zeros(0))
         self._results = self._results or [torch.empty_like(result) for result in results]
         for kept, result in zip(self._results, results, strict=True):
             kept.copy_(result)

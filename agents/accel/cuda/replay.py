@@ -16,9 +16,16 @@ UNIT = 2**20
 
 
 class DeviceReplayBuffer:
-    """Every tick takes a slot for every row, whole observations and all. A slot links to its agent's next moment."""
+    """A `Replay` in which every step takes a slot for every row. A slot links to its agent's next time step."""
 
-    def __init__(self, space: Space, actions: int, num_rows: int, size: int, device: torch.device) -> None:
+    can_sample = True
+    """While there is no whole transition, `sample` gives transitions with no weight."""
+
+    def __init__(self, space: Space, actions: int, num_rows: int, size: int, generator: torch.Generator) -> None:
+        device = generator.device
+        self.steps = 0.0
+        self._generator = generator
+        self._beta = torch.zeros((), device=device)
         if size < 4 * num_rows:
             raise ValueError(f"replay_size={size} is too small for {num_rows} rows; make it at least {4 * num_rows}")
         size -= size % num_rows
@@ -38,7 +45,7 @@ class DeviceReplayBuffer:
         """For each row, the slot whose action awaits its outcome."""
 
     @staticmethod
-    def nbytes(space: Space, actions: int, size: int) -> int:
+    def nbytes(space: Space, actions: int, num_rows: int, size: int) -> int:
         frame = sum(math.prod(leaf.shape or ()) * stored_dtype(leaf).itemsize for leaf, _ in leaves(space))
         return size * (frame + actions + 40)
 
@@ -82,24 +89,29 @@ class DeviceReplayBuffer:
         self._open.copy_(torch.where(active, slots, earlier.masked_fill(ends, NONE)))
         slots.add_(len(slots)).remainder_(self._size)
 
-    def sample(self, count: int, steps: int, gamma: float, generator: torch.Generator) -> Transitions:
-        """As `ReplayBuffer.sample`. While there is no whole transition, it gives slots whose priority is 0."""
+    def sample(self, count: int, n_step: int, gamma: float) -> Transitions:
         sums = self.priorities[:-1].cumsum(0)
         # Scaling a uniform draw means that a last-bit change in one priority leaves the batch almost as it was.
-        shares = torch.rand(count, dtype=torch.float64, generator=generator, device=sums.device)
+        shares = torch.rand(count, dtype=torch.float64, generator=self._generator, device=sums.device)
         points = (shares * sums[-1]).long()
         slots = ends = torch.searchsorted(sums, points, right=True).clamp_(max=self._size - 1)
         rewards, discounts = self._rewards.new_zeros(count), self._rewards.new_ones(count)
-        for _ in range(steps):
+        for _ in range(n_step):
             going = (following := self._next[ends]) != NONE
             ends = torch.where(going, following, ends)
             rewards = rewards.addcmul(going * discounts, self._rewards[ends])
             discounts = torch.where(going, gamma * discounts, discounts)
-        now, later = ([store[places] for store in self.frames] for places in (slots, ends))
+        obs, next_obs = ([store[places] for store in self.frames] for places in (slots, ends))
         discounts = discounts.masked_fill(self._terminated[ends], 0)
-        return Transitions(slots, now, self._actions[slots], rewards, discounts, later, self._legal[ends])
+        priorities = self.priorities[slots].float()
+        weight = (priorities.min() / priorities.clamp(min=1)) ** self._beta * (priorities > 0)
+        outcome = self._actions[slots], rewards, discounts, next_obs, self._legal[ends]
+        return Transitions(obs, *outcome, weight, torch.ones_like(weight), slots)
 
-    def reprioritise(self, slots: Tensor, priorities: Tensor) -> None:
-        whole = (priorities * UNIT).clamp(1, UNIT**2).long() * (self.priorities[slots] > 0)
-        self.priorities.index_copy_(0, slots, whole)
+    def set_importance_exponent(self, beta: float) -> None:
+        self._beta.fill_(beta)
+
+    def update_priorities(self, batch: Transitions, exponent: float) -> None:
+        whole = (batch.priorities(exponent) * UNIT).clamp(1, UNIT**2).long() * (self.priorities[batch.slots] > 0)
+        self.priorities.index_copy_(0, batch.slots, whole)
         self._new_priority.clamp_(min=whole.max())

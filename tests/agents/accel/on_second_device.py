@@ -9,8 +9,7 @@ import torch
 from gymnasium.wrappers.vector import TransformObservation
 
 import parenv
-from parenv.agents import C51, PPO, C51Config, PPOConfig, Run, RunConfig, evaluate, load
-from parenv.agents import agent as agent_module
+from parenv.agents import C51, PPO, C51Config, PPOConfig, Run, RunConfig, evaluate, load, placement
 from parenv.agents import policy as policy_module
 from parenv.agents.device import pick_device
 from parenv.envs.jit.cuda import binding
@@ -25,7 +24,7 @@ DEVICE = second_device.install()
 
 @pytest.fixture(autouse=True)
 def cuda_is_the_second_device(monkeypatch):
-    for module in (agent_module, policy_module):
+    for module in (placement, policy_module):
         monkeypatch.setattr(module, "pick_device", lambda name: DEVICE if name == "cuda" else pick_device(name))
     pretend_cuda(monkeypatch)
     as_array = binding.as_array
@@ -92,7 +91,9 @@ def test_first_ready_groups_with_a_central_critic():
 
 @pytest.mark.parametrize("kind", ["ppo", "c51", "gail"])
 @pytest.mark.parametrize("view", [lambda batch: batch[..., ::-1], lambda batch: np.broadcast_to(batch, batch.shape)])
-def test_observations_that_are_reversed_or_read_only_views(kind, view, recwarn):
+def test_observations_that_are_reversed_or_read_only_views(kind, view, recwarn, request):
+    torch.set_warn_always(True)  # Torch otherwise gives this warning only once in a process.
+    request.addfinalizer(partial(torch.set_warn_always, False))
     envs = TransformObservation(parenv.make_vec(GAME, 16, max_episode_steps=5), view)
     train_and_act(tiny(kind, envs, "cuda", graphs=False), envs)
     assert not [warning for warning in recwarn if "not writable" in str(warning.message)]

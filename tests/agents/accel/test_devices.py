@@ -9,14 +9,12 @@ import torch
 
 import parenv
 from parenv import gpus
-from parenv.agents import C51, PPO, C51Config, PPOConfig, Run, RunConfig
+from parenv.agents import C51, PPO, C51Config, PPOConfig, Run, RunConfig, train_in_terminal
 from parenv.agents import agent as agent_module
-from parenv.agents.cli import factories as making
 from parenv.agents.device import pick_device
 from parenv.agents.runs.job import Job
 from parenv.tools.machine import describe_machine
 from tests.helpers import ROOT
-from tests.on_cpu import pretend_cuda
 
 GAME = "parenv/2048-v0"
 NO_CODE = "CUDA error: no kernel image is available for execution on the device"
@@ -112,12 +110,23 @@ def test_a_runs_first_line_gives_the_device_and_the_update_path(display, monkeyp
 
 
 @pytest.mark.parametrize("graphs", [False, True])
-def test_the_commands_use_tf32_with_graphs_on_a_gpu_and_then_put_it_back(graphs, monkeypatch):
-    pretend_cuda(monkeypatch)
-    monkeypatch.setattr(making, "pick_device", lambda _: torch.device("cuda"))
-    with making.open_agent(Job(env="2048", num_envs=2, changes={"graphs": graphs}), None):
-        assert torch.backends.cuda.matmul.allow_tf32 == graphs
-    assert not torch.backends.cuda.matmul.allow_tf32
+def test_the_commands_use_tf32_with_graphs_on_a_gpu_and_then_put_it_back(graphs, monkeypatch, tmp_path):
+    agent, seen = PPO(parenv.make_vec(GAME, 2), PPOConfig(graphs=graphs)), []
+    run = Run(agent, RunConfig(steps=1), tmp_path)
+    monkeypatch.setattr(agent, "device", torch.device("cuda"))
+    monkeypatch.setattr(run, "train", lambda: seen.append(torch.backends.cuda.matmul.allow_tf32))
+    train_in_terminal(run)
+    assert (seen, torch.backends.cuda.matmul.allow_tf32) == ([graphs], False)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, {"device": "cuda"}), ({"backend": "shm"}, {"pin_memory": True, "copy": False}), ({"timeout": 9}, {})],
+)
+def test_with_graphs_a_job_puts_its_envs_near_the_gpu(options, expected, monkeypatch):
+    monkeypatch.setattr("parenv.agents.runs.job.pick_device", lambda _: torch.device("cuda"))
+    assert Job(env="2048", changes={"graphs": True}, **options).training_args == expected
+    assert Job(env="2048", **options).training_args == {}
 
 
 def test_the_gpu_benchmark_and_its_tests_load_without_the_packages_that_a_pytorch_image_lacks():

@@ -18,8 +18,12 @@ from parenv.agents import PPO, PPOConfig
 from parenv.agents.accel.cuda.replay import DeviceReplayBuffer
 from parenv.agents.data import upload
 
-CPU, GAMMA, ROWS = torch.device("cpu"), 0.5, 3
+GAMMA, ROWS = 0.5, 3
 CARTS = [partial(gymnasium.make, "CartPole-v1")] * 4
+
+
+def seeded():
+    return torch.Generator().manual_seed(0)
 
 
 def play(ring, ticks, random):
@@ -47,40 +51,42 @@ def play(ring, ticks, random):
 @settings(max_examples=30)
 @given(st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([12, 61, 2000]))
 def test_every_transition_is_a_true_stretch_of_one_life(seed, steps, size):
-    ring, ticks = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, size, CPU), 60
+    ring, ticks = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, size, seeded()), 60
     found = play(ring, ticks, np.random.default_rng(seed))
-    batch = ring.sample(3000, steps, GAMMA, torch.Generator().manual_seed(0))
-    starts = batch.observations[0].tolist()
+    batch = ring.sample(3000, steps, GAMMA)
+    starts = batch.obs[0].tolist()
     oldest = ROWS * (ticks - size // ROWS)
     assert set(starts) == {start for start, (life, place) in found.items() if place + 1 < len(life) and start >= oldest}
     for start, index in {start: index for index, start in enumerate(starts)}.items():
         life, place = found[start]
         (_, action, *_), *rest = life[place : place + steps + 1]
         frame, _, _, legal, fate = rest[-1]
-        assert (batch.actions[index], batch.later[0][index], batch.later_legal[index].tolist()) == (
+        assert (batch.action[index], batch.next_obs[0][index], batch.next_legal[index].tolist()) == (
             action,
             frame,
             legal,
         )
-        assert batch.rewards[index] == sum(GAMMA**k * moment[2] for k, moment in enumerate(rest))
-        assert batch.discounts[index] == (0 if fate == "terminated" else GAMMA ** len(rest))
+        assert batch.reward[index] == sum(GAMMA**k * moment[2] for k, moment in enumerate(rest))
+        assert batch.discount[index] == (0 if fate == "terminated" else GAMMA ** len(rest))
 
 
 def test_the_ring_draws_in_proportion_to_priority():
-    ring = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, CPU)
+    ring = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, seeded())
     play(ring, 10, np.random.default_rng(0))
     slots = ring.priorities[:-1].nonzero()[:, 0]
-    ring.reprioritise(slots, torch.tensor([1.0, 3.0] + [0.0] * (len(slots) - 2)))
-    drawn = ring.sample(10_000, 1, GAMMA, torch.Generator().manual_seed(0)).slots
+    errors = torch.tensor([1.0, 3.0] + [0.0] * (len(slots) - 2))
+    ring.update_priorities(ring.sample(1, 1, GAMMA)._replace(slots=slots, error=errors), exponent=1)
+    drawn = ring.sample(10_000, 1, GAMMA).slots
     assert [(drawn == slot).float().mean() for slot in slots[:2]] == pytest.approx([0.25, 0.75], abs=0.02)
 
 
 def test_a_last_bit_change_in_a_priority_leaves_the_batch_as_it_was():
-    ring = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, CPU)
+    ring = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, generator := seeded())
     play(ring, 50, np.random.default_rng(0))
-    before = ring.sample(64, 1, GAMMA, torch.Generator().manual_seed(0)).slots
+    before = ring.sample(64, 1, GAMMA).slots
     ring.priorities[before[0]] += 1
-    assert torch.equal(ring.sample(64, 1, GAMMA, torch.Generator().manual_seed(0)).slots, before)
+    generator.manual_seed(0)
+    assert torch.equal(ring.sample(64, 1, GAMMA).slots, before)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -1,21 +1,21 @@
-"""The hand-written gradients against autograd, and the matrix product against NumPy's."""
+"""The hand-written gradients against autograd."""
 
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from mpe2 import simple_spread_v4
 from pettingzoo.classic.tictactoe import tictactoe
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import parenv
 from parenv.agents import C51, PPO, C51Config, PPOConfig
-from parenv.agents.accel.cpu import products
-from parenv.agents.c51 import collector as q_learner
-from parenv.agents.ppo import learner as ppo_learner
+from parenv.agents.accel.chooser import source_checksum
+from parenv.agents.accel.cpu.c51 import FusedC51
+from parenv.agents.accel.cpu.ppo import FusedPPO
+from parenv.agents.c51.losses import project
+from parenv.agents.ppo.losses import clipped_surrogate
 from tests.agents.runs.small import small
 
 ENVS = {
@@ -26,17 +26,34 @@ ENVS = {
 }
 
 
-def assert_autograd_agrees(make, steps, module, name, monkeypatch):
-    made, fuse = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *given: made.append(fuse(*given)) or made[-1])
-    fused = make()
-    assert made[0] is not None
-    monkeypatch.setattr(module, name, lambda *_: None)
-    plain = make()
-    assert fused.learn(steps=steps).losses == pytest.approx(plain.learn(steps=steps).losses, rel=1e-3, abs=1e-5)
+@pytest.mark.parametrize(
+    ("fused", "reference"),
+    [
+        (FusedPPO, [PPO.gradient_step, PPO.loss, clipped_surrogate]),
+        (FusedC51, [C51.gradient_step, C51.loss, C51.target_distribution, project]),
+    ],
+)
+def test_the_fused_passes_were_written_for_todays_reference(fused, reference):
+    checksum = source_checksum(*reference)
+    hint = f"the reference was edited; make {fused.__name__} agree, and set its REFERENCE_CHECKSUM to {checksum:#x}"
+    assert checksum == fused.REFERENCE_CHECKSUM, hint
+
+
+def first_moments(agent):
+    state = agent.state_dict()
+    (optimizer,) = (
+        state["optimizers"].values() if "optimizers" in state else [state["learners"].popitem()[1]["optimizer"]]
+    )
+    return [own["exp_avg"] for own in optimizer["state"].values()]
+
+
+def assert_autograd_agrees(kind, env, config):
+    fused, plain = (kind(ENVS[env](), replace(config, accelerate=on), seed=0, device="cpu") for on in (True, False))
+    assert (fused.choose_path(), plain.choose_path()) == ("fused updates", "autograd updates")
+    assert fused.learn(steps=200).losses == pytest.approx(plain.learn(steps=200).losses, rel=1e-3, abs=1e-5)
     torch.testing.assert_close(fused.state_dict()["policy"], plain.state_dict()["policy"], atol=1e-4, rtol=1e-3)
-    means = [[own["exp_avg"] for own in next(iter(each._learners.values())).optimizer.state] for each in (fused, plain)]
-    torch.testing.assert_close(*means, atol=1e-5, rtol=1e-3)  # Adam's steps would hide a gradient's scale
+    # Adam's steps would hide a gradient's scale, and its moments do not.
+    torch.testing.assert_close(first_moments(fused), first_moments(plain), atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -48,11 +65,9 @@ def assert_autograd_agrees(make, steps, module, name, monkeypatch):
         ("state", {"central_critic": True}),
     ],
 )
-def test_ppo_steps_as_autograd_does(env, changes, monkeypatch):
+def test_ppo_steps_as_autograd_does(env, changes):
     config = PPOConfig(rollout_steps=16, minibatch_size=32, epochs=2, hidden=(70, 9), learning_rate=3e-3, **changes)
-    assert_autograd_agrees(
-        lambda: PPO(ENVS[env](), config, seed=0, device="cpu"), 200, ppo_learner, "fused_ppo", monkeypatch
-    )
+    assert_autograd_agrees(PPO, env, config)
 
 
 @pytest.mark.parametrize(
@@ -63,30 +78,9 @@ def test_ppo_steps_as_autograd_does(env, changes, monkeypatch):
         ("masks", {"prioritized": True, "atoms": 11}),
     ],
 )
-def test_c51_steps_as_autograd_does(env, changes, monkeypatch):
+def test_c51_steps_as_autograd_does(env, changes):
     config = C51Config(hidden=(70, 9), learning_starts=60, batch_size=70, train_every=8, target_every=5, **changes)
-    assert_autograd_agrees(
-        lambda: C51(ENVS[env](), config, seed=0, device="cpu"), 200, q_learner, "fused_c51", monkeypatch
-    )
-
-
-sides = st.sampled_from([1, 2, 5, 6, 7, 16, 63, 64, 65, 130])
-
-
-@settings(max_examples=150)
-@given(sides, sides, sides, st.booleans(), st.booleans(), st.booleans())
-def test_a_product_of_any_shape_and_layout_is_numpys(rows, depth, columns, turn_left, turn_right, own_kernel):
-    random = np.random.default_rng(0)
-    left, right = (
-        np.asarray(random.standard_normal(shape, np.float32), order="F" if turned else "C")
-        for shape, turned in (((rows, depth), turn_left), ((depth, columns), turn_right))
-    )
-    fenced = np.full((rows + 2, columns), np.nan, np.float32)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(products, "HAS_AVX512", own_kernel)  # the kernel is right, if slow, on any processor
-        products.product(left, right, fenced[1:-1])
-    np.testing.assert_allclose(fenced[1:-1], left.astype(float) @ right, atol=1e-4)
-    assert np.isnan(fenced[[0, -1]]).all()
+    assert_autograd_agrees(C51, env, config)
 
 
 def share(policy):
@@ -107,12 +101,23 @@ def test_training_follows_weights_that_are_moved_or_frozen(kind, change):
     agent = small(kind, "CartPole-v1", backend="serial")
     updates = agent.train(steps=400)
     next(updates)
-    # A view of a buffer that moves would read freed memory, which only sometimes shows.
-    kept = [each for learner in agent._learners.values() for each in vars(learner).values()]
-    buffers = [each.numpy() for each in agent.policy.buffers()]
-    assert not any(np.shares_memory(one, other) for one in kept if isinstance(one, np.ndarray) for other in buffers)
     change(agent.policy)
     before = [each.clone() for each in agent.policy.parameters()]
     list(updates)
     moved = [not torch.equal(*pair) for pair in zip(before, agent.policy.parameters(), strict=True)]
     assert moved == [each.requires_grad for each in agent.policy.parameters()]
+
+
+@pytest.mark.parametrize("kind", ["ppo", "c51"])
+def test_after_its_buffers_move_an_agent_trains_as_one_whose_buffers_did_not(kind):
+    """An array that still viewed the old memory would show the NaN that is left there."""
+    moved, unmoved = (small(kind, "CartPole-v1", backend="serial") for _ in range(2))
+    updates = moved.train(steps=400)
+    next(updates)
+    for buffer in moved.policy.buffers():
+        old = buffer.data
+        buffer.data = old.clone()
+        old.fill_(torch.nan if old.is_floating_point() else 1)
+    list(updates)
+    unmoved.learn(steps=400)
+    torch.testing.assert_close(moved.policy.state_dict(), unmoved.policy.state_dict(), rtol=0, atol=0)

@@ -11,6 +11,8 @@ import parenv
 from benchmarks import gpu as benchmark
 from parenv.agents import C51, GAIL, PPO, C51Config, GAILConfig, PPOConfig, Run, evaluate, load, record
 from parenv.agents.accel.cuda import graph
+from parenv.agents.metrics import MetricAverages
+from parenv.agents.ppo.buffer import RolloutBuffer
 from parenv.tools.play import RandomPlayer
 from tests.agents.accel.tape import tape_graphs
 from tests.agents.cues import CUES, Cue
@@ -91,10 +93,11 @@ def test_each_replay_draws_new_noise_and_obeys_the_learning_rate(device, monkeyp
         tape_graphs(monkeypatch)
     agent = tiny("ppo", ENVS["resident 2048"](), device)
     agent.learn(steps=300)
-    (learner,) = agent._learners.values()
-    noise, weights = learner.rollout._noise.clone(), [each.clone() for each in agent.policy.parameters()]
-    agent._advance(0.5, learning_rate=0.0)
-    assert not torch.equal(noise, learner.rollout._noise)
+    (buffer,) = agent.buffers.values()
+    noise, weights = buffer.noise.clone(), [each.clone() for each in agent.policy.parameters()]
+    agent.schedule("learning_rate", lambda fraction_done: 0.0)
+    agent.learn(steps=1)
+    assert not torch.equal(noise, buffer.noise)
     assert all(map(torch.equal, weights, agent.policy.parameters()))
 
 
@@ -110,16 +113,30 @@ def test_what_a_game_on_the_device_cannot_do_is_refused(device):
 def test_the_stand_in_refuses_a_wait_and_forgets_python(monkeypatch):
     tape_graphs(monkeypatch)
     total, amounts = torch.zeros(()), iter([1, 1, 1, 100])
-    add = graph.graph(lambda: [total.add_(next(amounts))], torch.Generator(), True)
+    add = graph.Graph(lambda: [total.add_(next(amounts))], torch.Generator(), MetricAverages())
     assert [add()[0].item() for _ in range(4)] == [1, 2, 3, 4]
     with pytest.raises(AssertionError, match="would wait"):
         graph.capture(total.item)
 
 
-@pytest.mark.parametrize("env", ["CartPole", "Pendulum", "turns", "births"])
-def test_weighing_samples_gives_the_update_that_picking_them_out_does(env, device):
+@pytest.mark.parametrize("env", ["CartPole", "turns", "births"])
+def test_minibatches_of_a_fixed_size_hold_every_valid_sample_about_equally_often_and_no_other(env, monkeypatch):
+    batches, minibatch = [], RolloutBuffer.minibatch
+    monkeypatch.setattr(
+        RolloutBuffer, "minibatch", lambda *given: batches.append(given[1].clone()) or minibatch(*given)
+    )
+    agent = tiny("ppo", ENVS[env](), "cpu", minibatch_size=999, epochs=1, rollout_steps=30)
+    agent.learn(steps=1)
+    (buffer,), (batch,) = agent.buffers.values(), batches
+    indices, counts = batch.unique(return_counts=True)
+    assert len(indices) < len(batch) == 30 * agent.envs.num_envs
+    assert indices.tolist() == np.flatnonzero(buffer.valid).tolist()
+    assert counts.max() - counts.min() <= 1
+
+
+def test_where_every_sample_is_valid_fixed_shapes_give_the_references_update(device):
     """With one minibatch, the order in which the two shuffle does not matter."""
-    agents = [tiny("ppo", ENVS[env](), device, graphs=fixed, minibatch_size=999) for fixed in (True, False)]
+    agents = [tiny("ppo", ENVS["Pendulum"](), device, graphs=fixed, minibatch_size=999) for fixed in (True, False)]
     fixed, eager = (next(agent.train(steps=999)) for agent in agents)
     assert fixed.losses == pytest.approx(eager.losses, abs=1e-5)
     torch.testing.assert_close(*(agent.policy.state_dict() for agent in agents), atol=1e-4, rtol=1e-4)
@@ -131,14 +148,10 @@ def test_a_game_on_the_device_is_tallied_as_on_the_host(kind, device):
     still = {"learning_rate": 0.0} | ({"epsilon_start": 0.0, "epsilon_end": 0.0} if kind == "c51" else {})
     agents = [tiny(kind, each, device, normalize_observations=False, **still) for each in envs]
     for agent in agents:
-        agent._tally.endings = []
+        agent.stats.endings = []
         agent.learn(episodes=20)
     lives = [
-        [
-            life
-            for e in agent._tally.endings
-            for life in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)
-        ]
+        [life for e in agent.stats.endings for life in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)]
         for agent in agents
     ]
     np.testing.assert_allclose(lives[0][:20], lives[1][:20])
@@ -170,7 +183,7 @@ def test_a_replay_with_another_layout_is_refilled_after_a_warning():
     fixed, eager = (tiny("c51", ENVS["CartPole"](), "cpu", graphs=graphs) for graphs in (True, False))
     fixed.learn(steps=100)
     with pytest.warns(UserWarning, match="fills a new one"):
-        eager._load_replay(fixed._replay_state())
+        eager.load_replay(fixed.replay_state())
     assert eager.learn(steps=200).losses
 
 

@@ -118,7 +118,7 @@ def test_a_mistake_in_the_file_is_named(parenv, text, message):
         ("train 2048 --lr 1", "did you mean '--learning-rate'"),
         ("train 2048 --hidden 1e13", "out of memory; use a smaller network"),
         ("train 2048 --atoms 3", "ppo has no setting atoms, which is c51's"),
-        ("train 2048 --agent dqn", "must be one of 'ppo', 'c51', 'gail'"),
+        ("train 2048 --agent dqn", "must be one of .*'c51', .*'gail', .*'ppo'.* or module:Class"),
         ("train 2048 --agent gail", "GAIL needs --demos"),
         ("train 2048 --gamma 2", "gamma must be a number from 0 to 1"),
         ("train 2048 --epochs 1.5", "not a whole number"),
@@ -168,7 +168,7 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_over(parenv):
     torch.testing.assert_close(load("run").state_dict(), load("whole").state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["ppo-run-v1", "c51-run-v1", "gail-run-v1", "c51-run-v2", "ppo-run-v3"])
+@pytest.mark.parametrize("name", ["ppo-run-v1", "c51-run-v1", "gail-run-v1", "c51-run-v2", "ppo-run-v3", "ppo-run-v4"])
 def test_a_run_of_every_format_version_resumes(parenv, name):
     shutil.copytree(ROOT / "tests/fixtures" / name, "run")
     earlier = logged("run")

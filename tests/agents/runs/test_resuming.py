@@ -60,7 +60,7 @@ def test_training_again_after_a_stop_goes_on_exactly_though_the_envs_were_used(k
     agent = small(kind)
     run = Run(agent, quiet(steps=600), "halves", on_update=lambda now: 250 < now.steps < 350 and run.stop())
     while run.train().done < 1:
-        evaluate(agent, agent._envs, 2)
+        evaluate(agent, agent.envs, 2)
     assert_same_weights("halves", "whole")
 
 
@@ -87,7 +87,7 @@ def test_python_envs_or_another_count_go_on_with_new_episodes(kind, env, count):
     torch.testing.assert_close(agent.policy.state_dict(), first.agent.policy.state_dict())
     assert run.statistics.returns.tolist() == first.statistics.returns.tolist()
     assert run.train().done == 1
-    assert agent._envs.np_random_seed[0] > 1
+    assert agent.envs.np_random_seed[0] > 1
 
 
 def test_without_its_replay_c51_fills_one_before_it_learns_again():

@@ -1,0 +1,111 @@
+"""Stepping the envs for an agent, and splitting what they give by group."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from parenv.agents.data.episode_stats import EpisodeStats
+from parenv.agents.data.masks import legal_actions
+from parenv.agents.data.rows import RowView, on_host
+from parenv.agents.nets.encoders import Spaces, leaves, stored_dtype
+from parenv.batch.autoreset import RESTARTED
+from parenv.batch.rows import mask_width
+
+
+class TimeStep(NamedTuple):
+    """What the envs report for the rows of one group. Each array is [rows, ...].
+
+    A transition starts where a row is `active`. It ends at that row's next time step that is active, terminated or
+    truncated, which has its reward and its next observation.
+    """
+
+    obs: Any
+    action_mask: Any
+    """The env's masks, or None if its infos have none."""
+    reward: np.ndarray
+    active: np.ndarray
+    """True where an agent must act now. The actions of other rows are ignored."""
+    terminated: np.ndarray
+    truncated: np.ndarray
+    restarted: np.ndarray
+    """True where a worker's restart truncated the episode. That transition never happened, so do not learn from it."""
+    state: np.ndarray | None = None
+    """The state of each row's world, for a central critic."""
+
+    def arrays(self, spaces: Spaces) -> list[np.ndarray]:
+        """Return the four flags [rows, 4], the rewards, the legal actions and the inputs' leaves, for storing."""
+        flags = np.array([self.active, self.terminated, self.truncated, self.restarted]).T
+        legal = legal_actions(self.action_mask, self.obs, len(self.reward), mask_width(spaces.action))
+        inputs = leaves(spaces.inputs, self.obs if spaces.state is None else (self.obs, self.state))
+        return [
+            flags,
+            self.reward.astype(np.float32),
+            legal,
+            *(np.asarray(x, stored_dtype(leaf)) for leaf, x in inputs),
+        ]
+
+
+class Collector:
+    """Steps an agent's envs, and counts the steps and episodes that its budget and its logs go by.
+
+    Attributes:
+        latest: The last `TimeStep` of each group. With `copy=False` envs, the next step overwrites its observations.
+    """
+
+    def __init__(self, envs: VectorEnv, stats: EpisodeStats, with_state: bool = False) -> None:
+        self.envs: Any = on_host(envs)
+        self.stats = stats
+        self.latest: dict[str, TimeStep] = {}
+        self._view = RowView(envs)
+        self._with_state = with_state
+        self._group_of = np.empty(envs.num_envs, np.int64)
+        """The number of each row's group."""
+        for number, group in enumerate(self._view.groups.values()):
+            self._group_of[group.rows] = number
+
+    def reset(self, seed: int | None) -> None:
+        """Start new episodes, and set `latest` to their first time steps."""
+        obs, info = self.envs.reset(seed=seed)
+        self.stats.lap(None)
+        self.stats.drop_running()
+        nobody = np.zeros(self.envs.num_envs, bool)
+        self._observe((obs, np.zeros(len(nobody)), nobody, nobody, info))
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, TimeStep]:
+        """Step the envs with each group's actions, in its action space, and return each group's new time step."""
+        self.stats.lap("inference")
+        return self._observe(self.envs.step(self._for_envs(actions)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what is known of the episodes that are under way, uncopied, so that a run can resume within them."""
+        return {name: tuple(step) for name, step in self.latest.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Put a `state_dict` back, in place of a reset, once the envs are as they were."""
+        self.latest = {name: TimeStep(*step) for name, step in state.items()}
+
+    def _observe(self, result: tuple[Any, ...], rows: np.ndarray | None = None) -> dict[str, TimeStep]:
+        """Count and split the result of a step of all rows, or of those `rows` that were ready."""
+        self.stats.lap("envs")
+        obs, reward, terminated, truncated, info = result
+        active = self._view.active(terminated, truncated, info)
+        self.stats.add(slice(None) if rows is None else rows, reward, active, terminated | truncated, info)
+        rows = self._view.rows if rows is None else rows
+        arrays = [reward, active, terminated, truncated, info.get(RESTARTED, np.zeros(len(rows), bool))]
+        if self._with_state:
+            worlds, positions = np.unique(rows // self._view.rows_per_world, return_inverse=True)
+            arrays.append(self.envs.unwrapped.state(worlds)[positions])
+        masks = info.get("action_mask")
+        if len(self._view.groups) == 1:
+            self.latest = dict.fromkeys(self._view.groups, TimeStep(obs, masks, *arrays))
+            return self.latest
+        self.latest = {}
+        for number, name in enumerate(self._view.groups):
+            own = self._group_of[rows] == number
+            self.latest[name] = TimeStep(obs[name], (masks or {}).get(name), *(array[own] for array in arrays))
+        return self.latest
+
+    def _for_envs(self, actions: Mapping[str, np.ndarray]) -> Any:
+        return actions if len(actions) > 1 else next(iter(actions.values()))

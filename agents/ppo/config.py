@@ -1,0 +1,72 @@
+"""PPO's settings."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+from gymnasium.vector import VectorEnv
+
+from parenv.agents.config import AgentConfig
+from parenv.agents.nets.encoders import Spaces
+from parenv.options import check_choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOConfig(AgentConfig):
+    """PPO's settings. `PPOConfig.tuned(envs, **changes)` starts from the preset for an env."""
+
+    AGENT = "PPO"
+    FIXED = (*AgentConfig.FIXED, "share_trunk", "central_critic", "tuple_cells")
+    READ_ONCE = (*AgentConfig.READ_ONCE, "rollout_steps", "first_ready")
+
+    rollout_steps: int = 64
+    """The steps that every row takes between updates."""
+    epochs: int = 4
+    """The number of passes over each rollout."""
+    minibatch_size: int = 256
+    """The number of samples in each gradient step."""
+    gae_lambda: float = 0.95
+    """How far advantages look ahead, from 0 (one step) to 1 (the whole rollout)."""
+    clip: float = 0.2
+    """The clipping range of the probability ratio, past which an update gains nothing."""
+    entropy_weight: float = 0.01
+    """The weight of the entropy bonus, which keeps the policy random."""
+    value_weight: float = 0.5
+    """The weight of the value loss."""
+    normalize_rewards: bool = True
+    """Divide rewards by the running standard deviation of the discounted return."""
+    max_reward: float | None = None
+    """A larger reward counts as this much. Penalties stay whole."""
+    survival: bool = False
+    """Learn from a reward of 1 for every step, in place of the env's. Reported returns stay the env's."""
+    tuple_cells: int = 4
+    """For net="afterstates": 4, 5 or 6. Larger tuples learn more, and more slowly."""
+    final_noise: float | None = None
+    """Continuous actions' standard deviation is held under a ceiling that falls from 0.5 to this over the budget."""
+    share_trunk: bool = False
+    """Give the actor and the critic one torso."""
+    central_critic: bool = False
+    """The critic also sees the world's `state()`."""
+    first_ready: bool = False
+    """Act for each worker as soon as it is ready, while the others step."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_counts("rollout_steps", "epochs", "minibatch_size")
+        self._check_numbers("clip", "entropy_weight", "value_weight")
+        self._check_numbers("gae_lambda", most=1)
+        check_choice("tuple_cells", self.tuple_cells, [4, 5, 6])
+        if self.max_reward is not None:
+            self._check_numbers("max_reward")
+        if self.final_noise is not None and not (isinstance(self.final_noise, Real) and self.final_noise > 0):
+            raise ValueError(f"final_noise must be a positive number or None, not {self.final_noise!r}")
+        if self.central_critic and self.share_trunk:
+            raise ValueError(
+                "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"
+            )
+
+    def model_spaces(self, envs: VectorEnv) -> dict[str, Spaces]:
+        """Return the spaces of each group's model, with the world's state space for a central critic."""
+        state = getattr(envs.unwrapped, "state_space", None) if self.central_critic else None
+        if self.central_critic and state is None:
+            raise ValueError("central_critic needs a PettingZoo env that has state() and state_space; leave it off")
+        return {name: spaces._replace(state=state) for name, spaces in super().model_spaces(envs).items()}

@@ -11,19 +11,20 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from parenv.batch.rows import CACHE_LINE
 from parenv.tools.rates import _FreeRunner
-from parenv.workers.process import SPIN_SECONDS
-from parenv.workers.semaphore import SIZE, Semaphore
+from parenv.workers.process.semaphore import Semaphore
+from parenv.workers.process.transport import SPIN_SECONDS
 
 
 class BareLockStep:
     def __init__(self, factory: Callable[[], Any], num_envs: int, cores: int) -> None:
-        memory = mmap.mmap(-1, SIZE * (cores + 1))
+        memory = mmap.mmap(-1, CACHE_LINE * (cores + 1))
         self._done, *self._go = semaphores = [
-            Semaphore(memory, SIZE * index, SPIN_SECONDS) for index in range(cores + 1)
+            Semaphore(memory, CACHE_LINE * index, SPIN_SECONDS) for index in range(cores + 1)
         ]
         for semaphore in semaphores:
-            semaphore.initialise()
+            semaphore.initialize()
         self._num_envs = num_envs
         fork = multiprocessing.get_context("fork")
         self._processes = [fork.Process(target=self._serve, args=(factory, num_envs // cores, go)) for go in self._go]

@@ -28,21 +28,21 @@ class TwoNodes:
         import ray
         from ray.cluster_utils import Cluster
 
-        from parenv.workers.on_ray.cluster import keeping_sigterm, on_loopback
+        from parenv.workers.ray.cluster import on_loopback, preserve_sigterm
 
         self._cluster = Cluster()
         self._stack.callback(self._cluster.shutdown)
         self._stack.callback(ray.shutdown)
-        with on_loopback(), keeping_sigterm():
+        with on_loopback(), preserve_sigterm():
             health = {"health_check_period_ms": 1000, "health_check_failure_threshold": 3}  # a lost node shows sooner
             self._cluster.add_node(num_cpus=cores_each, include_dashboard=False, _system_config=health)
             ray.init(self._cluster.address, logging_level=logging.ERROR)
         self.add_far_node()
 
     def add_far_node(self) -> None:
-        from parenv.workers.on_ray.cluster import keeping_sigterm, on_loopback
+        from parenv.workers.ray.cluster import on_loopback, preserve_sigterm
 
-        with on_loopback(), keeping_sigterm():
+        with on_loopback(), preserve_sigterm():
             self._far = self._cluster.add_node(num_cpus=self._cores, resources={"far": 4})
 
     def kill_far_node(self) -> None:

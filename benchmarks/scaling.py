@@ -15,7 +15,6 @@ from benchmarks import metadrive_speed
 from benchmarks.harness import Contender, Stepper, hardware, race, report
 from benchmarks.loopback import TwoNodes, torchrun
 from parenv.envs.metadrive import parallel_env
-from parenv.workers import wire
 
 NAP_SECONDS, BUSY_SECONDS = 0.02, 0.005
 LOADS: dict[str, Any] = {
@@ -88,11 +87,14 @@ def calls() -> None:
     for name, make in LOADS.items():
         with make(backend="ray", num_workers=1) as envs:
             envs.reset(seed=0)
-            (lane,), actions = envs._pool.crew.lanes, np.zeros_like(envs.action_space.sample())
+            (handle,) = envs._pool.handles
+            actions = np.zeros_like(envs.action_space.sample())
             start, own = time.process_time(), 300
             for _ in range(own):
                 envs.step(actions)
-            busy, out, back = time.process_time() - start, wire.encode(lane.command), lane.worker.last.value
+            busy = time.process_time() - start
+            out = envs._pool.transport.encode(handle.command)
+            back = handle.worker.last.value
         print(f"  {name}: {len(out):,} bytes out, {len(back):,} back, {busy / own * 1e3:.2f} ms of the caller's core")
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from parenv.batch.conform import MisfitError
 from parenv.batch.rows import Rows
 from parenv.batch.stores import Index
+from parenv.batch.validation import SpaceMismatchError
 from parenv.selection import RowMap, Selection
 
 Seed = int | Sequence[int | None] | np.ndarray | None
@@ -57,11 +57,11 @@ def write_actions(actions: Any, selection: Selection, rows: Rows, row_map: RowMa
         batch = actions[name] if len(names) > 1 else actions
         try:
             _write_group(rows, index, places, size, batch)
-        except MisfitError as first:
+        except SpaceMismatchError as first:
             owners = row_map.groups[name].rows[places]
             try:
                 _write_group(rows, index, places, size, _without_ignored(batch, active[owners]))
-            except MisfitError as second:
+            except SpaceMismatchError as second:
                 blamed = (
                     second
                     if second.index is not None and active[owners][second.index : second.index + 1].any()
@@ -76,7 +76,7 @@ def _write_group(rows: Rows, group: int, places: Index, size: int, batch: Any) -
         choices = np.asarray(batch)
         if choices.min() < space.start or choices.max() >= space.start + space.n:
             index = int(np.argmax((choices < space.start) | (choices >= space.start + space.n)))
-            raise MisfitError(f"with the value {choices[index]}, but its space is {space}", index)
+            raise SpaceMismatchError(f"with the value {choices[index]}, but its space is {space}", index)
 
 
 def _without_ignored(batch: Any, active: np.ndarray) -> Any:
@@ -87,14 +87,14 @@ def _without_ignored(batch: Any, active: np.ndarray) -> Any:
     return [action if used else stand_in for action, used in zip(batch, active.tolist(), strict=True)]
 
 
-def _complaint(misfit: MisfitError, owners: np.ndarray, rows: Rows) -> str:
-    row = int(owners[misfit.index if misfit.index is not None and misfit.index < len(owners) else 0])
+def _complaint(mismatch: SpaceMismatchError, owners: np.ndarray, rows: Rows) -> str:
+    row = int(owners[mismatch.index if mismatch.index is not None and mismatch.index < len(owners) else 0])
     whose = f"env {row // rows.spec.num_seats}"
     if rows.spec.multi_agent:
         whose = f"agent {rows.agent_ids[row]!r} in {whose}"
-    if misfit.index is None:
-        return f"got actions {misfit}; the batch starts with {whose}"
-    return f"{whose} got an action {misfit}"
+    if mismatch.index is None:
+        return f"got actions {mismatch}; the batch starts with {whose}"
+    return f"{whose} got an action {mismatch}"
 
 
 def _checked_seed(seed: object) -> int:

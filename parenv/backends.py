@@ -1,25 +1,27 @@
 """The constructors of `VecEnv`. Each chooses where the workers run and how they are signalled."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from gymnasium.vector import AutoresetMode
 
 from parenv import pinning
-from parenv.batch.sources import Compiled, EnvFactory, Factories, Source
+from parenv.batch.sources import CompiledSource, EnvFactory, FactorySource, Source
 from parenv.batch.stores import variable_parts
 from parenv.errors import OnePerProcessError, require_extra
 from parenv.options import Keywords, ObservationMode, Options
 from parenv.vector import VecEnv
 from parenv.workers.local import SerialTransport, ThreadTransport
-from parenv.workers.messages import Transport
-from parenv.workers.process import ProcessTransport
+from parenv.workers.process.transport import ProcessTransport
+from parenv.workers.protocol import Transport
 
 if TYPE_CHECKING:
-    from parenv.workers.on_ray.cluster import Cluster
+    from parenv.workers.ray.cluster import ClusterConnection
 
-EnvFactories = Iterable[EnvFactory] | Compiled
+EnvFactories = Iterable[EnvFactory] | CompiledSource
+_TransportFactory = Callable[[Options, int], Transport]
 
 
 class _AsyncKeywords(Keywords, total=False):
@@ -32,8 +34,8 @@ class _AsyncKeywords(Keywords, total=False):
     max_concurrency: int | None
 
 
-class _SyncLikeVecEnv(VecEnv):
-    """Takes `SyncVectorEnv`'s arguments."""
+class _Backend(VecEnv):
+    """This base class parses `SyncVectorEnv`'s arguments, and leaves it to a subclass to start the workers."""
 
     def __init__(
         self,
@@ -44,37 +46,55 @@ class _SyncLikeVecEnv(VecEnv):
         **keywords: Unpack[_AsyncKeywords],
     ) -> None:
         modes = {"copy": copy, "observation_mode": observation_mode, "autoreset_mode": autoreset_mode}
-        self._start(*_parse(self, env_fns, {**modes, **keywords}))
+        options = Options.parse({**modes, **keywords})
+        if options.pin_memory and (options.copy or not isinstance(self, ShmVecEnv)):
+            raise ValueError("pin_memory is for the shared buffers themselves; use ShmVecEnv, with copy=False")
+        if (options.ray_address or options.ray_resources) and not isinstance(self, RayVecEnv):
+            raise ValueError("ray_address and ray_resources are for a Ray cluster; use RayVecEnv, or backend='ray'")
+        source = env_fns if isinstance(env_fns, CompiledSource) else FactorySource.checked(env_fns, options.max_agents)
+        self.env_fns = getattr(source, "env_fns", ())
+        self._start(source, options)
 
     def _start(self, source: Source, options: Options) -> None:
         raise NotImplementedError
 
-
-class _InProcessVecEnv(_SyncLikeVecEnv):
-    _transport: type[SerialTransport]
-    _default_workers: int | None
-
-    def _start(self, source: Source, options: Options) -> None:
-        options = replace(options, num_workers=options.num_workers or self._default_workers)
+    def _start_local(self, source: Source, options: Options, transport: Transport) -> None:
         for name, reason in (("timeout", "kill a stuck thread"), ("recycle_after", "free what an env has leaked")):
             if getattr(options, name) is not None:
                 raise ValueError(f"{type(self).__name__} cannot {reason}, so it takes no {name}=; use SubprocVecEnv")
-        VecEnv.__init__(self, source, self._transport(), options, options.count_workers(source.total))
+        VecEnv.__init__(self, source, transport, options, options.count_workers(source.num_worlds))
+
+    def _start_remote(self, source: Source, options: Options, transport: _TransportFactory, cores: int | None) -> None:
+        """Start workers in other processes, and start again with one for each env if the envs turn out to need that."""
+        num_workers = options.count_workers(source.num_worlds, cores)
+        try:
+            return VecEnv.__init__(self, source, transport(options, num_workers), options, num_workers)
+        except OnePerProcessError as error:  # Only a worker can find this out, because this process builds no env.
+            if num_workers == source.num_worlds:
+                if options.context == "fork":
+                    error.add_note("A forked worker starts with this process's env in it; leave context= out.")
+                raise
+            if options.num_workers or options.max_concurrency:
+                error.add_note(f"These {source.num_worlds} envs need a worker each; leave the limit on workers out.")
+                raise
+        return self._start_remote(source, replace(options, num_workers=source.num_worlds), transport, cores)
 
 
-class SerialVecEnv(_InProcessVecEnv):
-    """Steps the envs one after another in the caller's thread. Takes `SyncVectorEnv`'s arguments."""
+class SerialVecEnv(_Backend):
+    """This vector env steps its envs one after another in the caller's thread. It takes `SyncVectorEnv`'s arguments."""
 
-    _transport, _default_workers = SerialTransport, 1
-
-
-class ThreadVecEnv(_InProcessVecEnv):
-    """Steps the envs in threads, which pays when they release the GIL. Takes `SyncVectorEnv`'s arguments."""
-
-    _transport, _default_workers = ThreadTransport, None
+    def _start(self, source: Source, options: Options) -> None:
+        self._start_local(source, replace(options, num_workers=options.num_workers or 1), SerialTransport())
 
 
-class SubprocVecEnv(VecEnv):
+class ThreadVecEnv(_Backend):
+    """This vector env uses threads, which helps if the envs release the GIL. It takes `SyncVectorEnv`'s arguments."""
+
+    def _start(self, source: Source, options: Options) -> None:
+        self._start_local(source, options, ThreadTransport())
+
+
+class SubprocVecEnv(_Backend):
     """Steps the envs in worker processes, by default one for each core. Takes `AsyncVectorEnv`'s arguments.
 
     Fixed-size arrays travel through shared memory and anything else is pickled, so every space works.
@@ -93,27 +113,12 @@ class SubprocVecEnv(VecEnv):
         max_concurrency: int | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
-        given = {
-            "shared_memory": shared_memory,
-            "copy": copy,
-            "context": context,
-            "daemon": daemon,
-            "worker": worker,
-            "observation_mode": observation_mode,
-            "autoreset_mode": autoreset_mode,
-            "max_concurrency": max_concurrency,
-        }
-        source, options = _parse(self, env_fns, {**given, **keywords})
-        self._start(source, options)
-        if refusal := self._refusal(options):
-            self.close()
-            raise ValueError(refusal)
+        given: dict[str, Any] = {"shared_memory": shared_memory, "context": context, "daemon": daemon, "worker": worker}
+        given |= {"max_concurrency": max_concurrency, **keywords}
+        super().__init__(env_fns, copy, observation_mode, autoreset_mode, **given)
 
     def _start(self, source: Source, options: Options) -> None:
-        _start_workers(self, source, options, ProcessTransport)
-
-    def _refusal(self, options: Options) -> str | None:
-        return None
+        self._start_remote(source, options, ProcessTransport, None)
 
 
 class ShmVecEnv(SubprocVecEnv):
@@ -123,84 +128,47 @@ class ShmVecEnv(SubprocVecEnv):
     """
 
     def _start(self, source: Source, options: Options) -> None:
+        if not options.shared_memory:
+            raise ValueError("ShmVecEnv always uses shared memory; for shared_memory=False use SubprocVecEnv")
         runtime = pinning.cuda_runtime() if options.pin_memory else None
-        super()._start(source, replace(options, pin_memory=False))
+        super()._start(source, options)
         self.pin_memory = options.pin_memory
-        if runtime is not None:
-            try:
-                self._unpin = pinning.pin(self._pool.crew.memory, self, runtime)
-            except OSError:
-                self.close()
-                raise
+        try:
+            if parts := variable_parts(self.single_observation_space) + variable_parts(self.single_action_space):
+                raise ValueError(f"{parts[0]} has no fixed size, so it cannot go in shared memory; use SubprocVecEnv")
+            if runtime is not None:
+                self._unpin = pinning.pin(self._pool.memory, self, runtime)
+        except BaseException:
+            self.close()
+            raise
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         super().close_extras(timeout, terminate)
         vars(self).pop("_unpin", lambda: None)()
 
-    def _refusal(self, options: Options) -> str | None:
-        if not options.shared_memory:
-            return "ShmVecEnv always uses shared memory; for shared_memory=False use SubprocVecEnv"
-        for space in (self.single_observation_space, self.single_action_space):
-            if parts := variable_parts(space):
-                return f"{parts[0]} has no fixed size, so it cannot go in shared memory; use SubprocVecEnv"
-        return None
 
-
-class RayVecEnv(_SyncLikeVecEnv):
+class RayVecEnv(_Backend):
     """Steps the envs in Ray actors, by default one for each of the cluster's cores. Takes `SyncVectorEnv`'s arguments.
 
     It joins the cluster of `ray.init`, `ray_address=`, `RAY_ADDRESS` or `ray start`, and otherwise starts a local one.
     """
 
     def _start(self, source: Source, options: Options) -> None:
-        with _cluster(options) as cluster:
-            from parenv.workers.on_ray.transport import RayTransport
+        with _connect_to_ray(options) as cluster:
+            from parenv.workers.ray.transport import RayTransport
 
-            _start_workers(self, source, options, RayTransport, cluster.room(options.reserved))
+            self._start_remote(source, options, RayTransport, cluster.capacity(options.reserved))
 
 
 def cluster_room(given: Mapping[str, Any]) -> int:
-    """How many workers a `RayVecEnv` with these arguments has by default, if it has envs enough."""
-    with _cluster(options := Options.parse(given)) as cluster:
-        return cluster.room(options.reserved)
-
-
-def _cluster(options: Options) -> "Cluster":
-    require_extra("ray", "ray")
-    from parenv.workers.on_ray.cluster import Cluster
-
-    return Cluster(options.ray_address, options.timeout)
-
-
-def _start_workers(
-    envs: VecEnv,
-    source: Source,
-    options: Options,
-    transport: Callable[[Options, int], Transport],
-    cores: int | None = None,
-) -> None:
-    num_workers = options.count_workers(source.total, cores)
-    try:
-        return VecEnv.__init__(envs, source, transport(options, num_workers), options, num_workers)
-    except OnePerProcessError as error:  # only a worker can find this out, because this process builds no env
-        if num_workers == source.total:
-            if options.context == "fork":
-                error.add_note("A forked worker starts with this process's env in it; leave context= out.")
-            raise
-        if options.num_workers or options.max_concurrency:
-            error.add_note(f"These {source.total} envs need a worker each; leave the limit on workers out.")
-            raise
-    return _start_workers(envs, source, replace(options, num_workers=source.total), transport)
-
-
-def _parse(envs: VecEnv, env_fns: EnvFactories, given: dict[str, Any]) -> tuple[Source, Options]:
+    """Return the default number of workers of a `RayVecEnv` that has these arguments and enough envs."""
     options = Options.parse(given)
-    if options.pin_memory and (options.copy or not isinstance(envs, ShmVecEnv)):
-        raise ValueError("pin_memory is for the shared buffers themselves; use ShmVecEnv, with copy=False")
-    if (options.ray_address or options.ray_resources) and not isinstance(envs, RayVecEnv):
-        raise ValueError("ray_address and ray_resources are for a Ray cluster; use RayVecEnv, or backend='ray'")
-    if isinstance(env_fns, Compiled):
-        return env_fns, options
-    factories = Factories.checked(env_fns, options.max_agents)
-    envs.env_fns = factories.env_fns
-    return factories, options
+    with _connect_to_ray(options) as cluster:
+        return cluster.capacity(options.reserved)
+
+
+def _connect_to_ray(options: Options) -> "closing[ClusterConnection]":
+    require_extra("ray", "ray")
+    from parenv.workers.ray.cluster import ClusterConnection
+
+    return closing(ClusterConnection(options.ray_address, options.timeout))

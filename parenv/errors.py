@@ -21,7 +21,7 @@ class ContractError(Exception):
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Raise one line with the cure if any of `modules`, which the extra installs, is missing."""
+    """Raise one line with the hint if any of `modules`, which the extra installs, is missing."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise ModuleNotFoundError(
@@ -33,7 +33,7 @@ def require_extra(extra: str, *modules: str) -> None:
 class Failure:
     """Why a worker could not answer a command."""
 
-    what: str
+    description: str
     """Continues a sentence whose subject is the env, or the worker where no env is to blame."""
     env: int | None = None
     """The env's index within its worker."""
@@ -70,7 +70,7 @@ class Failure:
             with contextlib.suppress(Exception):
                 error = cloudpickle.loads(pickled)
                 break
-        report = WorkerError(f"{subject} {self.what}" + (f"\n\n{self.trace.rstrip()}" if self.trace else ""))
+        report = WorkerError(f"{subject} {self.description}" + (f"\n\n{self.trace.rstrip()}" if self.trace else ""))
         if error is None:
             return report
         error.add_note(f"Raised by {subject} during {during}.")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from parenv.limits import file_size_remedy
+from parenv.limits import file_size_hint
 from parenv.system import SYSTEM
 
 PARTIAL = ".partial"
@@ -39,11 +39,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Makes an `OSError` name the file and the remedy."""
+    """Makes an `OSError` name the file and the hint."""
     try:
         yield
     except OSError as error:
-        raise type(error)(f"cannot write {path} ({error.strerror or error}); {_remedy(error)}") from error
+        raise type(error)(f"cannot write {path} ({error.strerror or error}); {_hint(error)}") from error
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -66,14 +66,14 @@ def _replace(draft: Path, path: Path) -> None:
         time.sleep(0.05)
 
 
-def _remedy(error: OSError) -> str:
+def _hint(error: OSError) -> str:
     match error.errno:
         case errno.ENOSPC:
             return "free some space"
         case errno.EDQUOT:
             return "free some space within your disk quota, or choose a folder outside it"
         case errno.EFBIG:
-            return file_size_remedy()
+            return file_size_hint()
         case errno.EROFS:
             return "choose a folder that you can write to, on a file system that is not mounted read-only"
         case errno.EBUSY:

@@ -75,7 +75,7 @@ def check_address_space(nbytes: int, library: str) -> None:
         raise MemoryError(f"loading {library} takes about {format_bytes(nbytes)}, but {limit}; raise that limit")
 
 
-def file_size_remedy() -> str:
+def file_size_hint() -> str:
     """What to do when a file is refused as too large."""
     if (size := SYSTEM.soft_limit("FSIZE")) is None:
         return "use a file system that allows larger files"
@@ -85,12 +85,12 @@ def file_size_remedy() -> str:
 def check_batch_size(num_envs: int, nbytes: int) -> None:
     """Refuse a batch whose buffers, with the copy that `step` returns, would not fit."""
     request = f"one batch of {num_envs:,} envs takes {format_bytes(nbytes)}"
-    remedy = "use fewer envs or smaller observations"
+    hint = "use fewer envs or smaller observations"
     if nbytes > MAX_BATCH_BYTES:
-        raise MemoryError(f"{request}, and parenv's limit is {format_bytes(MAX_BATCH_BYTES)}; {remedy}")
+        raise MemoryError(f"{request}, and parenv's limit is {format_bytes(MAX_BATCH_BYTES)}; {hint}")
     if 2 * nbytes > (limit := tightest_memory_limit()).free:
-        remedy = f"raise that limit, or {remedy}" if limit.name else remedy
-        raise MemoryError(f"{request} and stepping needs room for two, but {limit}; {remedy}")
+        hint = f"raise that limit, or {hint}" if limit.name else hint
+        raise MemoryError(f"{request} and stepping needs room for two, but {limit}; {hint}")
 
 
 def format_bytes(nbytes: int) -> str:

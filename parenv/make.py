@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 from parenv.batch.protocol import Batch
-from parenv.batch.sources import Compiled, check_num_envs
+from parenv.batch.sources import CompiledSource, check_num_envs
 from parenv.limits import usable_cores
 from parenv.options import OPTION_NAMES, check_choice, check_count, check_keywords
 from parenv.vector import VecEnv
@@ -85,7 +85,7 @@ def make_compiled(game: Callable[..., Batch], num_envs: int, backend: str, kwarg
         if options.get("num_workers") is None:
             options["num_workers"] = max(1, min(usable_cores(), num_envs // WORLDS_PER_THREAD))
         backend = "serial" if options["num_workers"] == 1 else "thread"
-    return BACKENDS[backend](Compiled(partial(game, **game_options), int(num_envs)), **options)
+    return BACKENDS[backend](CompiledSource(partial(game, **game_options), int(num_envs)), **options)
 
 
 def _of_factory(

@@ -1,24 +1,30 @@
 """Stable-Baselines3's `VecEnv`, on parenv's workers. Change one import: `from parenv.sb3 import SubprocVecEnv`."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from parenv import backends
+from parenv.arguments import seeds_by_world
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS, RESTARTED
 from parenv.errors import require_extra
 from parenv.infos.assemble import split
-from parenv.infos.columns import WHOLE
+from parenv.infos.columns import Column, copy_containers, object_array
 from parenv.vector import VecEnv
-from parenv.workers import attributes
+from parenv.workers.attributes import call_attribute, get_attribute
 
 require_extra("sb3", "stable_baselines3")
 
 from stable_baselines3.common.vec_env import base_vec_env as sb3  # noqa: E402
 
 __all__ = ["SubprocVecEnv", "VecEnvAdapter"]
+
+_WHOLE_INFO = "whole_info"
+"""The info key under which each env's own dictionary travels unchanged."""
 
 
 class VecEnvAdapter(sb3.VecEnv):
@@ -29,13 +35,24 @@ class VecEnvAdapter(sb3.VecEnv):
             raise ValueError(
                 "Stable-Baselines3 has no notion of inactive rows; train PettingZoo envs with parenv.agents"
             )
-        envs._hand_to_sb3()
+
+        # Functions that workers run are local, so that cloudpickle sends their code. A reference to this module would
+        # make every worker import Stable-Baselines3 and torch.
+        def keep_infos_whole(rows: Sequence[int], infos: Sequence[dict[str, Any]]) -> list[Column]:
+            return [Column((_WHOLE_INFO,), np.array(rows, dtype=np.intp), object_array(map(copy_containers, infos)))]
+
+        envs._pool.recover()
+        envs._started = False
+        envs.copy = True  # The algorithms keep the last observation across a step.
+        envs.metadata["autoreset_mode"] = envs.autoreset_mode = AutoresetMode.SAME_STEP
+        envs._pool.configure(envs.autoreset_mode, keep_infos_whole)
         self.vec_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
     def reset(self) -> sb3.VecEnvObs:
+        seeds = seeds_by_world(self._seeds, self.num_envs)
         options = [each or None for each in self._options]
-        self.vec_env._post_reset(self._seeds, np.ones(self.num_envs, dtype=bool), options)
+        self.vec_env._pool.send_reset(np.ones(self.num_envs, dtype=bool), seeds, options)
         observations, info = self.vec_env.reset_wait()
         self.reset_infos = self._by_env(info)
         self._reset_seeds()
@@ -68,23 +85,35 @@ class VecEnvAdapter(sb3.VecEnv):
         return list(self.vec_env.render()) if self.render_mode == "rgb_array" else [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self.vec_env._apply(attributes.has_attribute, self._worlds(None), attr_name))
+        def has_attribute(env: gymnasium.Env) -> bool:
+            with contextlib.suppress(AttributeError):
+                get_attribute(env, attr_name)
+                return True
+            return False
+
+        return all(self.vec_env._pool.apply(has_attribute, self._worlds(None)))
 
     def get_attr(self, attr_name: str, indices: sb3.VecEnvIndices = None) -> list[Any]:
-        return self.vec_env._apply(attributes.get_attribute, self._worlds(indices), attr_name)
+        return self.vec_env._pool.apply(get_attribute, self._worlds(indices), attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: sb3.VecEnvIndices = None) -> None:
-        self.vec_env._assign(attr_name, dict.fromkeys(self._worlds(indices), value))
+        self.vec_env._pool.set_attr(attr_name, dict.fromkeys(self._worlds(indices), value))
 
     def env_method(self, method_name: str, *args: Any, indices: sb3.VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        return self.vec_env._apply(attributes.call_attribute, self._worlds(indices), method_name, args, kwargs)
+        return self.vec_env._pool.apply(call_attribute, self._worlds(indices), method_name, args, kwargs)
 
     def env_is_wrapped(self, wrapper_class: type[gymnasium.Wrapper], indices: sb3.VecEnvIndices = None) -> list[bool]:
-        return self.vec_env._apply(attributes.is_wrapped, self._worlds(indices), wrapper_class)
+        def is_wrapped(env: Any, wrapper: type) -> bool:
+            while env is not None and not isinstance(env, wrapper):
+                env = getattr(env, "__dict__", {}).get("env")
+            return env is not None
+
+        return self.vec_env._pool.apply(is_wrapped, self._worlds(indices), wrapper_class)
 
     def _by_env(self, info: dict[str, Any]) -> list[dict[str, Any]]:
         """A Python env's info comes whole, and a compiled game's as arrays."""
-        return [each or {} for each in info[WHOLE].tolist()] if WHOLE in info else split(self.num_envs, info)
+        whole = info.get(_WHOLE_INFO)
+        return split(self.num_envs, info) if whole is None else [each or {} for each in whole.tolist()]
 
     def _worlds(self, indices: sb3.VecEnvIndices) -> list[int]:
         chosen = [indices] if isinstance(indices, np.integer) else self._get_indices(indices)

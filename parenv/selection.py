@@ -1,6 +1,5 @@
-"""Where some workers' rows lie in the whole batch."""
+"""Locates the rows of some workers in the whole batch, for `send` and `recv`."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,105 +7,93 @@ from gymnasium import Space
 
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import Index
-from parenv.workers.lane import Lane
+from parenv.workers.pool import Handles
 
 
 class Group(NamedTuple):
-    """Agents with the same spaces."""
+    """A group is the set of agents that have the same spaces."""
 
     name: str
     rows: np.ndarray
-    """Their rows, ascending. The group's observations and actions are in this order."""
+    """The group's rows, in ascending order. Its observations and actions are in this order too."""
     observation_space: Space
-    """One agent's."""
+    """The observation space of one agent."""
     action_space: Space
 
 
 class Selection(NamedTuple):
-    """The rows of some lanes, in some order."""
+    """A selection holds all the rows of some workers, in some order."""
 
-    lanes: Sequence[Lane]
+    handles: Handles
     rows: Index
     size: int
     by_group: list[Index]
-    """The same rows, as places in each group's arrays."""
+    """The same rows, as indices into each group's arrays."""
     group_sizes: list[int]
     first_rows: list[int]
-    """Each lane's."""
+    """The first row of each worker."""
 
 
 class RowMap:
-    def __init__(self, spec: WorldSpec, lanes: Sequence[Lane]) -> None:
-        self._spec, self._lanes = spec, lanes
-        num_worlds = lanes[-1].worlds.stop
-        self.num_rows = num_worlds * spec.num_seats
-        self.numbers = np.arange(self.num_rows)
+    """The map knows each row's group and worker, and makes `Selection`s."""
+
+    def __init__(self, spec: WorldSpec, handles: Handles) -> None:
+        self._spec = spec
+        self._handles = handles
+        self.numbers = np.arange(handles[-1].worlds.stop * spec.num_seats)
+        """The number of every row."""
         self.groups: dict[str, Group] = {}
-        self._group_of, self._place = np.empty((2, self.num_rows), dtype=np.intp)
+        self._group_of, self._index_in_group = np.empty((2, len(self.numbers)), dtype=np.intp)
         for index, group in enumerate(spec.groups):
-            rows = self.numbers.reshape(num_worlds, -1)[:, group.seats].ravel()
+            rows = self.numbers.reshape(-1, spec.num_seats)[:, group.slots].ravel()
             rows.flags.writeable = False
             self.groups[group.name] = Group(group.name, rows, group.observation_space, group.action_space)
-            self._group_of[rows], self._place[rows] = index, np.arange(len(rows))
-        self._lane_sizes = np.array([len(lane.worlds) * spec.num_seats for lane in lanes])
-        self._lane_of = np.repeat(np.arange(len(lanes)), self._lane_sizes)
-        self.everything = self._stretch(lanes)
-        self._single = [self._stretch([lane]) for lane in lanes]
+            self._group_of[rows] = index
+            self._index_in_group[rows] = np.arange(len(rows))
+        self._worker_sizes = np.array([len(handle.worlds) * spec.num_seats for handle in handles])
+        self._worker_of = np.repeat(np.arange(len(handles)), self._worker_sizes)
+        self.all = self._contiguous(handles)
+        self._by_worker = [self._contiguous([handle]) for handle in handles]
 
-    def lane_of_world(self, world: int) -> Lane:
-        return self._lanes[self._lane_of[world * self._spec.num_seats]]
-
-    def of_lanes(self, lanes: Sequence[Lane]) -> Selection:
-        if len(lanes) == 1:
-            return self._single[lanes[0].index]
-        if lanes == self._lanes:
-            return self.everything
-        return self._scattered(lanes, np.concatenate([self.numbers[self._single[lane.index].rows] for lane in lanes]))
+    def of_workers(self, handles: Handles) -> Selection:
+        """Return the selection of these workers' rows, in the order of the workers."""
+        if len(handles) == 1:
+            return self._by_worker[handles[0].index]
+        if handles == self._handles:
+            return self.all
+        rows = [self.numbers[self._by_worker[handle.index].rows] for handle in handles]
+        return self._scattered(handles, np.concatenate(rows))
 
     def of_rows(self, given: Any) -> Selection:
-        """The selection for rows that the user names, which must be whole workers'."""
+        """Return the selection of the rows that the user names, which must include all the rows of their workers."""
         rows = np.asarray(given)
-        if (
-            rows.ndim != 1
-            or rows.dtype.kind not in "iu"
-            or not len(rows)
-            or not 0 <= rows.min() <= rows.max() < self.num_rows
-        ):
-            raise ValueError(
-                f'rows must list row numbers from 0 to {self.num_rows - 1}, as info["rows"] does: {given!r}'
-            )
-        indices = list(dict.fromkeys(self._lane_of[rows].tolist()))
+        last = len(self.numbers) - 1
+        if not (rows.ndim == 1 and rows.dtype.kind in "iu" and len(rows) and 0 <= rows.min() <= rows.max() <= last):
+            raise ValueError(f'rows must list row numbers from 0 to {last}, as info["rows"] does: {given!r}')
+        indices = list(dict.fromkeys(self._worker_of[rows].tolist()))
         if len(set(rows.tolist())) != len(rows):
             raise ValueError(f"rows names a row twice: {given!r}")
-        if self._lane_sizes[indices].sum() != len(rows):
-            missing = np.setdiff1d(np.flatnonzero(np.isin(self._lane_of, indices)), rows)
+        if self._worker_sizes[indices].sum() != len(rows):
+            missing = np.setdiff1d(np.flatnonzero(np.isin(self._worker_of, indices)), rows)
             raise ValueError(
                 f"a worker steps all its rows together, so rows must also hold {missing.tolist()}; "
                 'send the rows that recv() gave in info["rows"]'
             )
-        return self._scattered([self._lanes[index] for index in indices], rows)
+        return self._scattered([self._handles[index] for index in indices], rows)
 
-    def _stretch(self, lanes: Sequence[Lane]) -> Selection:
-        """For lanes that follow one another."""
-        first, stop = lanes[0].worlds.start, lanes[-1].worlds.stop
-        widths = [len(group.seats) for group in self._spec.groups]
-        by_group: list[Index] = [slice(first * width, stop * width) for width in widths]
-        rows = slice(first * sum(widths), stop * sum(widths))
-        return Selection(
-            lanes,
-            rows,
-            rows.stop - rows.start,
-            by_group,
-            [(stop - first) * width for width in widths],
-            self._first_rows(lanes),
-        )
+    def _contiguous(self, handles: Handles) -> Selection:
+        start, stop = handles[0].worlds.start, handles[-1].worlds.stop
+        widths = [len(group.slots) for group in self._spec.groups]
+        rows = slice(start * sum(widths), stop * sum(widths))
+        by_group: list[Index] = [slice(start * width, stop * width) for width in widths]
+        return self._select(handles, rows, by_group, [(stop - start) * width for width in widths])
 
-    def _scattered(self, lanes: Sequence[Lane], rows: np.ndarray) -> Selection:
-        groups = range(len(self.groups))
-        places = [rows] if len(groups) == 1 else [self._place[rows[self._group_of[rows] == index]] for index in groups]
-        return Selection(
-            lanes, rows, len(rows), list(places), [len(place) for place in places], self._first_rows(lanes)
-        )
+    def _scattered(self, handles: Handles, rows: np.ndarray) -> Selection:
+        by_group = [rows]
+        if len(self.groups) > 1:
+            by_group = [self._index_in_group[rows[self._group_of[rows] == index]] for index in range(len(self.groups))]
+        return self._select(handles, rows, list(by_group), list(map(len, by_group)))
 
-    def _first_rows(self, lanes: Sequence[Lane]) -> list[int]:
-        return [lane.worlds.start * self._spec.num_seats for lane in lanes]
+    def _select(self, handles: Handles, rows: Index, by_group: list[Index], sizes: list[int]) -> Selection:
+        first_rows = [handle.worlds.start * self._spec.num_seats for handle in handles]
+        return Selection(handles, rows, sum(sizes), by_group, sizes, first_rows)

@@ -1,4 +1,4 @@
-"""Compiled games in mid-play, as arrays, so that a checkpoint can carry them."""
+"""Saves and restores the state of compiled games as arrays, so that a checkpoint can resume their episodes."""
 
 from collections.abc import Mapping
 
@@ -7,33 +7,21 @@ from gymnasium.vector import VectorEnv
 
 from parenv.batch.protocol import DeviceVectorEnv
 from parenv.vector import VecEnv
-from parenv.workers.lane import Lane
-from parenv.workers.messages import Command
 
 
 def snapshot(envs: VectorEnv) -> dict[str, np.ndarray]:
-    """Arrays [worlds, ...], the same on any backend. There are none for Python envs, or inside a vector wrapper."""
-    if not isinstance(envs, VecEnv):
-        return envs.snapshot() if isinstance(envs, DeviceVectorEnv) else {}
-    crew = envs._idle(envs._map.everything.lanes, "be saved").crew
-    parts = crew.ask(crew.lanes, lambda _: Command("snapshot"))
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    """Return arrays [worlds, ...] that are the same on any backend. Python envs and vector wrappers have none."""
+    if isinstance(envs, VecEnv):
+        return envs._pool.snapshot()
+    return envs.snapshot() if isinstance(envs, DeviceVectorEnv) else {}
 
 
 def restore(envs: VectorEnv, arrays: Mapping[str, np.ndarray]) -> bool:
-    """Reset `envs`, and then put a `snapshot` back if it fits them. Returns whether it did."""
+    """Reset `envs`, then restore a `snapshot` if it fits them, and return whether it did."""
     envs.reset()
     if not (isinstance(envs, VecEnv | DeviceVectorEnv) and arrays and _layout(arrays) == _layout(snapshot(envs))):
         return False
-    if not isinstance(envs, VecEnv):
-        envs.restore(arrays)
-        return True
-
-    def command(lane: Lane) -> Command:
-        own = slice(lane.worlds.start, lane.worlds.stop)
-        return Command("restore", ({name: array[own] for name, array in arrays.items()},))
-
-    envs._pool.crew.ask(envs._pool.crew.lanes, command)
+    (envs._pool if isinstance(envs, VecEnv) else envs).restore(arrays)
     return True
 
 

@@ -1,34 +1,38 @@
 """Seeding and Gymnasium's three autoreset modes, for any batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from parenv.batch.protocol import RESET, SKIP, Batch, ResetOptions
 from parenv.batch.rows import Rows
-from parenv.infos.columns import Column, objects
+from parenv.infos.columns import Column, object_array
 
 RESTARTED = "worker_restarted"
 """The info key that marks a row which was truncated because its worker failed."""
 FINAL_OBS, FINAL_INFO = "final_obs", "final_info"
 
 
-class Episodes:
+class Autoreset:
     """Takes a batch's worlds from one episode to the next."""
 
-    def __init__(self, batch: Batch, rows: Rows, mode: AutoresetMode) -> None:
-        self.batch, self.rows, self.mode = batch, rows, mode
+    def __init__(self, batch: Batch, rows: Rows) -> None:
+        self.batch = batch
+        self.rows = rows
+        self.mode = AutoresetMode.NEXT_STEP
         self._spare_seeds: dict[int, int] = {}
         self._unstarted: set[int] = set()
         self._lost: np.ndarray | None = None
 
-    def take_over(self, seeds: Mapping[int, int]) -> None:
+    def resume(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
         """Succeed another worker, whose last results are in the rows.
 
         The episodes that it left unfinished are truncated by the next step. `seeds` are for each world's next reset.
         """
-        self._spare_seeds, self._unstarted = dict(seeds), set(seeds)
+        self.rows.fill(self.rows.results, range(len(self.rows.worlds)), results)
+        self._spare_seeds = dict(seeds)
+        self._unstarted = set(seeds)
         self._lost = ~self.rows.ended
 
     def prepare_for_calls(self) -> None:
@@ -78,7 +82,7 @@ class Episodes:
     def _truncate(self, lost: np.ndarray) -> list[Column]:
         rows, cut = self.rows, []
         for world in np.flatnonzero(lost).tolist():
-            rows.begin_tick(world)
+            rows.begin_step(world)
             span = rows.span(range(world, world + 1))
             cut += [row for row in range(span.start, span.stop) if rows.agent_ids[row] is not None]
         rows.truncated[cut] = rows.ended[lost] = True
@@ -89,7 +93,7 @@ class Episodes:
         rows = self.rows
         ended = rows.ended.copy()
         worlds = np.flatnonzero(ended)
-        finals = objects(
+        finals = object_array(
             rows.observations[0].unbatch(slice(world, world + 1))[0]
             if lost is not None and lost[world]
             else self.batch.last_observation(rows, world)

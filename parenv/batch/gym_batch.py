@@ -11,13 +11,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from parenv.batch.conform import MisfitError, as_reward
 from parenv.batch.protocol import NO_ENV, RESET, SKIP, STEP, Cursor, ResetOptions
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
 from parenv.batch.stores import Store, quick_target
+from parenv.batch.validation import SpaceMismatchError, as_reward
 from parenv.errors import ContractError
-from parenv.infos.columns import Column, to_columns
+from parenv.infos.columns import Column, InfoEncoder, to_columns
 
 
 class GymBatch:
@@ -25,7 +25,7 @@ class GymBatch:
 
     def __init__(self, envs: Sequence[gymnasium.Env], specs: Sequence[WorldSpec], cursor: Cursor) -> None:
         self.envs, self.specs, self._cursor = envs, specs, cursor
-        self.to_columns: Callable[[Sequence[int], Sequence[dict[str, Any]]], list[Column]] = to_columns
+        self.info_encoder: InfoEncoder = to_columns
         self._worlds = range(len(envs))
         self._latest: Sequence[Any] = [None] * len(envs)
         self._store: Store | None = None
@@ -70,8 +70,8 @@ class GymBatch:
         if not any(infos):
             return []
         if all(infos):
-            return self.to_columns(self._worlds, infos)
-        return self.to_columns(list(compress(self._worlds, infos)), list(filter(None, infos)))
+            return self.info_encoder(self._worlds, infos)
+        return self.info_encoder(list(compress(self._worlds, infos)), list(filter(None, infos)))
 
     def last_observation(self, rows: Rows, world: int) -> Any:
         return _as_given(rows.observations[0].unbatch(slice(world, world + 1))[0], self._latest[world])
@@ -98,8 +98,8 @@ class GymBatch:
         self._targets[store][world] = store, world  # an env that needs converting once will need it again
         try:
             store[world] = observation
-        except MisfitError as misfit:
-            raise ContractError(f"returned an observation {misfit}.") from None
+        except SpaceMismatchError as mismatch:
+            raise ContractError(f"returned an observation {mismatch}.") from None
         return info
 
     def _write_outcomes(self, rows: Rows, results: list[Any]) -> bool:
@@ -115,7 +115,7 @@ class GymBatch:
         return any(terminated) or any(truncated)
 
 
-def summarise(value: object) -> str:
+def describe_value(value: object) -> str:
     """A value's type, for an error message."""
     if isinstance(value, tuple):
         return f"({', '.join(type(item).__name__ for item in value)})"
@@ -126,7 +126,9 @@ def _reset(env: gymnasium.Env, seed: int | None, options: dict[str, Any] | None)
     """Reset, and give the result in the form of a step's."""
     result = env.reset(seed=seed, options=options)
     if not (isinstance(result, tuple | list) and len(result) == 2):
-        raise ContractError(f"returned {summarise(result)} from reset, where Gymnasium asks for (observation, info).")
+        raise ContractError(
+            f"returned {describe_value(result)} from reset, where Gymnasium asks for (observation, info)."
+        )
     return result[0], 0.0, False, False, result[1]
 
 
@@ -137,11 +139,11 @@ def _checked(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         flags = bool(terminated), bool(truncated)
     except (TypeError, ValueError, RuntimeError):
         raise ContractError(
-            f"returned {summarise(result)} from step, where Gymnasium asks for "
+            f"returned {describe_value(result)} from step, where Gymnasium asks for "
             "(observation, reward, terminated, truncated, info), each flag one bool."
         ) from None
     if not isinstance(info, Mapping | None):
-        raise ContractError(f"returned {summarise(info)} as its info, which must be a dictionary.")
+        raise ContractError(f"returned {describe_value(info)} as its info, which must be a dictionary.")
     return observation, as_reward(reward), *flags, dict(info or ())
 
 

@@ -9,7 +9,7 @@ from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
 from parenv.infos.columns import Column
 
-# What a world is to do on a tick. An array of "has ended" flags, as numbers, is the orders for next-step autoreset.
+# What a world is to do on a step. An array of "has ended" flags, as numbers, is the orders for next-step autoreset.
 STEP, RESET, SKIP = 0, 1, 2
 
 NO_ENV = -1
@@ -21,6 +21,11 @@ ResetOptions = Sequence[dict[str, Any] | None] | None
 
 def new_cursor() -> Cursor:
     return np.full(1, NO_ENV, dtype=np.int64).data
+
+
+def env_at(cursor: Cursor) -> int | None:
+    """Return the index of the env that is running, or None."""
+    return None if cursor[0] == NO_ENV else cursor[0]
 
 
 class Batch(Protocol):

@@ -31,9 +31,9 @@ class Rows:
         self.actions, self.observations = [], []
         self.masks: list[np.ndarray | None] = []
         for group in spec.groups:
-            output = partial(self._allocate, self.outputs, len(group.seats))
+            output = partial(self._allocate, self.outputs, len(group.slots))
             self.actions.append(
-                action_store(group.action_space, partial(self._allocate, self.inputs, len(group.seats)))
+                action_store(group.action_space, partial(self._allocate, self.inputs, len(group.slots)))
             )
             self.observations.append(observation_store(group.observation_space, output))
             width = mask_width(group.action_space) if spec.multi_agent else 0
@@ -73,19 +73,19 @@ class Rows:
         np.logical_or(self.terminated, self.truncated, out=self.ended)
         np.logical_not(self.ended, out=self.active)
 
-    def begin_tick(self, world: int) -> None:
-        """Empty the rows of the agents who ended on the last tick, and leave the others waiting."""
+    def begin_step(self, world: int) -> None:
+        """Empty the rows of the agents who ended on the last step, and leave the others waiting."""
         span = self.span(range(world, world + 1))
         over = self.terminated[span] | self.truncated[span]
         leaving = over.any()
         for group, store, mask in zip(self.spec.groups, self.observations, self.masks, strict=True):
-            first = world * len(group.seats)
+            first = world * len(group.slots)
             if mask is not None:
-                mask[first : first + len(group.seats)] = True
-            for position, seat in enumerate(group.seats if leaving else ()):
-                if over[seat]:
+                mask[first : first + len(group.slots)] = True
+            for position, slot in enumerate(group.slots if leaving else ()):
+                if over[slot]:
                     store.clear(first + position)
-                    self.agent_ids[span.start + seat] = None
+                    self.agent_ids[span.start + slot] = None
         self.rewards[span] = 0.0
         self.terminated[span] = self.truncated[span] = self.active[span] = False
 
@@ -103,7 +103,7 @@ class Rows:
         return array
 
 
-def carried(arrays: Sequence[np.ndarray], shared: bool) -> list[np.ndarray]:
+def unshared(arrays: Sequence[np.ndarray], shared: bool) -> list[np.ndarray]:
     """Those of `arrays` that must travel in messages, between views that do or do not share their memory."""
     return [array for array in arrays if array.dtype.hasobject or not shared]
 

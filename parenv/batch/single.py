@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from parenv.batch.conform import MisfitError
 from parenv.batch.protocol import RESET, STEP, Batch
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
+from parenv.batch.validation import SpaceMismatchError
 from parenv.infos.assemble import assemble, split
 
 
@@ -31,8 +31,8 @@ class BatchOfOne(gymnasium.Env):
             raise ResetNeeded("the game is over or has not begun; call reset()")
         try:
             self._rows.actions[0][0] = action
-        except MisfitError as misfit:
-            raise ValueError(f"got an action {misfit}") from None
+        except SpaceMismatchError as mismatch:
+            raise ValueError(f"got an action {mismatch}") from None
         return self._advance(STEP, {}, None)
 
     def render(self) -> Any:

@@ -8,22 +8,22 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from parenv.batch.gym_batch import GymBatch, summarise
+from parenv.batch.agent_slots import describe_world
+from parenv.batch.gym_batch import GymBatch, describe_value
 from parenv.batch.protocol import Batch, Cursor
 from parenv.batch.rows import Rows
-from parenv.batch.seating import describe_world
 from parenv.batch.spec import WorldSpec
 from parenv.errors import ContractError
-from parenv.frozen import freeze
 from parenv.limits import MAX_ENVS, check_batch_size
+from parenv.pickling import pickle_separately
 
 EnvFactory = Callable[[], Any]
 
 
 @dataclass(frozen=True)
-class Factories:
+class FactorySource:
     env_fns: Sequence[EnvFactory]
-    total: int
+    num_worlds: int
     """Worlds in the whole vector env."""
     max_agents: int | None
     check_size: bool = True
@@ -31,7 +31,7 @@ class Factories:
     needs_closing: ClassVar[bool] = True
 
     @classmethod
-    def checked(cls, env_fns: Iterable[EnvFactory], max_agents: int | None) -> "Factories":
+    def checked(cls, env_fns: Iterable[EnvFactory], max_agents: int | None) -> "FactorySource":
         example = "such as [lambda: gymnasium.make('CartPole-v1')] * 8"
         if not isinstance(env_fns, Iterable) or isinstance(env_fns, str):
             raise TypeError(f"env_fns must be a list of functions that each make an env, {example}; or use make_vec")
@@ -46,11 +46,16 @@ class Factories:
                 )
         return cls(factories, len(factories), max_agents)
 
-    def part(self, worlds: range) -> "Factories":
+    def subset(self, worlds: range) -> "FactorySource":
         return replace(self, env_fns=self.env_fns[worlds.start : worlds.stop])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Factories, (freeze(self.env_fns, "an env's factory"), self.total, self.max_agents, self.check_size)
+        return FactorySource, (
+            pickle_separately(self.env_fns, "an env's factory"),
+            self.num_worlds,
+            self.max_agents,
+            self.check_size,
+        )
 
     def build(self, cursor: Cursor) -> Batch:
         envs: list[Any] = []
@@ -67,7 +72,7 @@ class Factories:
                     )
                 instances.add(id(getattr(env, "unwrapped", env)))
                 if self.check_size and not specs:  # before the time is spent on building the rest
-                    check_batch_size(self.total, Rows.measure(spec, self.total))
+                    check_batch_size(self.num_worlds, Rows.measure(spec, self.num_worlds))
                 specs.append(specs[-1] if specs and spec == specs[-1] else spec)
         except BaseException:
             for env in envs:
@@ -76,9 +81,9 @@ class Factories:
             raise
         if not specs[0].multi_agent:
             return GymBatch(envs, specs, cursor)
-        from parenv.batch.zoo_batch import ZooBatch  # PettingZoo is slow to import
+        from parenv.batch.pettingzoo_batch import PettingZooBatch  # PettingZoo is slow to import
 
-        return ZooBatch(envs, specs, cursor, self.max_agents)
+        return PettingZooBatch(envs, specs, cursor, self.max_agents)
 
     def _describe(self, env: Any) -> WorldSpec:
         pettingzoo = sys.modules.get("pettingzoo")
@@ -86,7 +91,8 @@ class Factories:
             return describe_world(env, self.max_agents)
         if not isinstance(env, gymnasium.Env):
             raise ContractError(
-                f"is {summarise(env)}; its factory must return a gymnasium.Env, or a PettingZoo ParallelEnv or AECEnv."
+                f"is {describe_value(env)}; its factory must return a gymnasium.Env, "
+                "or a PettingZoo ParallelEnv or AECEnv."
             )
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(env, name, None), gymnasium.Space):
@@ -98,20 +104,20 @@ class Factories:
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledSource:
     make_batch: Callable[[int], Batch]
     """Makes that many worlds."""
-    total: int
+    num_worlds: int
     needs_closing: ClassVar[bool] = False
 
-    def part(self, worlds: range) -> "Compiled":
-        return replace(self, total=len(worlds))
+    def subset(self, worlds: range) -> "CompiledSource":
+        return replace(self, num_worlds=len(worlds))
 
     def build(self, cursor: Cursor) -> Batch:
-        return self.make_batch(self.total)
+        return self.make_batch(self.num_worlds)
 
 
-Source = Factories | Compiled
+Source = FactorySource | CompiledSource
 
 
 def check_num_envs(count: int) -> None:

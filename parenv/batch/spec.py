@@ -20,7 +20,7 @@ class GroupSpec:
     """The agents of a world that have the same spaces."""
 
     name: str
-    seats: tuple[int, ...]
+    slots: tuple[int, ...]
     """Its rows, counted from the world's first."""
     observation_space: Space
     action_space: Space
@@ -45,7 +45,7 @@ class WorldSpec:
 
     @cached_property
     def num_seats(self) -> int:
-        return sum(len(group.seats) for group in self.groups)
+        return sum(len(group.slots) for group in self.groups)
 
 
 def common_spec(specs: Sequence[WorldSpec], mode: ObservationMode) -> WorldSpec:
@@ -59,14 +59,14 @@ def common_spec(specs: Sequence[WorldSpec], mode: ObservationMode) -> WorldSpec:
     previous = first
     for index, spec in enumerate(specs):
         if spec is not previous and (difference := _difference(spec, first, exact=mode == "same")):
-            what, theirs, ours, cure = difference
-            raise WorkerError(f"env {index} has the {what} {theirs}, but {origin} has {ours}; {cure}")
+            what, theirs, ours, hint = difference
+            raise WorkerError(f"env {index} has the {what} {theirs}, but {origin} has {ours}; {hint}")
         previous = spec
     return first
 
 
 def _difference(spec: WorldSpec, first: WorldSpec, exact: bool) -> tuple[str, object, object, str] | None:
-    """What differs, its two values, and the cure."""
+    """What differs, its two values, and the hint."""
     alike = "give a vector env factories that make the same kind of env"
     if _roster(spec) != _roster(first):
         return "agents", _roster(spec), _roster(first), alike
@@ -76,13 +76,13 @@ def _difference(spec: WorldSpec, first: WorldSpec, exact: bool) -> tuple[str, ob
         if theirs.observation_space != ours.observation_space:
             batchable = not first.multi_agent and _same_layout(theirs.observation_space, ours.observation_space)
             if exact or not batchable:
-                cure = 'if that is meant, pass observation_mode="different"' if batchable else alike
-                return "observation space", theirs.observation_space, ours.observation_space, cure
+                hint = 'if that is meant, pass observation_mode="different"' if batchable else alike
+                return "observation space", theirs.observation_space, ours.observation_space, hint
     return None
 
 
 def _roster(spec: WorldSpec) -> object:
-    return {group.name: group.seats for group in spec.groups} if spec.multi_agent else "of a Gymnasium env"
+    return {group.name: group.slots for group in spec.groups} if spec.multi_agent else "of a Gymnasium env"
 
 
 def _same_layout(one: Space, other: Space) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium import Space, spaces
 
-from parenv.batch.conform import MisfitError, conform
-from parenv.infos.columns import objects
+from parenv.batch.validation import SpaceMismatchError, validate_array
+from parenv.infos.columns import object_array
 
 Index = slice | np.ndarray
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
@@ -18,7 +18,7 @@ FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBin
 
 
 class Store(Protocol):
-    """Writing raises `MisfitError` for a value that the space cannot hold."""
+    """Writing raises `SpaceMismatchError` for a value that the space cannot hold."""
 
     def __setitem__(self, row: int, value: Any) -> None: ...
 
@@ -105,12 +105,12 @@ class ArrayStore:
 
     def _conform(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         try:
-            return conform(value, shape, self._dtype)
-        except MisfitError as misfit:
-            whole = shape != self._shape and misfit.index is None
+            return validate_array(value, shape, self._dtype)
+        except SpaceMismatchError as mismatch:
+            whole = shape != self._shape and mismatch.index is None
             batched = f", so {shape[0]} of them have the shape {shape}" if whole else ""
-            problem = f"{misfit}{_at(self._path)}, but its space is {self._label}{batched}"
-            raise MisfitError(problem, misfit.index) from None
+            problem = f"{mismatch}{_at(self._path)}, but its space is {self._label}{batched}"
+            raise SpaceMismatchError(problem, mismatch.index) from None
 
 
 class FloatActionStore(ArrayStore):
@@ -144,8 +144,8 @@ class ObjectStore:
     def write_batch(self, rows: Index, count: int, batch: Any) -> None:
         if not isinstance(batch, Sized) or isinstance(batch, str | Mapping) or len(batch) != count:
             given = f"of length {len(batch)}" if isinstance(batch, list | tuple) else f"of type {type(batch).__name__}"
-            raise MisfitError(f"{given}{_at(self._path)}, but a sequence of {count} is needed")
-        self._array[rows] = objects(map(deepcopy, batch))  # type: ignore[call-overload]
+            raise SpaceMismatchError(f"{given}{_at(self._path)}, but a sequence of {count} is needed")
+        self._array[rows] = object_array(map(deepcopy, batch))  # type: ignore[call-overload]
 
     def read_batch(self, rows: Index, copy: bool) -> tuple[Any, ...]:
         values = tuple(self._array[rows])
@@ -195,7 +195,7 @@ class NestedStore:
         else:
             given = f"of length {len(value)}" if isinstance(value, list | tuple) else f"of type {type(value).__name__}"
         space = f"a Dict with the keys {list(self.children)}" if self._is_dict else f"a Tuple of {len(self.children)}"
-        raise MisfitError(f"{given}{_at(self._path)}, but its space is {space}")
+        raise SpaceMismatchError(f"{given}{_at(self._path)}, but its space is {space}")
 
 
 def _build(space: Space, path: str, allocate: Allocate, leaf: Callable[[Space, str, Allocate], Store]) -> Store:

@@ -1,38 +1,26 @@
 """Gymnasium's vector info: each key holds an array over the rows, and `_key` says which rows gave it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from parenv.infos.columns import Column, Path, common_dtype, objects
+from parenv.infos.columns import Column, DenseColumn, Path, common_dtype, object_array
 
 
-class Filled(NamedTuple):
-    """A column with a place for every row. Rows that gave no value hold zero or None."""
-
-    path: Path
-    mask: np.ndarray
-    values: np.ndarray | None
-
-    def column(self) -> Column:
-        rows = np.flatnonzero(self.mask)
-        return Column(self.path, rows, None if self.values is None else self.values[rows])
-
-
-def assemble(num_rows: int, pieces: Sequence[Column | Filled]) -> dict[str, Any]:
+def assemble(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict[str, Any]:
     """Join columns, which may come from several workers and disagree on their types, into one info."""
     info: dict[Any, Any] = {}
     for piece in pieces:  # The usual case: each key is at the top, and is whole in one piece.
         key = piece.path[0]
-        if type(piece) is not Filled or piece.values is None or len(piece.path) > 1 or key in info:
+        if type(piece) is not DenseColumn or piece.values is None or len(piece.path) > 1 or key in info:
             return _assemble_any(num_rows, pieces)
         info[key], info[f"_{key}"] = piece.values, piece.mask
     return info
 
 
-def _assemble_any(num_rows: int, pieces: Sequence[Column | Filled]) -> dict[str, Any]:
-    by_path: dict[Path, list[Column | Filled]] = {}
+def _assemble_any(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict[str, Any]:
+    by_path: dict[Path, list[Column | DenseColumn]] = {}
     for piece in pieces:
         by_path.setdefault(piece.path, []).append(piece)
     info: dict[str, Any] = {}
@@ -40,10 +28,10 @@ def _assemble_any(num_rows: int, pieces: Sequence[Column | Filled]) -> dict[str,
     # Deepest first, so that a dictionary is whole by the time that its own key is reached.
     for path in sorted(by_path, key=len, reverse=True):
         parts = by_path[path]
-        if len(parts) == 1 and isinstance(parts[0], Filled) and parts[0].values is not None:
+        if len(parts) == 1 and isinstance(parts[0], DenseColumn) and parts[0].values is not None:
             mask, values = parts[0].mask, parts[0].values
         else:
-            columns = [part.column() if isinstance(part, Filled) else part for part in parts]
+            columns = [part.sparse() for part in parts]
             mask, values = _join(num_rows, columns, nested.get(path, {}))
         parent = nested.setdefault(path[:-1], {})
         parent[path[-1]], parent[f"_{path[-1]}"] = values, mask
@@ -66,7 +54,7 @@ def split(num_rows: int, info: dict[str, Any]) -> list[dict[str, Any]]:
     return infos
 
 
-def claim(info: dict[str, Any], key: str, value: object, num_rows: int) -> None:
+def add_reserved_key(info: dict[str, Any], key: str, value: object, num_rows: int) -> None:
     """Add a key of parenv's own. An env's value under the same key moves to `env_<key>`."""
     if key in info:
         info[f"env_{key}"], info[f"_env_{key}"] = info[key], info[f"_{key}"]
@@ -90,9 +78,9 @@ def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[
             values[_index(column.rows)] = column.values
         return mask, values
     values = np.empty(num_rows, dtype=object)
-    dictionaries = objects(split(num_rows, inner))
+    dictionaries = object_array(split(num_rows, inner))
     for _, rows, given in columns:
-        values[rows] = dictionaries[rows] if given is None else objects(given)
+        values[rows] = dictionaries[rows] if given is None else object_array(given)
     return mask, values
 
 

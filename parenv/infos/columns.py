@@ -1,6 +1,6 @@
 """Turn each env's info dictionary into columns, one for each key."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Path = tuple[Hashable, ...]
-WHOLE = "whole_info"
 
 
 class Column(NamedTuple):
@@ -21,6 +20,10 @@ class Column(NamedTuple):
     values: np.ndarray | None
     """[n, ...], or None where the value is a dictionary, whose own keys have columns."""
 
+    def sparse(self) -> "Column":
+        """Return this column, which is sparse already."""
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Lists pickle many times as fast as small arrays do.
         values = self.values
@@ -28,8 +31,25 @@ class Column(NamedTuple):
         return _from_lists, (self.path, self.rows.tolist(), listed)
 
 
+class DenseColumn(NamedTuple):
+    """A dense column has an entry for every row. Rows that gave no value are false in `mask`, and hold zero or None."""
+
+    path: Path
+    mask: np.ndarray
+    values: np.ndarray | None
+
+    def sparse(self) -> Column:
+        """Return a column of only the rows that gave a value."""
+        rows = np.flatnonzero(self.mask)
+        return Column(self.path, rows, None if self.values is None else self.values[rows])
+
+
+InfoEncoder = Callable[[Sequence[int], Sequence[dict[str, Any]]], list[Column]]
+"""Turns the infos of some rows into columns, as `to_columns` does."""
+
+
 def _from_lists(path: Path, rows: list[int], values: list[Any] | np.ndarray | None) -> Column:
-    return Column(path, np.array(rows, dtype=np.intp), objects(values) if isinstance(values, list) else values)
+    return Column(path, np.array(rows, dtype=np.intp), object_array(values) if isinstance(values, list) else values)
 
 
 def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Path = ()) -> list[Column]:
@@ -45,7 +65,7 @@ def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Pat
             try:
                 columns.append(Column(path, where, np.array(values, dtype)))
             except OverflowError:
-                columns.append(Column(path, where, objects(values)))
+                columns.append(Column(path, where, object_array(values)))
         elif all(issubclass(kind, dict) for kind in kinds):
             columns.append(Column(path, where, None))
             columns += to_columns(where.tolist(), values, path)
@@ -54,12 +74,7 @@ def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Pat
     return columns
 
 
-def to_whole_column(rows: Sequence[int], infos: Sequence[dict[Any, Any]]) -> list[Column]:
-    """The dictionaries themselves, under the key `WHOLE`, for a caller who wants them back as they were."""
-    return [Column((WHOLE,), np.array(rows, dtype=np.intp), objects(map(_snapshot, infos)))]
-
-
-def objects(values: Iterable[object]) -> np.ndarray:
+def object_array(values: Iterable[object]) -> np.ndarray:
     """A flat object array, whatever the values are."""
     return np.fromiter(values, dtype=object)
 
@@ -99,15 +114,15 @@ def _stack(values: list[Any], kinds: frozenset[type]) -> np.ndarray:
         arrays = [np.asarray(value) for value in values]
         if len({array.shape for array in arrays}) == 1:
             return np.array(arrays, dtype=common_dtype(frozenset(array.dtype for array in arrays)))
-    return objects(map(_snapshot, values))
+    return object_array(map(copy_containers, values))
 
 
-def _snapshot(value: Any) -> Any:
+def copy_containers(value: Any) -> Any:
     """A copy of arrays and plain containers. Any other object is the env's to keep unchanged."""
     if type(value) in (list, tuple):
-        return type(value)(map(_snapshot, value))
+        return type(value)(map(copy_containers, value))
     if type(value) is dict:
-        return {key: _snapshot(part) for key, part in value.items()}
+        return {key: copy_containers(part) for key, part in value.items()}
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

@@ -12,7 +12,7 @@ from parenv.system.posix import Posix
 assert sys.platform == "linux"
 
 _MFD_CLOEXEC = 1
-_libc = ctypes.CDLL(None)
+_libc = ctypes.PyDLL(None)  # Its calls keep the GIL, which makes them faster.
 
 
 class Linux(Posix):
@@ -23,6 +23,14 @@ class Linux(Posix):
 
     def assignable_cores(self) -> list[int]:
         return sorted(os.sched_getaffinity(0))
+
+    def current_core(self) -> int:
+        return _libc.sched_getcpu()
+
+    def move_to_core(self, core: int) -> None:
+        if _libc.sched_getcpu() != core and core in (allowed := os.sched_getaffinity(0)):
+            os.sched_setaffinity(0, {core})
+            os.sched_setaffinity(0, allowed)
 
     def describe_shared_memory(self) -> str:
         if (descriptor := _memory_file()) is None:

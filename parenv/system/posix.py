@@ -11,23 +11,23 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from mmap import mmap
 
+from parenv.system.base import MemoryHandle, System
+
 assert sys.platform != "win32"
 
 _SOCKETS_VARIABLE = "PARENV_WORKER_SOCKETS"
 _MAX_DESCRIPTORS = 16
 
 
-class Posix:
-    has_semaphores = False  # macOS has no `sem_init`
+class Posix(System):
+    """This is the `System` for macOS and other Unixes. It uses no semaphores, since macOS has no `sem_init`."""
+
     replaces_open_files = True
     show_stack_signal: int | None = signal.SIGURG  # a process that has no handler for it yet ignores it
     interrupt_signal: int | None = signal.SIGUSR2
 
     def affinity(self, pid: int) -> set[int]:
         return set(range(os.cpu_count() or 1))
-
-    def assignable_cores(self) -> list[int]:
-        return []
 
     def soft_limit(self, resource: str) -> int | None:
         soft, _ = rlimits.getrlimit(getattr(rlimits, f"RLIMIT_{resource}"))
@@ -39,13 +39,13 @@ class Posix:
     def create_shared_memory(self) -> int:
         return self._anonymous_file()
 
-    def map_shared_memory(self, handle: int | str, nbytes: int) -> mmap:
+    def map_shared_memory(self, handle: MemoryHandle, nbytes: int) -> mmap:
         descriptor = int(handle)
         if os.fstat(descriptor).st_size == 0:
             os.ftruncate(descriptor, nbytes)
         return mmap(descriptor, nbytes)
 
-    def close_shared_memory(self, handle: int | str) -> None:
+    def close_shared_memory(self, handle: MemoryHandle) -> None:
         os.close(int(handle))
 
     def create_stack_file(self) -> int | None:
@@ -55,12 +55,12 @@ class Posix:
         return socket.socketpair()
 
     def start_python(
-        self, arguments: Sequence[str], environment: Mapping[str, str], sockets: Sequence[socket.socket]
-    ) -> subprocess.Popen[bytes]:
+        self, arguments: Sequence[str], environ: Mapping[str, str], sockets: Sequence[socket.socket]
+    ) -> subprocess.Popen:
         descriptors = [sock.fileno() for sock in sockets]
         return subprocess.Popen(
             [sys.executable, *arguments],
-            env={**environment, _SOCKETS_VARIABLE: " ".join(map(str, descriptors))},
+            env={**environ, _SOCKETS_VARIABLE: " ".join(map(str, descriptors))},
             stdin=subprocess.DEVNULL,
             pass_fds=descriptors,
             process_group=0,
@@ -84,9 +84,6 @@ class Posix:
     def kill_process_group(self, pid: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
-
-    def kill_group_on_close(self, sock: socket.socket) -> bool:
-        return False
 
     def _anonymous_file(self) -> int:
         """The descriptor of an empty file that has no name."""

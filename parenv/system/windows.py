@@ -12,6 +12,8 @@ from mmap import mmap
 
 import psutil
 
+from parenv.system.base import MemoryHandle, System
+
 assert sys.platform == "win32"
 
 _EXTENDED_LIMIT_INFORMATION = 9
@@ -33,22 +35,13 @@ class _JobLimits(ctypes.Structure):
     )
 
 
-class Windows:
-    has_semaphores = False
-    replaces_open_files = False
-    show_stack_signal: int | None = None
-    interrupt_signal: int | None = None
+class Windows(System):
+    """This is the `System` for Windows. Shared memory has a name, and a job object replaces the process group."""
 
     def affinity(self, pid: int) -> set[int]:
         count = psutil.cpu_count() or 1
         # An affinity mask describes only one processor group, which has at most 64 cores.
         return set(range(count) if count > 64 else psutil.Process(pid).cpu_affinity())
-
-    def assignable_cores(self) -> list[int]:
-        return []
-
-    def soft_limit(self, resource: str) -> int | None:
-        return None
 
     def describe_shared_memory(self) -> str:
         return "backed by the paging file"
@@ -56,14 +49,8 @@ class Windows:
     def create_shared_memory(self) -> str:
         return f"parenv-{uuid.uuid4().hex}"
 
-    def map_shared_memory(self, handle: int | str, nbytes: int) -> mmap:
+    def map_shared_memory(self, handle: MemoryHandle, nbytes: int) -> mmap:
         return mmap(-1, nbytes, tagname=str(handle))
-
-    def close_shared_memory(self, handle: int | str) -> None:
-        """A name holds nothing. Windows frees the block with its last mapping."""
-
-    def create_stack_file(self) -> int | None:
-        return None
 
     def socket_pair(self) -> tuple[socket.socket, socket.socket]:
         pair = socket.socketpair()  # TCP on the loopback address, which by default holds small packets back
@@ -72,16 +59,16 @@ class Windows:
         return pair
 
     def start_python(
-        self, arguments: Sequence[str], environment: Mapping[str, str], sockets: Sequence[socket.socket]
-    ) -> subprocess.Popen[bytes]:
+        self, arguments: Sequence[str], environ: Mapping[str, str], sockets: Sequence[socket.socket]
+    ) -> subprocess.Popen:
         # A venv's python.exe is a launcher, whose child is the interpreter. A socket is shared with one pid, so start
         # the interpreter directly, and name the venv as the launcher would. `multiprocessing` does the same.
         interpreter = getattr(sys, "_base_executable", sys.executable)
         if interpreter != sys.executable:
-            environment = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
+            environ = {**environ, "__PYVENV_LAUNCHER__": sys.executable}
         process = subprocess.Popen(
             [interpreter, *arguments],
-            env=environment,
+            env=environ,
             stdin=subprocess.PIPE,
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
         )
@@ -92,12 +79,6 @@ class Windows:
 
     def inherited_sockets(self) -> list[socket.socket]:
         return [socket.fromshare(shared) for shared in pickle.load(sys.stdin.buffer)]
-
-    def send_descriptors(self, sock: socket.socket, descriptors: Sequence[int]) -> None:
-        """There are none to send, since shared memory goes by name and there is no stack file."""
-
-    def receive_descriptors(self, sock: socket.socket) -> list[int]:
-        return []
 
     def lead_process_group(self) -> None:
         """Join a new job object. This process holds its only handle, so Windows kills the job when the process ends.
@@ -111,9 +92,3 @@ class Windows:
         limits = _JobLimits(flags=_KILL_ON_JOB_CLOSE)
         kernel32.SetInformationJobObject(job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits))
         kernel32.AssignProcessToJobObject(job, wintypes.HANDLE(kernel32.GetCurrentProcess()))
-
-    def kill_process_group(self, pid: int) -> None:
-        """The worker's job object has done so already."""
-
-    def kill_group_on_close(self, sock: socket.socket) -> bool:
-        return False

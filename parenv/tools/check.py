@@ -12,14 +12,14 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from parenv.batch.conform import MisfitError, as_reward, conform
 from parenv.batch.stores import FIXED_SIZE
+from parenv.batch.validation import SpaceMismatchError, as_reward, validate_array
 from parenv.errors import ContractError
 from parenv.make import find_spec
 from parenv.options import check_count
 from parenv.tools.events import Event, play
 
-_NAN_CURE = "look for a division by zero, or a simulation that has blown up"
+_NAN_HINT = "look for a division by zero, or a simulation that has blown up"
 CHECKS = {
     "runs": "runs without an error",
     "spaces": "keeps to its spaces",
@@ -94,15 +94,15 @@ def _inspect(env: Any, steps: int, seed: int, problems: dict[str, str]) -> list[
         for events in islice(play(env, seed), steps):
             for earlier, copy in zip(given, copies[len(copies) - len(given) :], strict=True):
                 if not _same(earlier.observation, copy.observation):
-                    cure = "parenv copes, but a replay buffer or a wrapper may not, so return a copy"
-                    problems.setdefault("buffers", f"the observation of {earlier.where} was changed later; {cure}")
+                    hint = "parenv copes, but a replay buffer or a wrapper may not, so return a copy"
+                    problems.setdefault("buffers", f"the observation of {earlier.where} was changed later; {hint}")
             given = given[-8:] + events
             for event in events:
                 copies.append(event._replace(observation=deepcopy(event.observation), reward=as_reward(event.reward)))
                 for kind, fault in _faults(event.space, event.observation, "observation"):
                     problems.setdefault(kind, f"at {event.where}, {fault}")
                 if not np.isfinite(copies[-1].reward):
-                    problems.setdefault("finite", f"at {event.where}, the reward is {event.reward}; {_NAN_CURE}")
+                    problems.setdefault("finite", f"at {event.where}, the reward is {event.reward}; {_NAN_HINT}")
     except (Exception, SystemExit) as error:
         when = f"after {copies[-1].where}" if copies else "on its first reset"
         problems.setdefault("runs", f"{when}, it {error if isinstance(error, ContractError) else _raised(error)}")
@@ -157,13 +157,13 @@ def _faults(space: Space, value: Any, name: str) -> Iterator[tuple[str, str]]:
 
 def _array_faults(space: Space, value: Any, name: str) -> Iterator[tuple[str, str]]:
     try:
-        array = conform(value, space.shape or (), np.dtype(space.dtype)).astype(space.dtype)
-    except MisfitError as misfit:
-        yield "spaces", f"it gave an {name} {misfit}, but the space is {space}; change one to match the other"
+        array = validate_array(value, space.shape or (), np.dtype(space.dtype)).astype(space.dtype)
+    except SpaceMismatchError as mismatch:
+        yield "spaces", f"it gave an {name} {mismatch}, but the space is {space}; change one to match the other"
         return
     if not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
-        yield "finite", f"{name}{index} is {np.atleast_1d(array)[tuple(index)]}; {_NAN_CURE}"
+        yield "finite", f"{name}{index} is {np.atleast_1d(array)[tuple(index)]}; {_NAN_HINT}"
     elif isinstance(space, spaces.Box) and (outside := (array < space.low) | (array > space.high)).any():
         at = tuple(np.argwhere(outside)[0].tolist())
         bounds = f"{space.low[at]:g} to {space.high[at]:g}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium import Space
 
-from parenv.batch.gym_batch import summarise
+from parenv.batch.gym_batch import describe_value
 from parenv.errors import ContractError
 from parenv.tools.play import legal_action
 
@@ -30,7 +30,7 @@ def play(env: Any, seed: int) -> Iterator[list[Event]]:
     from pettingzoo import AECEnv, ParallelEnv  # slow to import, and every worker imports this module
 
     if not isinstance(env, gymnasium.Env | ParallelEnv | AECEnv):
-        raise ContractError(f"proved to be {summarise(env)}, and not a Gymnasium or PettingZoo env")
+        raise ContractError(f"proved to be {describe_value(env)}, and not a Gymnasium or PettingZoo env")
     samplers: dict[Hashable, Space] = {}
 
     def choose(agent: Hashable, observation: Any, info: Any) -> Any:
@@ -97,7 +97,7 @@ def _turns(env: Any, seed: int | None, choose: Choose) -> Iterator[list[Event]]:
 
 def _parts(result: Any, method: str, names: str) -> Any:
     if not (isinstance(result, tuple) and len(result) == len(names.split(","))):
-        raise ContractError(f"returned {summarise(result)} from {method}; return ({names})")
+        raise ContractError(f"returned {describe_value(result)} from {method}; return ({names})")
     if not isinstance(result[-1], Mapping):
-        raise ContractError(f"returned {summarise(result[-1])} as its info from {method}; return a dictionary")
+        raise ContractError(f"returned {describe_value(result[-1])} as its info from {method}; return a dictionary")
     return result

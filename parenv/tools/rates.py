@@ -1,6 +1,6 @@
 """Steps a second: of a vector env, and of the limit that no vector env can pass.
 
-Both count an agent's action that an env has acted on. The tick that a next-step autoreset takes is not counted.
+Both count an agent's action that an env has acted on. The step that a next-step autoreset takes is not counted.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Workers in this process: in the caller's own thread, or each in a thread of its own."""
+"""Runs workers in this process, either in the caller's thread or in a thread each."""
 
 import contextlib
 import os
@@ -9,108 +9,94 @@ import traceback
 from collections.abc import Sequence
 from mmap import mmap
 from queue import Empty, SimpleQueue
+from typing import Any
 
-from parenv.batch.protocol import NO_ENV, new_cursor
+from parenv.batch.protocol import env_at, new_cursor
 from parenv.errors import Failure
-from parenv.workers.memory import private_memory
-from parenv.workers.messages import Command, Outcome
+from parenv.workers.protocol import Command, Response, Transport, Worker
 from parenv.workers.runner import Runner
 
 
-class SerialWorker:
-    """Does the work when it is asked for the outcome."""
+class SerialWorker(Worker):
+    """This worker executes its command in the caller's thread, when it is polled."""
 
     def __init__(self, regions: dict[int, mmap]) -> None:
         self.pid = os.getpid()
-        self._cursor = new_cursor()
-        # The global generators here are the caller's, so a seed leaves them alone.
-        self.runner = Runner(self._cursor, lambda region, _: regions[region], on_seed=lambda _: None)
+        self.cursor = new_cursor()
+        # The global random generators belong to the caller here, so a seed leaves them alone.
+        self.runner = Runner(self.cursor, lambda region, _: regions[region], on_seed=lambda _: None)
 
-    def post(self, encoded: Command) -> None:
+    def send(self, encoded: Command) -> None:
         self._command = encoded
 
-    def poll(self) -> Outcome | None:
-        return self.runner.handle(self._command)
+    def poll(self) -> Response | None:
+        return self.runner.execute(self._command)
 
-    def drop_command(self) -> bool:
+    def discard_command(self) -> bool:
         return True
-
-    def death(self) -> None:
-        return None
-
-    def current_env(self) -> int | None:
-        return None if self._cursor[0] == NO_ENV else self._cursor[0]
-
-    def inspect(self) -> tuple[int | None, str]:
-        return self.current_env(), ""
 
 
 class ThreadWorker(SerialWorker):
-    def __init__(self, regions: dict[int, mmap], index: int, bell: SimpleQueue[None], building: threading.Lock) -> None:
+    """This worker executes commands in a thread of its own, and puts an item in `ready` after each one."""
+
+    def __init__(self, regions: dict[int, mmap], index: int, ready: SimpleQueue[None], lock: threading.Lock) -> None:
         super().__init__(regions)
-        self.inbox: SimpleQueue[Command | None] = SimpleQueue()
-        self._outbox: SimpleQueue[Outcome] = SimpleQueue()
-        self.thread = threading.Thread(target=self._serve, args=(bell, building), name=f"parenv-{index}", daemon=True)
+        self.commands: SimpleQueue[Command | None] = SimpleQueue()
+        self._responses: SimpleQueue[Response] = SimpleQueue()
+        self.thread = threading.Thread(target=self._serve, args=(ready, lock), name=f"parenv-{index}", daemon=True)
         self.thread.start()
 
-    def post(self, encoded: Command) -> None:
-        self.inbox.put(encoded)
+    def send(self, encoded: Command) -> None:
+        self.commands.put(encoded)
 
-    def poll(self) -> Outcome | None:
-        return None if self._outbox.empty() else self._outbox.get()
+    def poll(self) -> Response | None:
+        return None if self._responses.empty() else self._responses.get()
 
-    def drop_command(self) -> bool:
-        # A thread cannot be stopped, so wait for it. Its answer to this comes after any earlier one.
+    def discard_command(self) -> bool:
+        # A thread cannot be stopped, so wait for it. Its response to this command comes after any earlier one.
         marker = object()
-        self.post(Command("echo", (marker,)))
-        while getattr(self._outbox.get(), "value", None) is not marker:
+        self.send(Command("echo", (marker,)))
+        while getattr(self._responses.get(), "value", None) is not marker:
             pass
-        return super().drop_command()
+        return True
 
     def inspect(self) -> tuple[int | None, str]:
         frame = sys._current_frames().get(self.thread.ident or 0)
-        return self.current_env(), "".join(traceback.format_stack(frame)) if frame else ""
+        return env_at(self.cursor), "".join(traceback.format_stack(frame)) if frame else ""
 
-    def _serve(self, bell: SimpleQueue[None], building: threading.Lock) -> None:
-        while (command := self.inbox.get()) is not None:
+    def _serve(self, ready: SimpleQueue[None], build_lock: threading.Lock) -> None:
+        while (command := self.commands.get()) is not None:
             try:
-                # Factories import modules and load libraries, which few of them expect to do side by side.
-                with building if command.op == "build" else contextlib.nullcontext():
-                    outcome = self.runner.handle(command)
+                # Factories import modules and load libraries, and few of them expect to do so concurrently.
+                with build_lock if command.op == "build" else contextlib.nullcontext():
+                    response = self.runner.execute(command)
             except BaseException as error:
-                outcome = Failure.capture(error, self.current_env())
-            self._outbox.put(outcome)
-            bell.put(None)
+                response = Failure.capture(error, env_at(self.cursor))
+            self._responses.put(response)
+            ready.put(None)
         self.runner.close()
 
 
-class SerialTransport:
+class SerialTransport(Transport):
+    """This transport runs every worker in the caller's thread, and passes commands as they are."""
+
     in_process = True
     shares_memory = True
 
     def __init__(self) -> None:
         self._regions: dict[int, mmap] = {}
 
-    def neighbour(self) -> None:
-        return None
-
     def start(self, index: int) -> SerialWorker:
         return SerialWorker(self._regions)
 
     def map(self, region: int, nbytes: int) -> mmap:
-        self._regions[region] = private_memory(nbytes)
+        self._regions[region] = super().map(region, nbytes)
         return self._regions[region]
 
     def encode(self, command: Command) -> Command:
         return command
 
-    def wait(self, workers: Sequence[SerialWorker], seconds: float) -> None:
-        """A serial worker is always ready."""
-
-    def doze(self, count: int, seconds: float) -> None:
-        """There is no cheaper way."""
-
-    def stop(self, workers: Sequence[SerialWorker], grace: float) -> None:
+    def stop(self, workers: Sequence[Any], grace: float) -> None:
         for worker in workers:
             worker.runner.close()
 
@@ -119,27 +105,28 @@ class SerialTransport:
 
 
 class ThreadTransport(SerialTransport):
+    """This transport runs each worker in a thread, and signals through queues."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._bell: SimpleQueue[None] = SimpleQueue()
-        self._building = threading.Lock()
+        self._ready: SimpleQueue[None] = SimpleQueue()
+        self._build_lock = threading.Lock()
 
     def start(self, index: int) -> ThreadWorker:
-        return ThreadWorker(self._regions, index, self._bell, self._building)
+        return ThreadWorker(self._regions, index, self._ready, self._build_lock)
 
-    def wait(self, workers: Sequence[SerialWorker], seconds: float) -> None:
+    def wait(self, workers: Sequence[ThreadWorker], seconds: float) -> None:
         with contextlib.suppress(Empty):
-            self._bell.get(timeout=seconds)
-            while not self._bell.empty():
-                self._bell.get()
+            self._ready.get(timeout=seconds)
+            while not self._ready.empty():
+                self._ready.get()
 
-    def stop(self, workers: Sequence[SerialWorker], grace: float) -> None:
-        threads = [worker for worker in workers if isinstance(worker, ThreadWorker)]
-        for worker in threads:
-            worker.inbox.put(None)
+    def stop(self, workers: Sequence[ThreadWorker], grace: float) -> None:
+        for worker in workers:
+            worker.commands.put(None)
         deadline = time.monotonic() + max(grace, 0.5)
-        for worker in threads:
-            if worker.thread is not threading.current_thread():  # the garbage collector may call this from any thread
+        for worker in workers:
+            if worker.thread is not threading.current_thread():  # The garbage collector may call this from any thread.
                 worker.thread.join(max(deadline - time.monotonic(), 0))
             if worker.thread.is_alive():
-                worker.runner.close(spare=worker.current_env())
+                worker.runner.close(skip=env_at(worker.cursor))

@@ -1,191 +1,428 @@
-"""Sends commands down lanes and collects what comes back, whatever the transport."""
+"""Starts a vector env's workers, sends them commands, collects their responses, and replaces those that fail."""
 
 import contextlib
+import dataclasses
 import multiprocessing
 import warnings
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from multiprocessing.util import Finalize
+from typing import Any
 
-from gymnasium.error import ResetNeeded
+import numpy as np
+from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError, ResetNeeded
 from gymnasium.vector import AutoresetMode
 
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
-from parenv.batch.rows import carried
-from parenv.infos.board import Slot
-from parenv.infos.columns import Column, objects
+from parenv.batch.observation_buffers import ObservationBuffers
+from parenv.batch.protocol import ResetOptions
+from parenv.batch.rows import Rows, unshared
+from parenv.batch.sources import FactorySource, Source
+from parenv.batch.spec import WorldSpec, common_spec
+from parenv.errors import Failure
+from parenv.infos.columns import Column, DenseColumn, InfoEncoder, object_array, to_columns
+from parenv.infos.shared_buffer import InfoField, SharedInfoBuffer
+from parenv.limits import check_batch_size
 from parenv.options import Options
-from parenv.workers.crew import Crew
-from parenv.workers.lane import CHECK_SECONDS, Lane
-from parenv.workers.messages import PLAIN_REPLY, PLAIN_STEP, Command, Reply
-from parenv.workers.renewal import Renewal
+from parenv.pickling import pickle_separately
+from parenv.workers import protocol
+from parenv.workers.attributes import set_attribute
+from parenv.workers.handle import WorkerHandle
+from parenv.workers.protocol import CLOSE_SECONDS, EMPTY_REPLY, EMPTY_STEP, Command, Reply, Transport, Worker
+from parenv.workers.restart import RestartPolicy
+from parenv.workers.watchdog import CHECK_SECONDS, Watchdog
 
-SETTLE_SECONDS = 5.0
-"""How long a reset after an error or Ctrl-C waits for a busy worker, before it replaces it."""
-_UNFINISHED = "an earlier call failed or was interrupted, so the envs may be out of step"
+RECOVERY_SECONDS = 5.0
+"""The time that a reset after an error or Ctrl-C waits for a busy worker, before it replaces that worker."""
+INTERRUPTED = "an earlier call failed or was interrupted, so the envs may be out of step"
+_WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()"}
+
+Handles = Sequence[WorkerHandle]
 
 
-class Pool:
-    def __init__(self, crew: Crew, options: Options) -> None:
-        self.crew, self.renewal = crew, Renewal(crew, options)
-        self.in_flight: list[Lane] = []
-        """The lanes whose outcome has not been collected, oldest first."""
-        self.trouble: str | None = None
-        """Set for the length of every exchange, so that it stays set if one is cut short, until `recover`."""
-        self._plain_step = crew.transport.encode(PLAIN_STEP)
-        self._slots_told = 0
-        """How many of the board's slots every worker knows. A successor is told them all with its first command."""
-        self._inputs = carried(crew.rows.inputs, crew.transport.shares_memory)
-        self._outputs = carried(crew.rows.outputs, crew.transport.shares_memory)
+class WorkerPool:
+    """The pool divides the worlds among workers, and is all that `VecEnv` knows of them, whatever the transport.
 
-    def check_in_step(self) -> None:
-        if self.trouble is not None:
-            raise ResetNeeded(f"{self.trouble}; call reset() to go on")
+    A `send_*` method starts a command, and `collect` waits for it. The results are then in `rows` and `read_infos`.
+    """
 
-    def post(self, lanes: Sequence[Lane], commands: Sequence[Command]) -> None:
-        if self.renewal.recycling:
-            self._recycle_before(lanes, commands)
-        commands = [self._complete(lane, command) for lane, command in zip(lanes, commands, strict=True)]
-        encoded = list(map(self.crew.transport.encode, commands))  # first, so that a bad argument sends nothing
-        self.trouble = _UNFINISHED
-        for lane, command, message in zip(lanes, commands, encoded, strict=True):
-            lane.post(command, message)
-        self.in_flight += lanes
-        self.trouble = None
+    # Temporary aliases for tests/envs/drive/test_maps.py.
+    crew = property(lambda self: self)
+    lanes = property(lambda self: self.handles)
 
-    def post_steps(self, lanes: Sequence[Lane]) -> None:
-        """`post`, with a short cut for the usual step, during which every worker is idle."""
-        board = self.crew.board
-        if self._inputs or self.renewal.recycling or (board is not None and len(board.slots) > self._slots_told):
-            self.post(lanes, [PLAIN_STEP] * len(lanes))
-            self._slots_told = min(lane.slots_known for lane in self.crew.lanes)
+    def __init__(self, source: Source, transport: Transport, options: Options, num_workers: int) -> None:
+        edges = [index * source.num_worlds // num_workers for index in range(num_workers + 1)]
+        self.handles = [WorkerHandle(index, range(*pair)) for index, pair in enumerate(pairwise(edges))]
+        self.transport = transport
+        self.in_flight: list[WorkerHandle] = []
+        """The workers whose response has not been collected, oldest first."""
+        self.interrupted = False
+        """This is true during every exchange, so that it stays true until `recover` if one is cut short."""
+        self._source = source
+        self._watchdog = Watchdog(transport, options.timeout)
+        self._mode = options.autoreset_mode
+        self._info_encoder: InfoEncoder = to_columns
+        self._assigned: dict[str, dict[int, Any]] = {}
+        """The arguments of `set_attribute`, by name and world, which are sent again to each replacement."""
+        self._empty_step = transport.encode(EMPTY_STEP)
+        self._num_info_fields = 0
+        """How many info fields every worker knows. A replacement is told of them all with its first command."""
+        self._workers: dict[int, Worker] = {}
+        # Unlike `weakref.finalize`, this runs before `multiprocessing` kills its children, and never in a fork.
+        self._finalize = Finalize(self, _shut_down, (transport, self._workers, CLOSE_SECONDS), exitpriority=10)
+        try:
+            self.specs = self._start(self.handles)
+            self.spec = common_spec(self.specs, options.observation_mode)
+            self._allocate(options)
+            self._bind(self.handles)
+            self.restart_policy = RestartPolicy(self.rows, options)
+        except BaseException:
+            self.close(CLOSE_SECONDS / 2)
+            raise
+        if isinstance(source, FactorySource):
+            self._source = dataclasses.replace(source, check_size=False)
+
+    # Sending commands
+
+    def send_step(self, handles: Handles) -> None:
+        """Start a step of idle workers, whose actions are in `rows`."""
+        has_new_fields = self._infos is not None and len(self._infos.fields) > self._num_info_fields
+        if self._inputs or self.restart_policy.recycling or has_new_fields:
+            self._send(handles, [EMPTY_STEP] * len(handles))
+            self._num_info_fields = min(handle.num_info_fields for handle in self.handles)
             return
-        self.trouble = _UNFINISHED
+        self.interrupted = True
         # Waking the worker that shares this core can hand it the core at once, so the others go first.
-        neighbour, last = self.crew.transport.neighbour(), None
-        for lane in lanes:
-            if lane.index == neighbour:
-                last = lane
+        colocated = self.transport.colocated_worker()
+        last = None
+        for handle in handles:
+            if handle.index == colocated:
+                last = handle
             else:
-                lane.post(PLAIN_STEP, self._plain_step)
+                handle.send(EMPTY_STEP, self._empty_step)
         if last is not None:
-            last.post(PLAIN_STEP, self._plain_step)
-        self.in_flight += lanes
-        self.trouble = None
+            last.send(EMPTY_STEP, self._empty_step)
+        self.in_flight += handles
+        self.interrupted = False
 
-    def collect_fresh(self) -> None:
-        """Collect a step that every lane has just been sent. A worker may need this core, so yield it at once."""
-        self.trouble = _UNFINISHED
-        self.crew.transport.doze(len(self.in_flight), CHECK_SECONDS)
-        for lane in self.in_flight:
-            lane.poll()
-            if lane.outcome is not PLAIN_REPLY or self.renewal.watching:
-                self.collect(self.in_flight)
-                return
-        self.in_flight, self.trouble = [], None
+    def send_reset(self, mask: np.ndarray, seeds: Sequence[int | None], options: ResetOptions) -> None:
+        """Recover from any error, and start a reset of the worlds in `mask`. Every argument is indexed by world."""
+        options = options and self._isolate(options, "the options")
+        self.recover()
+        if self.observation_buffers is not None:
+            self.observation_buffers.select(zero_copy=False)
+        commands = []
+        for handle in self.handles:
+            own = slice(handle.worlds.start, handle.worlds.stop)
+            pairs = enumerate(zip(seeds[own], mask[own].tolist(), strict=True))
+            own_seeds = {world: seed for world, (seed, resets) in pairs if resets and seed is not None}
+            if own_seeds:
+                self.restart_policy.seed(handle, own_seeds)
+            commands.append(Command("reset", (mask[own], own_seeds, options and options[own])))
+        self._send(self.handles, commands)
 
-    def collect(self, lanes: Sequence[Lane], everyone: bool = True, patience: float | None = None) -> list[Lane]:
-        """Wait for all of `lanes`, or any, and return those that have finished. Their results are then in the rows."""
-        self.trouble = _UNFINISHED
-        self._outlast_failures(lanes, everyone, patience)
-        finished = [lane for lane in lanes if not lane.busy]
-        for lane in finished:
-            if lane.outcome is not PLAIN_REPLY:
-                self._unload(lane)
-            if self.renewal.watching and lane.command.op != "apply":
-                self._record(lane)
-        everything = len(finished) == len(self.in_flight)
-        self.in_flight = [] if everything else [lane for lane in self.in_flight if lane not in finished]
-        self.trouble = None
+    def send_apply(self, function: Callable[..., Any], worlds: Sequence[int], *args: Any) -> Handles:
+        """Start `function(env, *args)` in each of `worlds`, and return the workers that run it."""
+        arguments = self._isolate([args] * len(worlds), "an argument")
+        return self._send_apply(function, dict(zip(worlds, arguments, strict=True)))
+
+    def apply(self, function: Callable[..., Any], worlds: Sequence[int], *args: Any) -> list[Any]:
+        """Return `function(env, *args)` for each of `worlds`, in their order."""
+        values = self.collect_values(self.send_apply(function, worlds, *args))
+        by_world = dict(zip(sorted(set(worlds)), values, strict=True))
+        return [by_world[world] for world in worlds]
+
+    def set_attr(self, name: str, values: Mapping[int, Any]) -> None:
+        """Set an attribute of some worlds, now and whenever their workers are replaced."""
+        pairs = {id(value): (name, value) for value in values.values()}  # Each distinct value is pickled only once.
+        isolated = self._isolate([pairs[id(value)] for value in values.values()], "an argument")
+        arguments = dict(zip(values, isolated, strict=True))
+        self.collect_values(self._send_apply(set_attribute, arguments))
+        self._assigned.setdefault(name, {}).update(arguments)
+
+    def configure(self, mode: AutoresetMode, info_encoder: InfoEncoder) -> None:
+        """Change the autoreset mode, and the function that turns Gymnasium envs' infos into columns."""
+        self._mode = mode
+        self._info_encoder = info_encoder
+        self.request(self.handles, lambda _: Command("configure", (mode, info_encoder)))
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """Return the state of a compiled game's worlds, as arrays [worlds, ...]."""
+        self.check_idle(self.handles, "be saved")
+        parts = self.request(self.handles, lambda _: Command("snapshot"))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Overwrite the state of a compiled game's worlds with a `snapshot`."""
+        parts = [{name: array[handle.worlds] for name, array in arrays.items()} for handle in self.handles]
+        self.request(self.handles, lambda handle: Command("restore", (parts[handle.index],)))
+
+    def request(self, handles: Handles, make_command: Callable[[WorkerHandle], Command]) -> list[Any]:
+        """Run a command in each of some idle workers, and return its values. A failure is raised, and not retried."""
+        commands = [make_command(handle) for handle in handles]
+        encoded = list(map(self.transport.encode, commands))
+        for handle, command, message in zip(handles, commands, encoded, strict=True):
+            handle.send(command, message)
+        self._watchdog.wait(handles)
+        return _values(handles)
+
+    def check_idle(self, handles: Handles, action: str) -> None:
+        """Raise unless these workers can take a new command. `action` names that command in the message."""
+        if self.interrupted:
+            raise ResetNeeded(f"{INTERRUPTED}; call reset() to go on")
+        for handle in self.in_flight:
+            if handle in handles:
+                op = handle.command.op
+                message = f"{handle.describe()} cannot {action} with its {handle.activity} uncollected"
+                raise AlreadyPendingCallError(f"{message}; call {_WAIT_METHODS[op]} first, or reset()", op)
+
+    # Collecting responses
+
+    def pending(self, op: str) -> Handles:
+        """Return the workers that have an uncollected command of this kind, and raise if there are none."""
+        self.check_idle((), op)
+        handles = [handle for handle in self.in_flight if handle.command.op == op]
+        if not handles:
+            raise NoAsyncCallError(f"{_WAIT_METHODS[op]} has nothing to wait for; start something first", op)
+        return handles
+
+    def collect(self, handles: Handles, wait_all: bool = True, timeout: float | None = None) -> Handles:
+        """Wait for all of `handles`, or for any, and return those that have finished."""
+        self.interrupted = True
+        self._wait(handles, wait_all, timeout)
+        finished = [handle for handle in handles if not handle.busy]
+        for handle in finished:
+            if handle.response is not EMPTY_REPLY:
+                self._store_reply(handle)
+            if self.restart_policy.enabled and handle.command.op != "apply":
+                self.restart_policy.record(handle)
+                if self._mode is AutoresetMode.SAME_STEP and self.restart_policy.should_recycle(handle):
+                    self._recycle_within_step(handle)
+        all_finished = len(finished) == len(self.in_flight)
+        self.in_flight = [] if all_finished else [handle for handle in self.in_flight if handle not in finished]
+        self.interrupted = False
         return finished
 
-    def recover(self) -> None:
-        """Drop whatever is in flight, and leave every lane with a sound, idle worker."""
-        if self.trouble is None:
-            if self.in_flight:
+    def collect_step(self) -> None:
+        """Collect a step that was just sent to every worker. This is `collect` with a fast path for empty replies."""
+        self.interrupted = True
+        self.transport.wait_for_count(len(self.in_flight), CHECK_SECONDS)  # A worker may need this core at once.
+        for handle in self.in_flight:
+            handle.poll()
+            if handle.response is not EMPTY_REPLY or self.restart_policy.enabled:
                 self.collect(self.in_flight)
-            return
-        crew = self.crew
-        for lane in crew.lanes:
-            if lane.worker.drop_command():
-                lane.settle(PLAIN_REPLY)
-            elif lane.busy and not lane.unsound:
-                with contextlib.suppress(multiprocessing.TimeoutError):
-                    crew.watch.wait([lane], patience=SETTLE_SECONDS)
-            if lane.busy or lane.unsound or lane.worker.death():
-                warnings.warn(f"{lane.subject(None)} is being rebuilt from its factories", RuntimeWarning, stacklevel=1)
-                self.renewal.replace(lane)
-        self.in_flight, self.trouble = [], None
+                return
+        self.in_flight = []
+        self.interrupted = False
 
-    def _outlast_failures(self, lanes: Sequence[Lane], everyone: bool, patience: float | None) -> None:
+    def collect_values(self, handles: Handles, timeout: float | None = None) -> list[Any]:
+        """Wait for `send_apply`, and return its results in the order of the worlds."""
+        return [value for values in _values(self.collect(handles, timeout=timeout)) for value in values]
+
+    def read_infos(self, handles: Handles, rows: slice | np.ndarray, first_rows: Sequence[int]) -> list[Any]:
+        """Return the info columns of workers that have been collected, given their rows and each one's first row."""
+        infos = self._infos
+        columns: list[Column | DenseColumn] = [*infos.read(rows, first_rows)] if infos and infos.fields else []
+        offset = 0
+        for handle in handles:
+            if handle.response is not EMPTY_REPLY and isinstance(handle.response, Reply):
+                for path, own_rows, values in handle.response.columns:
+                    columns.append(Column(path, offset + own_rows if offset else own_rows, values))
+            offset += len(handle.worlds) * self.spec.num_seats
+        return columns
+
+    # Recovering and closing
+
+    def recover(self) -> None:
+        """Discard whatever is in flight, and leave every worker healthy and idle, by replacing it if need be."""
+        if not self.interrupted:
+            self.collect(self.in_flight)
+            return
+        for handle in self.handles:
+            if handle.worker.discard_command():
+                handle.set_response(EMPTY_REPLY)
+            elif handle.busy and not handle.broken:
+                with contextlib.suppress(multiprocessing.TimeoutError):
+                    self._watchdog.wait([handle], timeout=RECOVERY_SECONDS)
+            if handle.busy or handle.broken or handle.worker.exit_failure():
+                warnings.warn(f"{handle.describe()} is being rebuilt from its factories", RuntimeWarning, stacklevel=1)
+                self._replace(handle)
+        self.in_flight = []
+        self.interrupted = False
+
+    def close(self, grace: float) -> None:
+        """Give the envs `grace` seconds to close, and end the workers."""
+        if self._finalize.still_active():
+            self._finalize.cancel()
+            _shut_down(self.transport, self._workers, grace)
+        for handle in self.handles:
+            vars(handle).pop("worker", None)  # This drops the last reference to the shared memory.
+
+    # Starting and replacing workers
+
+    def _start(self, handles: Handles) -> list[WorldSpec]:
+        for handle in handles:
+            handle.worker = self._workers[handle.index] = self.transport.start(handle.index)
+            handle.num_info_fields = 0
+        self.request(handles, lambda handle: Command("load", (self._source.subset(handle.worlds),)))
+        return [spec for specs in self.request(handles, lambda _: Command("build")) for spec in specs]
+
+    def _allocate(self, options: Options) -> None:
+        """Allocate the rows, and the optional buffers that speed up infos and large observations."""
+        transport = self.transport
+        num_worlds = self._source.num_worlds
+        nbytes = Rows.measure(self.spec, num_worlds)
+        check_batch_size(num_worlds, nbytes)
+        self.memory = transport.map(protocol.ROWS_REGION, nbytes)
+        self.rows = Rows(self.spec, num_worlds, range(num_worlds), self.memory)
+        self._inputs = unshared(self.rows.inputs, transport.shares_memory)
+        self._outputs = unshared(self.rows.outputs, transport.shares_memory)
+        self._infos: SharedInfoBuffer | None = None
+        if transport.shares_memory and not transport.in_process:
+            with contextlib.suppress(MemoryError):  # Without this buffer, infos travel in the replies.
+                num_rows = len(self.rows.rewards)
+                self._infos = SharedInfoBuffer(partial(transport.map, protocol.INFOS_REGION), num_rows, slice(None))
+        self.observation_buffers: ObservationBuffers | None = None
+        # A replacement needs the last observations, and the caller may have changed those in a zero-copy buffer.
+        never_replaced = options.on_error == "raise" and options.recycle_after is None
+        eligible = options.copy and transport.shares_memory and isinstance(self._source, FactorySource)
+        if never_replaced and eligible and ObservationBuffers.are_worthwhile(self.spec, num_worlds):
+            with contextlib.suppress(MemoryError):  # Without these buffers, observations are copied.
+                allocate = partial(transport.map, protocol.OBSERVATIONS_REGION)
+                self.observation_buffers = ObservationBuffers(allocate, self.rows, num_worlds)
+
+    def _bind(self, handles: Handles) -> None:
+        shared = self.transport.shares_memory, self._infos is not None, self.observation_buffers is not None
+        self.request(handles, lambda each: Command("bind", (self.spec, self._source.num_worlds, each.worlds, *shared)))
+        self.request(handles, lambda _: Command("configure", (self._mode, self._info_encoder)))
+
+    def _replace(self, handle: WorkerHandle) -> None:
+        """Stop a worker, and start another that resumes from its last valid results."""
+        results, seeds = self.restart_policy.begin_replacement(handle)
+        grace = 0.5 if handle.broken or handle.busy else CLOSE_SECONDS
+        handle.broken = True
+        try:
+            if handle.index in self._workers:
+                self.transport.stop([self._workers[handle.index]], grace)
+                del self._workers[handle.index]
+            if self._infos is not None:
+                self._infos.clear(self.rows.span(handle.worlds))
+            common_spec([self.specs[handle.worlds[0]], self._start([handle])[0]], "same")
+            self._bind([handle])
+            for arguments in self._assigned.values():
+                own = {index: arguments[world] for index, world in enumerate(handle.worlds) if world in arguments}
+                self.request([handle], lambda _: Command("apply", (set_attribute, own)))  # noqa: B023
+            self.request([handle], lambda _: Command("resume", (results, seeds)))
+        except BaseException:
+            handle.broken = True
+            raise
+
+    def _recycle_within_step(self, handle: WorkerHandle) -> None:
+        """Recycle a worker in same-step mode. The replacement's first episode supersedes the one just begun."""
+        span = self.rows.span(handle.worlds)
+        infos = self.read_infos([handle], span, [span.start])
+        finals = [column.sparse() for column in infos if column.path[0] in (FINAL_OBS, FINAL_INFO)]
+        self.restart_policy.recycle(handle, self._replace)
+        self._resend(handle, Command("reset", (~self.rows.ended[handle.worlds], {}, None)))
+        self._wait([handle], True, None)
+        self._store_reply(handle)
+        self.restart_policy.record(handle)
+        assert isinstance(handle.response, Reply)
+        handle.response = Reply(columns=[*finals, *handle.response.columns])
+        handle.command = EMPTY_STEP
+
+    # Exchanging messages
+
+    def _send(self, handles: Handles, commands: Sequence[Command]) -> None:
+        for handle, command in zip(handles, commands, strict=True):
+            # Workers are recycled as late as possible, so that calls after an episode's end still reach its env.
+            if self.restart_policy.should_recycle(handle) and _may_begin_episode(command):
+                self.interrupted = True
+                self.restart_policy.recycle(handle, self._replace)
+                self.interrupted = False
+        commands = list(map(self._add_payload, handles, commands))
+        encoded = list(map(self.transport.encode, commands))  # This comes first, so that a bad argument sends nothing.
+        self.interrupted = True
+        for handle, command, message in zip(handles, commands, encoded, strict=True):
+            handle.send(command, message)
+        self.in_flight += handles
+        self.interrupted = False
+
+    def _send_apply(self, function: Callable[..., Any], arguments: Mapping[int, Any]) -> Handles:
+        by_handle: dict[WorkerHandle, dict[int, Any]] = {}
+        starts = [handle.worlds.start for handle in self.handles]
+        for world in sorted(arguments):
+            if not 0 <= world < len(self.specs):
+                raise IndexError(f"there is no env {world}; they are numbered from 0 to {len(self.specs) - 1}")
+            handle = self.handles[bisect(starts, world) - 1]
+            by_handle.setdefault(handle, {})[world - handle.worlds.start] = arguments[world]
+        handles = list(by_handle)
+        self.check_idle(handles, "take a call")
+        self._send(handles, [Command("apply", (function, own)) for own in by_handle.values()])
+        return handles
+
+    def _resend(self, handle: WorkerHandle, command: Command) -> None:
+        command = self._add_payload(handle, command._replace(info_fields=()))
+        handle.send(command, self.transport.encode(command))
+
+    def _isolate(self, values: Sequence[Any], name: str) -> Sequence[Any]:
+        """Prepare values for sending, so that envs in another process each get their own copy."""
+        return values if self.transport.in_process else pickle_separately(values, name)
+
+    def _add_payload(self, handle: WorkerHandle, command: Command) -> Command:
+        """Add the actions that are not in shared memory, and the info fields that the worker does not know."""
+        if self._inputs and command.op == "step":
+            command = command._replace(inputs=self.rows.parts(self._inputs, handle.worlds))
+        if self._infos is not None and len(self._infos.fields) > handle.num_info_fields:
+            command = command._replace(info_fields=list(self._infos.fields)[handle.num_info_fields :])
+        return command
+
+    def _wait(self, handles: Handles, wait_all: bool, timeout: float | None) -> None:
+        """Wait for responses. A failure is raised, or else its command is sent again to a restarted worker."""
         while True:
             try:
-                failed = self.crew.watch.wait(lanes, everyone, patience)
+                failed = self._watchdog.wait(handles, wait_all, timeout)
             except multiprocessing.TimeoutError:
-                self.trouble = None  # the caller may wait again
+                self.interrupted = False  # The caller may wait again.
                 raise
             if not failed:
                 return
-            for lane in failed:
-                self._retry(lane)
+            for handle in failed:
+                command = handle.command
+                self.restart_policy.restart(handle, handle.exception(), self._replace)
+                self._resend(handle, command)
 
-    def _complete(self, lane: Lane, command: Command) -> Command:
-        """Add the actions that are not in shared memory, and the news of the board."""
-        crew = self.crew
-        if self._inputs and command.op == "step":
-            command = command._replace(inputs=crew.rows.parts(self._inputs, lane.worlds))
-        if crew.board is not None and len(crew.board.slots) > lane.slots_known:
-            command = command._replace(slots=list(crew.board.slots)[lane.slots_known :])
-        return command
-
-    def _unload(self, lane: Lane) -> None:
-        """Put what came in a reply where it would be if it had come through shared memory."""
-        reply, rows, board = lane.outcome, self.crew.rows, self.crew.board
+    def _store_reply(self, handle: WorkerHandle) -> None:
+        """Copy a reply's arrays into the rows, and give its numeric infos fields in shared memory for next time."""
+        reply = handle.response
         if not isinstance(reply, Reply):
             return
         if reply.outputs:
-            rows.fill(self._outputs, lane.worlds, reply.outputs)
+            self.rows.fill(self._outputs, handle.worlds, reply.outputs)
         if reply.agent_ids is not None:
-            rows.agent_ids[rows.span(lane.worlds)] = objects(reply.agent_ids)
-        if board is not None:
+            self.rows.agent_ids[self.rows.span(handle.worlds)] = object_array(reply.agent_ids)
+        if self._infos is not None:
             for column in reply.columns:
-                board.add(Slot.of(column))
+                self._infos.add(InfoField.of(column))
 
-    def _retry(self, lane: Lane) -> None:
-        """Raise a lane's failure, or put its command to a new worker."""
-        assert lane.failure is not None
-        error, command = lane.exception(lane.failure), lane.command
-        if not self.renewal.restarting:
-            raise error
-        self.renewal.restart(lane, error)
-        self._repost(lane, command._replace(slots=()))
 
-    def _repost(self, lane: Lane, command: Command) -> None:
-        command = self._complete(lane, command)
-        lane.post(command, self.crew.transport.encode(command))
+def _may_begin_episode(command: Command) -> bool:
+    return command.op == "step" or (command.op == "reset" and command.args[0].any())
 
-    def _record(self, lane: Lane) -> None:
-        self.renewal.record(lane)
-        if self.crew.mode is AutoresetMode.SAME_STEP and self.renewal.is_spent(lane):
-            self._recycle_within_step(lane)
 
-    def _recycle_before(self, lanes: Sequence[Lane], commands: Sequence[Command]) -> None:
-        """Replace spent workers as late as can be, so that calls after an episode's end still reach its env."""
-        for lane, command in zip(lanes, commands, strict=True):
-            resets = command.op == "step" or (command.op == "reset" and command.args[0].any())
-            if resets and self.renewal.is_spent(lane):
-                self.trouble = _UNFINISHED
-                self.renewal.recycle(lane)
-                self.trouble = None
+def _values(handles: Handles) -> list[Any]:
+    """Return the value of each worker's reply, or raise the first failure."""
+    for handle in handles:
+        if isinstance(handle.response, Failure):
+            raise handle.exception()
+    return [handle.response.value for handle in handles if isinstance(handle.response, Reply)]
 
-    def _recycle_within_step(self, lane: Lane) -> None:
-        """The old worker has begun an episode that nobody has seen. The new one's takes its place."""
-        assert isinstance(lane.outcome, Reply)
-        rows, board = self.crew.rows, self.crew.board
-        span = rows.span(lane.worlds)
-        posted = [filled.column() for filled in board.read(span, [span.start])] if board else []
-        finals: list[Column] = [c for c in (*posted, *lane.outcome.columns) if c.path[0] in (FINAL_OBS, FINAL_INFO)]
-        self.renewal.recycle(lane)
-        self._repost(lane, Command("reset", (~rows.ended[lane.worlds], {}, None)))
-        self._outlast_failures([lane], True, None)
-        self._unload(lane)
-        self.renewal.record(lane)
-        lane.outcome, lane.command = Reply(columns=[*finals, *lane.outcome.columns]), PLAIN_STEP
+
+def _shut_down(transport: Transport, workers: dict[int, Worker], grace: float) -> None:
+    try:
+        transport.stop(list(workers.values()), grace)
+    finally:
+        workers.clear()
+        transport.close()

@@ -12,25 +12,25 @@ _NAMES = ("id", "namespace", "name", "version")
 """What Gymnasium reads of every spec when it looks for one."""
 
 
-def pack_registry() -> dict[str, bytes]:
+def pickle_registry() -> dict[str, bytes]:
     """The specs, pickled one by one so that a spec which cannot travel spoils no other."""
-    packed = {}
+    pickles = {}
     for env_id, spec in list(gymnasium.registry.items()):
         with contextlib.suppress(Exception):
-            packed[env_id] = vars(spec)["pickled"] if type(spec) is _Unopened else cloudpickle.dumps(spec)
-    return packed
+            pickles[env_id] = vars(spec)["pickled"] if type(spec) is _LazySpec else cloudpickle.dumps(spec)
+    return pickles
 
 
-def adopt_registry(packed: dict[str, bytes]) -> None:
+def load_registry(pickles: dict[str, bytes]) -> None:
     # A package that registers its ids on import will find them already there.
     warnings.filterwarnings("ignore", message=".*Overriding environment .* already in registry")
-    for env_id, pickled in packed.items():
+    for env_id, pickled in pickles.items():
         with contextlib.suppress(Exception):
             is_known = env_id in gymnasium.registry  # then the worker's own stands in for one that fails to open
-            gymnasium.registry[env_id] = cloudpickle.loads(pickled) if is_known else _Unopened(env_id, pickled)
+            gymnasium.registry[env_id] = cloudpickle.loads(pickled) if is_known else _LazySpec(env_id, pickled)
 
 
-class _Unopened(EnvSpec):
+class _LazySpec(EnvSpec):
     """Turns into the pickled spec when more than its name is read."""
 
     def __init__(self, env_id: str, pickled: bytes) -> None:

@@ -1,155 +1,179 @@
-"""The worker's side of every backend: carry out commands on one batch."""
+"""Executes commands on one batch. This is the worker's side of every transport."""
 
+import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
+from functools import partial
 from mmap import mmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from parenv.batch.autoreset import Episodes
+from parenv.batch.autoreset import Autoreset
 from parenv.batch.gym_batch import GymBatch
-from parenv.batch.pages import Pages
-from parenv.batch.protocol import NO_ENV, Batch, Cursor, ResetOptions
-from parenv.batch.rows import Rows, carried
+from parenv.batch.observation_buffers import ObservationBuffers
+from parenv.batch.protocol import NO_ENV, Batch, Cursor, ResetOptions, env_at
+from parenv.batch.rows import Rows, unshared
 from parenv.batch.sources import Source
 from parenv.batch.spec import WorldSpec
 from parenv.errors import Failure
-from parenv.infos.board import Board
-from parenv.infos.columns import Column, to_whole_column
-from parenv.workers.messages import BOARD_REGION, PAGES_REGION, PLAIN_REPLY, ROWS_REGION, Command, Outcome, Reply
+from parenv.infos.columns import Column, InfoEncoder
+from parenv.infos.shared_buffer import SharedInfoBuffer
+from parenv.workers import protocol
+from parenv.workers.protocol import EMPTY_REPLY, EMPTY_STEP, Command, Reply, Response
 
 
-class Abandon(BaseException):
-    """Raised inside an env that is holding up its worker's end, so that the other envs can be closed."""
-
-
-class Layout(NamedTuple):
-    """A worker's place in the whole batch."""
-
-    spec: WorldSpec
-    num_worlds: int
-    worlds: range
-    shared: bool
-    board: bool
-    pages: bool
+class ShutdownInterrupt(BaseException):
+    """This is raised inside an env that delays its worker's shutdown, so that the other envs can be closed."""
 
 
 class Runner:
-    """Each public method is a command. They come in the order `load`, `build`, `bind`, `set_mode`, and then any."""
+    """A runner owns one worker's batch, and has a method for each command.
+
+    The first commands are `load`, `build`, `bind` and `configure`, in that order.
+
+    Args:
+        cursor: Where to record which env is running.
+        map_region: Maps a region of shared memory, given its number and size.
+        on_seed: Is called with the first env's seed on each seeded reset.
+    """
+
+    batch: Batch
 
     def __init__(self, cursor: Cursor, map_region: Callable[[int, int], mmap], on_seed: Callable[[int], None]) -> None:
-        self.batch: Batch | None = None
-        self._cursor, self._map, self._on_seed = cursor, map_region, on_seed
-        self._board: Board | None = None
-        self._pages: Pages | None = None
+        self._cursor = cursor
+        self._map = map_region
+        self._on_seed = on_seed
+        self._infos: SharedInfoBuffer | None = None
+        self._observation_buffers: ObservationBuffers | None = None
         self._agent_ids: list[Any] = []
 
-    def handle(self, command: Command) -> Outcome:
+    def execute(self, command: Command) -> Response:
+        """Execute a command. Whatever an env raises is returned as a `Failure`."""
         try:
-            if self._pages is not None:
-                self._pages.follow()
-            if command.slots and self._board is not None:
-                for slot in command.slots:
-                    self._board.add(slot)
+            if self._observation_buffers is not None:
+                self._observation_buffers.sync()
+            if command.info_fields and self._infos is not None:
+                for field in command.info_fields:
+                    self._infos.add(field)
             if command.inputs:
                 for target, values in zip(self._inputs, command.inputs, strict=True):
                     target[...] = values
-            outcome = getattr(self, command.op)(*command.args) or PLAIN_REPLY
+            response = getattr(self, command.op)(*command.args) or EMPTY_REPLY
         except (Exception, SystemExit) as error:
-            outcome = Failure.capture(error, None if self._cursor[0] == NO_ENV else self._cursor[0])
+            response = Failure.capture(error, env_at(self._cursor))
         self._cursor[0] = NO_ENV
-        return outcome
+        return response
+
+    def execute_encoded(self, payload: bytes | bytearray) -> bytes:
+        """Execute a command from another process, and return the encoded response."""
+        try:
+            command = pickle.loads(payload) if payload else EMPTY_STEP
+        except Exception as error:
+            failure = Failure.capture(error, None)
+            description = f"could not unpickle what it was sent, which {failure.description}"
+            return protocol.encode_response(replace(failure, description=description))
+        response = self.execute(command)
+        return b"" if response is EMPTY_REPLY else protocol.encode_response(response)
+
+    def close(self, skip: int | None = None) -> None:
+        """Close every env except `skip`, even if some raise. An interrupted env may be stuck, so it goes last."""
+        batch = vars(self).pop("batch", None)
+        envs = batch.envs if batch is not None and self._source.needs_closing else ()
+        interrupted = self._cursor[0]
+        for index in sorted(set(range(len(envs))) - {skip}, key=lambda index: (index == interrupted, index)):
+            try:
+                envs[index].close()
+            except (Exception, ShutdownInterrupt) as error:
+                warnings.warn(f"closing {envs[index]} raised {error!r}", RuntimeWarning, stacklevel=1)
+
+    # Commands
 
     def load(self, source: Source) -> None:
-        """A command of its own, because unpickling the factories imports their modules, which can be slow."""
+        """Receive the factories. Unpickling them imports their modules, so this command has its own time limit."""
         self._source = source
 
     def build(self) -> Reply:
+        """Make the envs, and reply with each one's spec."""
         self.batch = self._source.build(self._cursor)
         return Reply(list(self.batch.specs))
 
-    def bind(self, layout: Layout) -> None:
-        assert self.batch is not None
-        spec, num_worlds, worlds, shared, board, pages = layout
+    def bind(self, spec: WorldSpec, num_worlds: int, worlds: range, shared: bool, infos: bool, zero_copy: bool) -> None:
+        """Attach to this worker's part of the rows, and to the optional buffers that the parent has allocated."""
         if shared:
-            rows = Rows(spec, num_worlds, worlds, self._map(ROWS_REGION, Rows.measure(spec, num_worlds)))
+            rows = Rows(spec, num_worlds, worlds, self._map(protocol.ROWS_REGION, Rows.measure(spec, num_worlds)))
         else:
             rows = Rows(spec, len(worlds), range(len(worlds)))
-        if board:
-            num_rows, own = num_worlds * spec.num_seats, rows.span(worlds)
-            self._board = Board(self._map(BOARD_REGION, Board.nbytes(num_rows)), num_rows, range(own.start, own.stop))
-        if pages:
-            self._pages = Pages(rows, num_worlds, self._map(PAGES_REGION, Pages.nbytes(spec, num_worlds)))
-        self._inputs, self._outputs = carried(rows.inputs, shared), carried(rows.outputs, shared)
-        self._episodes = Episodes(self.batch, rows, AutoresetMode.NEXT_STEP)
+        if infos:
+            allocate = partial(self._map, protocol.INFOS_REGION)
+            self._infos = SharedInfoBuffer(allocate, num_worlds * spec.num_seats, rows.span(worlds))
+        if zero_copy:
+            allocate = partial(self._map, protocol.OBSERVATIONS_REGION)
+            self._observation_buffers = ObservationBuffers(allocate, rows, num_worlds)
+        self._inputs = unshared(rows.inputs, shared)
+        self._outputs = unshared(rows.outputs, shared)
+        self._autoreset = Autoreset(self.batch, rows)
 
-    def set_mode(self, mode: AutoresetMode, whole_infos: bool) -> None:
-        self._episodes.mode = mode
-        if whole_infos and isinstance(self.batch, GymBatch):
-            self.batch.to_columns = to_whole_column
+    def configure(self, mode: AutoresetMode, info_encoder: InfoEncoder) -> None:
+        """Set the autoreset mode, and the function that turns Gymnasium envs' infos into columns."""
+        self._autoreset.mode = mode
+        if isinstance(self.batch, GymBatch):
+            self.batch.info_encoder = info_encoder
 
-    def take_over(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
-        """Go on from a predecessor's last good `Rows.results`."""
-        rows = self._episodes.rows
-        rows.fill(rows.results, range(len(rows.worlds)), results)
-        self._episodes.take_over(seeds)
+    def resume(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
+        """Continue from the last valid `Rows.results` of the worker that this one replaces."""
+        self._autoreset.resume(results, seeds)
         self._on_seed(seeds[0])
 
-    def reset(self, chosen: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> Reply:
-        options = options and [copy(each) for each in options]  # envs take keys out of them
-        self._agent_ids = []  # the parent may have dropped the reply that last gave them
+    def reset(self, mask: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> Reply:
+        """Reset the worlds in `mask`."""
+        options = options and [copy(each) for each in options]  # Some envs remove keys from their options.
+        self._agent_ids = []  # The parent may have discarded the reply that last held them.
         if seeds:
             self._on_seed(seeds[min(seeds)])
-        return self._results(self._episodes.reset(chosen, seeds, options))
+        return self._reply(self._autoreset.reset(mask, seeds, options))
 
     def step(self) -> Reply:
-        return self._results(self._episodes.step())
+        """Step every world, with the actions that are in the rows."""
+        return self._reply(self._autoreset.step())
 
     def snapshot(self) -> Reply:
+        """Reply with a copy of a compiled game's state."""
         return Reply({name: array.copy() for name, array in self._state().items()})
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Overwrite a compiled game's state with a snapshot."""
         for name, array in self._state().items():
             array[...] = arrays[name]
 
     def echo(self, value: object) -> Reply:
+        """Reply with `value`, which shows that all earlier commands have finished."""
         return Reply(value)
 
     def apply(self, function: Callable[..., Any], arguments: Mapping[int, tuple[Any, ...]]) -> Reply:
-        """`function(env, *arguments[world])` for some worlds."""
-        assert self.batch is not None
-        self._episodes.prepare_for_calls()
+        """Reply with `function(env, *arguments[world])` for each world in `arguments`."""
+        self._autoreset.prepare_for_calls()
         results = []
         for world, args in arguments.items():
             self._cursor[0] = world
             results.append(function(self.batch.envs[world], *args))
         return Reply(results)
 
-    def close(self, spare: int | None = None) -> None:
-        """Close every env but `spare`, whatever the others do. One that was cut short, and may be stuck, goes last."""
-        batch, self.batch = self.batch, None
-        envs = batch.envs if batch is not None and self._source.needs_closing else ()
-        suspect = self._cursor[0]
-        for index in sorted(set(range(len(envs))) - {spare}, key=lambda index: (index == suspect, index)):
-            try:
-                envs[index].close()
-            except (Exception, Abandon) as error:
-                warnings.warn(f"closing {envs[index]} raised {error!r}", RuntimeWarning, stacklevel=1)
-
     def _state(self) -> dict[str, np.ndarray]:
-        assert self.batch is not None
         state = self.batch.state
-        return {} if state is None else {**state, "ended": self._episodes.rows.ended}
+        return {} if state is None else {**state, "ended": self._autoreset.rows.ended}
 
-    def _results(self, columns: list[Column]) -> Reply:
-        if self._board is not None and self._board.slots:
-            columns = self._board.write(columns)
-        rows, changed = self._episodes.rows, None
+    def _reply(self, columns: list[Column]) -> Reply:
+        """Return the reply to a reset or a step, which holds only what is not in shared memory."""
+        if self._infos is not None and self._infos.fields:
+            columns = self._infos.write(columns)
+        rows = self._autoreset.rows
+        changed_ids = None
         if rows.spec.multi_agent and (agent_ids := rows.agent_ids.tolist()) != self._agent_ids:
-            changed = self._agent_ids = agent_ids
-        if columns or changed or self._outputs:
-            return Reply(None, self._outputs, columns, changed)
-        return PLAIN_REPLY
+            changed_ids = self._agent_ids = agent_ids
+        if columns or changed_ids or self._outputs:
+            return Reply(None, self._outputs, columns, changed_ids)
+        return EMPTY_REPLY

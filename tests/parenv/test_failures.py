@@ -13,7 +13,7 @@ import pytest
 from gymnasium.error import ResetNeeded
 
 from parenv import SerialVecEnv, SubprocVecEnv, ThreadVecEnv, WorkerError
-from parenv.workers import lane
+from parenv.workers import watchdog
 from tests.helpers import (
     FORKED,
     KILLED,
@@ -223,7 +223,7 @@ def test_a_hang_in_native_code_that_holds_the_gil_is_reported_too():
 
 
 def test_the_limit_at_start_up_is_for_each_env_of_a_worker(monkeypatch):
-    monkeypatch.setattr(lane, "BUILD_SECONDS", 0)
+    monkeypatch.setattr(watchdog, "BUILD_SECONDS", 0)
     with FORKED([lambda: time.sleep(0.2) or Counter()] * 8, num_workers=1, timeout=1, shared_memory=False) as envs:
         assert envs.num_envs == 8
 
@@ -237,7 +237,7 @@ def test_a_hang_at_start_up_names_the_env():
 def test_without_a_timeout_a_long_wait_warns_once(backend, monkeypatch):
     with backend([partial(Counter, lambda *_: time.sleep(0.8))]) as envs:
         envs.reset()
-        monkeypatch.setattr(lane, "WARN_SECONDS", 0.2)
+        monkeypatch.setattr(watchdog, "WARN_SECONDS", 0.2)
         with pytest.warns(RuntimeWarning, match=rf"(?s)env 0 .* may be stuck{stack_in('step')}") as warned:
             envs.step([0]), envs.step([0])
         assert len(warned) == 1

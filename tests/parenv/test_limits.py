@@ -261,7 +261,7 @@ def test_a_refused_write_gives_the_remedy_for_its_cause(number, remedy, tmp_path
     [
         ("AS", "-v", "run(2**16)"),
         ("DATA", "-d", "run(2**16)"),
-        ("AS", "-v", "parenv.workers.memory.private_memory(2**31)"),
+        ("AS", "-v", "parenv.workers.memory.map_memory(2**31)"),
         ("AS", "-v", "bytearray(2**31)"),
         ("AS", "-v", "raise SystemError('returned NULL without setting an exception')"),
     ],

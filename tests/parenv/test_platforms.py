@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from parenv import files
-from parenv.workers.channel import MAX_SELECTED, SocketSignals
+from parenv.workers.process.channel import MAX_SELECTED, wait_readable
 from tests.helpers import (
     KILLED,
     ROOT,
@@ -39,7 +39,7 @@ def test_as_macos_no_process_imports_or_uses_what_only_linux_has(tmp_path):
         import parenv, tests.toys
 
         def linux_parts():
-            modules = {"parenv.system.linux", "parenv.workers.semaphore"} & set(sys.modules)
+            modules = {"parenv.system.linux", "parenv.workers.process.semaphore"} & set(sys.modules)
             return len(modules), "memfd:parenv" in open("/proc/self/maps").read()
 
         with parenv.SubprocVecEnv([tests.toys.Counter]) as envs:
@@ -187,7 +187,7 @@ def test_waiting_on_more_sockets_than_select_takes_returns_for_the_last_one():
     pairs = [socket.socketpair() for _ in range(MAX_SELECTED + 1)]
     try:
         pairs[-1][1].send(b"!")
-        SocketSignals().wait([ours for ours, _ in pairs], 3600)
+        wait_readable([ours for ours, _ in pairs], 3600)
     finally:
         for pair in pairs:
             for sock in pair:

@@ -81,7 +81,7 @@ class TestOnTheUsersCluster:
         ],
     )
     def test_a_shortage_is_named(self, resources, workers, missing, monkeypatch):
-        monkeypatch.setattr("parenv.workers.on_ray.cluster.LEAST_SECONDS", 0)
+        monkeypatch.setattr("parenv.workers.ray.cluster.MIN_SECONDS", 0)
         with pytest.raises(WorkerError, match=missing):
             RayVecEnv([Counter] * 2, ray_resources=resources, num_workers=workers, timeout=1)
         assert eventually(lambda: not reservations())
@@ -140,13 +140,13 @@ class TestOnTheUsersCluster:
 
 
 def test_the_workers_of_several_ranks_fill_a_cluster_by_its_cores():
-    from parenv.workers.on_ray.placing import roomiest
+    from parenv.workers.ray.placement import least_loaded_node
 
     cores, everyone = {"head": 0, "small": 4, "large": 12, "other": 8}, []
     for rank in range(8):
         own = []
         for _ in range(3):
-            own.append(roomiest(cores, own, 3 * rank))
+            own.append(least_loaded_node(cores, own, 3 * rank))
         everyone += own
     assert Tally(everyone) == {"small": 4, "large": 12, "other": 8}
 
@@ -189,8 +189,8 @@ def test_its_own_cluster_is_private_and_ends_with_the_last_vector_env(tmp_path):
 
 def test_a_cluster_that_does_not_answer_is_an_error(tmp_path):
     source = """
-        import sys, parenv, parenv.workers.on_ray.cluster as cluster
-        cluster.LEAST_SECONDS = 0
+        import sys, parenv, parenv.workers.ray.cluster as cluster
+        cluster.MIN_SECONDS = 0
         try:
             parenv.make_vec("CartPole-v1", 2, "ray", ray_address="127.0.0.1:{}", timeout=1)
         except ConnectionError as error:

@@ -1,11 +1,11 @@
-"""Calls to actors, and waiting for them. `ray.wait` costs half a millisecond a call less than a future's callback."""
+"""Makes calls to actors, and waits for them with `ray.wait`, which costs 0.5 ms less than a future's callback."""
 
 import time
 from typing import Any
 
 import ray
 
-from parenv.workers.on_ray.cluster import Cluster
+from parenv.workers.ray.cluster import ClusterConnection
 
 SHUT_DOWN = "ray.shutdown() was called; close the vector env first, or make a new one"
 FRESH_SECONDS = 5e-4
@@ -19,10 +19,10 @@ class Call:
         self.error: Exception | None = None
 
 
-class Calls:
+class CallTracker:
     """Those of one vector env."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterConnection) -> None:
         self._cluster, self._looked = cluster, 0.0
         self._open: dict[ray.ObjectRef, Call] = {}
 

@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from parenv.errors import WorkerError
 from parenv.limits import ranks_in
-from parenv.workers.on_ray.cluster import LEAST_SECONDS, living_nodes
+from parenv.workers.ray.cluster import MIN_SECONDS, alive_nodes
 
 _OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 """The resources for which an actor has an option of their own."""
@@ -22,7 +22,7 @@ LOSS_SECONDS = 60.0
 _echo: Any = ray.remote(max_retries=0)(lambda: True)
 
 
-class Spread:
+class SpreadPlacement:
     """In proportion to the nodes' cores. It reserves no core, so there is always room for a lost node's workers."""
 
     _homes: ClassVar[dict[tuple[object, int], str]] = {}
@@ -42,7 +42,7 @@ class Spread:
             cores = {
                 node: count for node, count in everywhere.items() if self._suspects.get(node, 0) < time.monotonic()
             }
-            home = roomiest(cores or everywhere, self._homes.values(), self._before)
+            home = least_loaded_node(cores or everywhere, self._homes.values(), self._before)
             if not is_successor or len(cores) < 2 or _answers(home):
                 break
             self._suspects[home] = time.monotonic() + LOSS_SECONDS
@@ -55,7 +55,7 @@ class Spread:
             del self._homes[key]
 
 
-def roomiest(cores: Mapping[str, float], homes: Iterable[str], others: int) -> str:
+def least_loaded_node(cores: Mapping[str, float], homes: Iterable[str], others: int) -> str:
     """The node for one more worker, beside those at `homes`, and `others` that were spread in the same way first."""
 
     def best() -> str:
@@ -71,19 +71,19 @@ def roomiest(cores: Mapping[str, float], homes: Iterable[str], others: int) -> s
 
 def _cores() -> dict[str, float]:
     """By node, in an order that is the same on every rank."""
-    return {node: resources.get("CPU", 0) for node, resources in sorted(living_nodes().items())}
+    return {node: resources.get("CPU", 0) for node, resources in sorted(alive_nodes().items())}
 
 
 def _answers(node: str) -> bool:
     """Sooner than Ray would find that it is lost. The process that this starts is then there for the actor."""
     there = NodeAffinitySchedulingStrategy(node, soft=False)
     try:
-        return ray.get(_echo.options(num_cpus=0, scheduling_strategy=there).remote(), timeout=LEAST_SECONDS)
+        return ray.get(_echo.options(num_cpus=0, scheduling_strategy=there).remote(), timeout=MIN_SECONDS)
     except ray.exceptions.RayError:
         return False
 
 
-class Reserved:
+class ReservedPlacement:
     """A placement group for each worker, which its successors inherit, and which Ray moves off a lost node."""
 
     def __init__(self, resources: Mapping[str, float], num_workers: int, seconds: float) -> None:
@@ -110,7 +110,7 @@ class Reserved:
 
     def _shortage(self, seconds: float) -> str:
         count, total, free = len(self._groups), ray.cluster_resources(), ray.available_resources()
-        nodes = living_nodes().values()
+        nodes = alive_nodes().values()
         kinds, reasons = (
             sorted(name for name in total if not name.startswith(("node:", "bundle_")) and "_group_" not in name),
             [],

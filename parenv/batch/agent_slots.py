@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from parenv.batch.conform import MisfitError, as_reward, conform
 from parenv.batch.rows import Rows
 from parenv.batch.spec import GroupSpec, WorldSpec
+from parenv.batch.validation import SpaceMismatchError, as_reward, validate_array
 from parenv.errors import ContractError
 
 AGENTS_SAMPLED = 1024
@@ -18,59 +18,59 @@ AGENTS_SAMPLED = 1024
 
 
 def describe_world(env: Any, max_agents: int | None) -> WorldSpec:
-    """Group a PettingZoo env's agents by their spaces, and give each group its seats."""
+    """Group a PettingZoo env's agents by their spaces, and give each group its slots."""
     max_agents = _rows_asked_for(env, max_agents)
     agents = list(islice(getattr(env, "possible_agents", None) or (), AGENTS_SAMPLED if max_agents else None))
     if not agents and max_agents:
         env.reset()
         agents = list(env.agents)
     if not agents:
-        cure = "it must have an agent after reset" if max_agents else "pass max_agents= to say how many it can hold"
-        raise ContractError(f"lists no possible_agents; {cure}.")
+        hint = "it must have an agent after reset" if max_agents else "pass max_agents= to say how many it can hold"
+        raise ContractError(f"lists no possible_agents; {hint}.")
     kinds: list[tuple[Space, Space]] = []
     members: list[list[int]] = []
-    for seat, agent in enumerate(agents):
+    for slot, agent in enumerate(agents):
         spaces = _spaces(env, agent)
         if spaces not in kinds:
             kinds.append(spaces)
             members.append([])
-        members[kinds.index(spaces)].append(seat)
-    names = _group_names([agents[seats[0]] for seats in members])
+        members[kinds.index(spaces)].append(slot)
+    names = _group_names([agents[slots[0]] for slots in members])
     if max_agents:
         members = [list(range(index * max_agents, (index + 1) * max_agents)) for index in range(len(kinds))]
-    groups = (GroupSpec(name, tuple(seats), *kind) for name, seats, kind in zip(names, members, kinds, strict=True))
+    groups = (GroupSpec(name, tuple(slots), *kind) for name, slots, kind in zip(names, members, kinds, strict=True))
     metadata, render_mode = dict(getattr(env, "metadata", {})), getattr(env, "render_mode", None)
     return WorldSpec(tuple(groups), True, getattr(env, "state_space", None), metadata, render_mode)
 
 
-class Seating:
-    """One world's rows. Each tick is `begin_tick` or `begin_episode`, then `seat` and `report`, then `end_tick`."""
+class AgentSlots:
+    """One world's rows. Each step is `begin_step` or `begin_episode`, then `slot` and `report`, then `end_step`."""
 
     def __init__(self, env: Any, world: int, rows: Rows, max_agents: int | None) -> None:
         self.living: dict[Hashable, int] = {}
-        """Each living agent's seat."""
+        """Each living agent's slot."""
         self._env, self._world, self._rows = env, world, rows
         self._span = rows.span(range(world, world + 1))
         listed = () if _rows_asked_for(env, max_agents) else env.possible_agents
-        self._homes = {agent: seat for seat, agent in enumerate(listed)}
+        self._homes = {agent: slot for slot, agent in enumerate(listed)}
         self._places = {
-            seat: (index, world * len(group.seats) + position)
+            slot: (index, world * len(group.slots) + position)
             for index, group in enumerate(rows.spec.groups)
-            for position, seat in enumerate(group.seats)
+            for position, slot in enumerate(group.slots)
         }
         self._born: set[int] = set()
         self._infos: dict[int, dict[str, Any]] = {}
 
     def begin_episode(self) -> None:
         self.living.clear()
-        self._rows.truncated[self._span] = True  # so that `begin_tick` empties every row
-        self.begin_tick()
+        self._rows.truncated[self._span] = True  # so that `begin_step` empties every row
+        self.begin_step()
 
-    def begin_tick(self) -> None:
-        self._rows.begin_tick(self._world)
+    def begin_step(self) -> None:
+        self._rows.begin_step(self._world)
         self._born, self._infos = set(), {}
 
-    def end_tick(self) -> list[tuple[int, dict[str, Any]]]:
+    def end_step(self) -> list[tuple[int, dict[str, Any]]]:
         """The rows that have an info, in order, each with it."""
         self._rows.ended[self._world] = not self.living
         return sorted(self._infos.items())
@@ -78,43 +78,43 @@ class Seating:
     def actions(self, by_group: Sequence[Any]) -> dict[Hashable, Any]:
         """The action of each agent whose row is active."""
         active = self._rows.active[self._span].tolist()
-        places = ((agent, self._places[seat]) for agent, seat in self.living.items() if active[seat])
+        places = ((agent, self._places[slot]) for agent, slot in self.living.items() if active[slot])
         return {agent: by_group[group][position] for agent, (group, position) in places}
 
-    def seat(self, agent: Hashable) -> None:
+    def slot(self, agent: Hashable) -> None:
         """Give a new agent its own row from `possible_agents` if that is empty, else its group's first empty one."""
         holders = self._rows.agent_ids[self._span]
-        seat = self._homes.get(agent)
-        if seat not in self._places or holders[seat] is not None:
-            seats = self._group_of(agent).seats
-            seat = next((seat for seat in seats if holders[seat] is None), None)
-            if seat is None:
+        slot = self._homes.get(agent)
+        if slot not in self._places or holders[slot] is not None:
+            slots = self._group_of(agent).slots
+            slot = next((slot for slot in slots if holders[slot] is None), None)
+            if slot is None:
                 raise ContractError(
-                    f"has no row left for agent {agent!r}: all {len(seats)} are taken, counting the agents who ended "
-                    "on this tick. Pass a larger max_agents=."
+                    f"has no row left for agent {agent!r}: all {len(slots)} are taken, counting the agents who ended "
+                    "on this step. Pass a larger max_agents=."
                 )
-        holders[seat] = agent
-        self.living[agent] = seat
-        self._born.add(seat)
+        holders[slot] = agent
+        self.living[agent] = slot
+        self._born.add(slot)
 
     def show(self, agent: Hashable, observation: Any) -> None:
         group, position = self._places[self.living[agent]]
         try:
             self._rows.observations[group][position] = observation
-        except MisfitError as misfit:
-            raise ContractError(f"gave agent {agent!r} an observation {misfit}.") from None
+        except SpaceMismatchError as mismatch:
+            raise ContractError(f"gave agent {agent!r} an observation {mismatch}.") from None
 
     def report(
         self, agent: Hashable, observation: Any, reward: Any, terminated: bool, truncated: bool, info: Any
     ) -> None:
         """Record that an agent is to act, or has ended. One that has ended may keep its last observation."""
-        rows, seat = self._rows, self.living[agent]
-        row, over = self._span.start + seat, bool(terminated or truncated)
+        rows, slot = self._rows, self.living[agent]
+        row, over = self._span.start + slot, bool(terminated or truncated)
         if observation is not None:
             self.show(agent, observation)
         elif not over:
             raise ContractError(f"gave no observation for agent {agent!r}, who is to act.")
-        if seat not in self._born:
+        if slot not in self._born:
             try:
                 rows.rewards[row] = reward if type(reward) is float else as_reward(reward)
             except ContractError as error:
@@ -124,7 +124,7 @@ class Seating:
             del self.living[agent]
         else:
             rows.active[row] = True
-        group, position = self._places[seat]
+        group, position = self._places[slot]
         masks, info = rows.masks[group], dict(info or ())
         if masks is not None:
             mask = info.pop("action_mask", None)
@@ -168,6 +168,6 @@ def _flat_mask(agent: Hashable, mask: Any, width: int) -> np.ndarray:
     if isinstance(mask, tuple | list) and mask and np.ndim(mask[0]):  # MultiDiscrete: one mask for each part
         mask = np.concatenate(mask)
     try:
-        return conform(mask, (width,), np.dtype(float))
-    except MisfitError as misfit:
-        raise ContractError(f"gave agent {agent!r} an action mask {misfit}, but it has {width} actions.") from None
+        return validate_array(mask, (width,), np.dtype(float))
+    except SpaceMismatchError as mismatch:
+        raise ContractError(f"gave agent {agent!r} an action mask {mismatch}, but it has {width} actions.") from None

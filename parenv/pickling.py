@@ -7,7 +7,7 @@ from typing import Any
 import cloudpickle
 
 
-def freeze(values: Sequence[object], what: str) -> list[Any]:
+def pickle_separately(values: Sequence[object], what: str) -> list[Any]:
     """Stand-ins that each unpickle as a separate copy of a value as it is now, even if `values` repeats one object.
 
     Envs that share a worker then share nothing, just as with one process for each.
@@ -16,8 +16,8 @@ def freeze(values: Sequence[object], what: str) -> list[Any]:
     try:
         pickles = {key: cloudpickle.dumps(value) for key, value in distinct.items()}
     except Exception as error:
-        cure = "create what it holds inside the env, or use SerialVecEnv or ThreadVecEnv"
-        raise TypeError(f"{what} cannot be pickled for a worker process ({error}); {cure}") from error
+        hint = "create what it holds inside the env, or use SerialVecEnv or ThreadVecEnv"
+        raise TypeError(f"{what} cannot be pickled for a worker process ({error}); {hint}") from error
     return [_Frozen(pickles[id(value)]) for value in values]
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 from unittest import mock
 
 import ray
@@ -17,9 +17,9 @@ from ray._private.node import Node
 from ray._private.utils import read_ray_address
 
 from parenv.limits import ranks_in, usable_cores
-from parenv.workers.process import BOOT_SECONDS
+from parenv.workers.protocol import BOOT_SECONDS
 
-USUAL_SECONDS, LEAST_SECONDS = 30.0, 5.0
+DEFAULT_SECONDS, MIN_SECONDS = 30.0, 5.0
 """The wait for a cluster or its resources with no `timeout`, and with a short one, which is meant for steps."""
 
 _TRIAL = """
@@ -37,14 +37,14 @@ _ours: tuple[str, str] | None = None
 """The session that parenv began, if it has begun one."""
 _address: str | None = None
 """What it joined then. None is a local cluster."""
-_holders: set["Cluster"] = set()
+_holders: set["ClusterConnection"] = set()
 
 
-def patience(timeout: float | None) -> float:
-    return USUAL_SECONDS if timeout is None else max(timeout, LEAST_SECONDS)
+def cluster_timeout(timeout: float | None) -> float:
+    return DEFAULT_SECONDS if timeout is None else max(timeout, MIN_SECONDS)
 
 
-class Cluster:
+class ClusterConnection:
     """A hold on this process's one connection to Ray. If parenv made it, it ends with the last hold."""
 
     def __init__(self, address: str | None = None, timeout: float | None = None) -> None:
@@ -52,8 +52,8 @@ class Cluster:
         with _lock:
             if not ray.is_initialized():
                 _address = address or os.environ.get("RAY_ADDRESS") or read_ray_address()
-                with keeping_sigterm():
-                    _start() if _address in (None, "local") else _join(_address, patience(timeout))
+                with preserve_sigterm():
+                    _start() if _address in (None, "local") else _join(_address, cluster_timeout(timeout))
                 _ours = _session()
                 _holders.clear()
             elif address not in (None, "auto", current := ray.get_runtime_context().gcs_address) and (
@@ -71,14 +71,14 @@ class Cluster:
         """Ask before any call to Ray, which would otherwise start a new cluster after `ray.shutdown()`."""
         return _session() == self._session
 
-    def room(self, resources: Mapping[str, float]) -> int:
+    def capacity(self, resources: Mapping[str, float]) -> int:
         """For how many workers: one on each core, as far as `resources` go. Ranks share a cluster equally."""
-        each, nodes = {"CPU": 1.0, **resources}, living_nodes().values()
+        each, nodes = {"CPU": 1.0, **resources}, alive_nodes().values()
         fitting = sum(min(int(node.get(name, 0) / amount + 1e-9) for name, amount in each.items()) for node in nodes)
         is_private = self._session == _ours and _address in (None, "local")
         return max(1, fitting // (1 if is_private else ranks_in("WORLD_SIZE")))
 
-    def release(self) -> None:
+    def close(self) -> None:
         with _lock:
             _holders.discard(self)
             # The garbage collector may call this from one of Ray's threads, which cannot wait for themselves.
@@ -86,14 +86,8 @@ class Cluster:
             if not _holders and may_wait and self._session == _ours and self.connected:
                 ray.shutdown()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.release()
-
-
-def living_nodes() -> dict[str, dict[str, float]]:
+def alive_nodes() -> dict[str, dict[str, float]]:
     """Their resources, by their ids."""
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
@@ -149,7 +143,7 @@ def _join(address: str, seconds: float) -> None:
 
 
 @contextlib.contextmanager
-def keeping_sigterm() -> Iterator[None]:
+def preserve_sigterm() -> Iterator[None]:
     """`ray.init` takes the signal over, for good."""
     earlier = signal.getsignal(signal.SIGTERM)
     try:

@@ -12,23 +12,22 @@ import ray
 from parenv.batch.protocol import new_cursor
 from parenv.system import SYSTEM
 from parenv.workers import stacks
-from parenv.workers.heritage import Heritage, seed_globals
-from parenv.workers.memory import private_memory
+from parenv.workers.memory import map_memory
 from parenv.workers.runner import Runner
-from parenv.workers.wire import answer
+from parenv.workers.worker_setup import WorkerSetup, seed_globals
 
 
-class Whereabouts(NamedTuple):
+class ActorLocation(NamedTuple):
     node: str
     host: str
     pid: int
     stack_file: int | None
 
 
-class Worker:
+class WorkerActor:
     """Ray runs its methods one at a time, on its process's main thread."""
 
-    def begin(self, heritage: Heritage, folder: str, path: list[str]) -> Whereabouts:
+    def start(self, setup: WorkerSetup, folder: str, path: list[str]) -> ActorLocation:
         """Take on the caller's working folder and import path, as far as this node has them."""
         context, cursor = ray.get_runtime_context(), new_cursor()
         if not context.runtime_env.get("working_dir"):
@@ -40,18 +39,18 @@ class Worker:
         if (stack_file := stacks.StackFile().descriptor) is not None:
             stacks.report_to(stack_file, cursor)
             faulthandler.enable(sys.__stderr__ or 2)  # the file ends with the process, and Ray passes this on
-        heritage.adopt()
-        self._runner = Runner(cursor, lambda _, nbytes: private_memory(nbytes), seed_globals)
-        return Whereabouts(context.get_node_id(), socket.gethostname(), os.getpid(), stack_file)
+        setup.apply()
+        self._runner = Runner(cursor, lambda _, nbytes: map_memory(nbytes), seed_globals)
+        return ActorLocation(context.get_node_id(), socket.gethostname(), os.getpid(), stack_file)
 
-    def answer(self, payload: bytes) -> bytes:
-        return answer(self._runner, payload)
+    def execute(self, payload: bytes) -> bytes:
+        return self._runner.execute_encoded(payload)
 
     def close(self) -> None:
         self._runner.close()
 
 
-def show_stack(worker: Whereabouts) -> tuple[int | None, str]:
+def show_stack(worker: ActorLocation) -> tuple[int | None, str]:
     """On the worker's node, which must run Linux."""
     file = stacks.StackFile(os.open(f"/proc/{worker.pid}/fd/{worker.stack_file}", os.O_RDONLY))
     try:

@@ -7,7 +7,7 @@ import numpy as np
 from parenv.errors import ContractError
 
 
-class MisfitError(Exception):
+class SpaceMismatchError(Exception):
     """The message continues "an observation ..." or "actions ..."."""
 
     def __init__(self, problem: str, index: int | None = None) -> None:
@@ -16,24 +16,24 @@ class MisfitError(Exception):
         """Along the first axis, where one item is at fault."""
 
 
-def conform(value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def validate_array(value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """`value` as an array that can be stored as `dtype`. Only floats may lose precision."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise MisfitError(f"that NumPy cannot read as one array ({error})", _odd_one(value, shape)) from None
+        raise SpaceMismatchError(f"that NumPy cannot read as one array ({error})", _odd_one(value, shape)) from None
     if array.dtype.kind not in "biuf":
         if array.dtype.hasobject and array.ndim and (plain := np.array(array.tolist())).dtype.kind in "biuf":
-            return conform(plain, shape, dtype)
-        raise MisfitError(f"of type {array.dtype if isinstance(value, np.ndarray) else type(value).__name__}")
+            return validate_array(plain, shape, dtype)
+        raise SpaceMismatchError(f"of type {array.dtype if isinstance(value, np.ndarray) else type(value).__name__}")
     if array.shape != shape:
-        raise MisfitError(f"of shape {array.shape}")
+        raise SpaceMismatchError(f"of shape {array.shape}")
     if array.dtype != dtype and dtype.kind != "f":
         with np.errstate(invalid="ignore"):
             changed = array.astype(dtype) != array
         if changed.any():
             where = np.argwhere(np.atleast_1d(changed))[0]
-            raise MisfitError(f"with the value {np.atleast_1d(array)[tuple(where)]}", int(where[0]))
+            raise SpaceMismatchError(f"with the value {np.atleast_1d(array)[tuple(where)]}", int(where[0]))
     return array
 
 

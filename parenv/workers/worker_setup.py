@@ -1,4 +1,4 @@
-"""What a worker process takes over from its parent, and what it must have of its own."""
+"""Gives a worker process the global state that it inherits from the parent, and the state that must be its own."""
 
 import os
 import random
@@ -8,35 +8,39 @@ from typing import NamedTuple
 import cloudpickle
 import numpy as np
 
-from parenv.workers.registry import adopt_registry, pack_registry
+from parenv.workers.registry import load_registry, pickle_registry
 
-OTHER_POOLS = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS")
+_THREAD_VARIABLES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS")
 
 
-class Heritage(NamedTuple):
+class WorkerSetup(NamedTuple):
+    """The setup carries the parent's arguments, Gymnasium registry and thread counts to a worker process."""
+
     argv: list[str]
     registry: dict[str, bytes]
     threads: dict[str, str]
 
     @classmethod
-    def gather(cls) -> "Heritage":
+    def capture(cls) -> "WorkerSetup":
+        """Read the setup from this process, which is the parent."""
         main = sys.modules["__main__"]
-        if main.__name__ == "__mp_main__":  # in a spawned process, where cloudpickle takes the script for a module
+        if main.__name__ == "__mp_main__":  # In a spawned process, cloudpickle takes the script for a module.
             cloudpickle.register_pickle_by_value(main)
-        return cls(sys.argv, pack_registry(), thread_variables())
+        return cls(sys.argv, pickle_registry(), thread_variables())
 
-    def adopt(self) -> None:
+    def apply(self) -> None:
+        """Apply the setup to this process, which is a worker."""
         sys.argv = self.argv
         _limit_threads(self.threads)
-        adopt_registry(self.registry)
+        load_registry(self.registry)
         seed_globals(None)
 
 
 def thread_variables() -> dict[str, str]:
-    """One thread for each pool in a worker, which already has a core to itself, unless the user has chosen."""
+    """Return the environment variables that give each library one thread, unless the user has chosen otherwise."""
     chosen = os.environ.get("OMP_NUM_THREADS") or "1"
     default = chosen.split(",")[0]
-    return {"OMP_NUM_THREADS": chosen} | {name: os.environ.get(name) or default for name in OTHER_POOLS}
+    return {"OMP_NUM_THREADS": chosen} | {name: os.environ.get(name) or default for name in _THREAD_VARIABLES}
 
 
 def seed_globals(seed: int | None) -> None:

@@ -1,0 +1,115 @@
+"""Numeric infos in shared memory.
+
+No env declares its info keys, so the board learns them. A column first arrives pickled; the parent then gives it a
+field and tells each worker with its next command. From there on the workers write it in place, and the parent reads it
+for all of them with one copy.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from mmap import mmap
+from typing import NamedTuple
+
+import numpy as np
+
+from parenv.infos.columns import Column, DenseColumn, Path
+
+MAX_FIELDS = 63
+"""Each is a bit of an int64."""
+BYTES_PER_ROW = 2**14
+MAX_BYTES = 2**28
+_ALL = slice(None)
+
+
+class InfoField(NamedTuple):
+    path: Path
+    dtype: np.dtype | None
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, column: Column) -> "InfoField":
+        values = column.values
+        return cls(column.path, None, ()) if values is None else cls(column.path, values.dtype, values.shape[1:])
+
+
+class SharedInfoBuffer:
+    """One process's view of the board: `rows` of `num_rows`."""
+
+    def __init__(self, allocate: Callable[[int], mmap], num_rows: int, rows: slice) -> None:
+        self.fields: dict[InfoField, int] = {}
+        # Memory that no column touches costs nothing.
+        self._memory = allocate(8 * num_rows + 64 + min(num_rows * BYTES_PER_ROW, MAX_BYTES))
+        self._num_rows = num_rows
+        self._rows = rows
+        self._columns: list[DenseColumn] = []
+        self._offset = 0
+        # A bit for each field that holds something. A worker writes the entry of its first row.
+        self._used = self._allocate(np.dtype(np.int64), ())
+        self._used_words = self._used.data
+        self._written = 0
+
+    def add(self, field: InfoField) -> None:
+        """Give a column a field, if it is numeric and there is room. The same calls give the same layout anywhere."""
+        if field in self.fields or len(self.fields) == MAX_FIELDS:
+            return
+        if not all(type(key) in (str, int) for key in field.path) or (field.dtype and field.dtype.kind not in "biufc"):
+            return
+        row_bytes = 1 + (0 if field.dtype is None else field.dtype.itemsize * math.prod(field.shape))
+        if self._offset + self._num_rows * row_bytes + 128 <= len(self._memory):
+            mask = self._allocate(np.dtype(bool), ())
+            values = None if field.dtype is None else self._allocate(field.dtype, field.shape)
+            self._columns.append(DenseColumn(field.path, mask, values))
+            self.fields[field] = len(self.fields)
+
+    def write(self, columns: list[Column]) -> list[Column]:
+        """Replace what this worker wrote last time. Returns the columns that have no field."""
+        stale, written, remaining = self._written, 0, []
+        for column in columns:
+            path, rows, given = column
+            # A plain tuple is quicker to make than the `InfoField` that it equals.
+            index = self.fields.get((path, None, ()) if given is None else (path, given.dtype, given.shape[1:]))  # type: ignore[call-overload]
+            if index is None:
+                remaining.append(column)
+                continue
+            bit, (_, mask, values) = 1 << index, self._columns[index]
+            whole = len(rows) == len(mask)
+            if stale & bit and not whole:
+                self._erase(bit, _ALL)
+            mask[_ALL if whole else rows] = True
+            if values is not None:
+                values[_ALL if whole else rows] = given
+            stale, written = stale & ~bit, written | bit
+        if stale:
+            self._erase(stale, _ALL)
+        if written != self._written:
+            self._used[0] = self._written = written
+        return remaining
+
+    def read(self, rows: slice | np.ndarray, first_rows: Iterable[int]) -> list[DenseColumn]:
+        """Copies of the columns that some workers hold now, given their rows and each one's first."""
+        bits = 0
+        for row in first_rows:
+            bits |= self._used_words[row]
+        return [
+            DenseColumn(path, mask[rows].copy(), None if values is None else values[rows].copy())
+            for path, mask, values in self._columns_in(bits)
+        ]
+
+    def clear(self, rows: slice) -> None:
+        """Clear a worker's rows for its successor. It may have died half-way, so its own record is not trusted."""
+        self._erase(-1, rows)
+        self._used[rows] = 0
+
+    def _erase(self, bits: int, rows: slice) -> None:
+        for _, mask, values in self._columns_in(bits):
+            mask[rows] = False
+            if values is not None:
+                values[rows] = 0
+
+    def _columns_in(self, bits: int) -> list[DenseColumn]:
+        return [column for index, column in enumerate(self._columns) if bits >> index & 1]
+
+    def _allocate(self, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+        array: np.ndarray = np.ndarray((self._num_rows, *shape), dtype, self._memory, self._offset)
+        self._offset += -(-array.nbytes // 64) * 64
+        return array[self._rows]

@@ -1,0 +1,122 @@
+"""Runs each worker in a process, with shared memory and semaphores where they are available."""
+
+import contextlib
+import pickle
+from collections.abc import Sequence
+from mmap import mmap
+
+from parenv.batch.protocol import NO_ENV
+from parenv.errors import WorkerError
+from parenv.limits import usable_cores
+from parenv.options import Options
+from parenv.system import SYSTEM
+from parenv.system.base import MemoryHandle
+from parenv.workers.memory import map_memory
+from parenv.workers.process.channel import control_offset, shared_cursor, wait_readable
+from parenv.workers.process.child import StartMessage
+from parenv.workers.process.worker import ProcessWorker, wait_for_exit
+from parenv.workers.protocol import BOOT_SECONDS, CONTROL_REGION, REGIONS, Transport
+from parenv.workers.worker_setup import WorkerSetup
+
+if SYSTEM.has_semaphores:
+    from parenv.workers.process.semaphore import Semaphore, SemaphoreChannel
+
+SPIN_SECONDS = 1e-3
+"""The time that a waiting process spins before it blocks, provided that there is a core for every worker."""
+
+
+class ProcessTransport(Transport):
+    """This transport runs each worker in a child process.
+
+    With exactly one worker for each core, every worker keeps moving back to its own core, though it is not pinned. The
+    parent is then one task too many. To the scheduler, two workers on one core with the parent on another look as well
+    balanced as any other arrangement, but that one halves the speed and can last for seconds.
+    """
+
+    def __init__(self, options: Options, num_workers: int) -> None:
+        self.shares_memory = options.shared_memory
+        self._options = options
+        self._num_workers = num_workers
+        self._setup = WorkerSetup.capture()
+        self._spin = SPIN_SECONDS if num_workers <= usable_cores() else 0.0
+        cores = SYSTEM.assignable_cores()
+        self._cores = dict(enumerate(cores)) if self._spin and len(cores) == num_workers > 1 else {}
+        self._workers_by_core = {core: index for index, core in self._cores.items()}
+        self._regions: list[MemoryHandle] = []
+        """Each region is a file of its own and no larger than needed, because `ulimit -f` applies to these too."""
+        self._ready: Semaphore | None = None
+        """Every worker releases this when it replies. Without it, the parent waits on the sockets."""
+        if self.shares_memory:
+            try:
+                for _ in REGIONS:
+                    self._regions.append(SYSTEM.create_shared_memory())
+                self._control = self.map(CONTROL_REGION, control_offset(num_workers))
+            except BaseException:
+                self.close()
+                raise
+            if SYSTEM.has_semaphores:
+                self._ready = Semaphore(self._control, 0, self._spin)
+                self._ready.initialize()
+
+    def start(self, index: int) -> ProcessWorker:
+        try:
+            worker = ProcessWorker(self._options.context)
+        except OSError as error:
+            message = f"worker {index} could not start ({error}); lower num_workers or raise the limit"
+            raise WorkerError(message) from error
+        timeout = self._options.timeout
+        worker.socket.settimeout(timeout and timeout + BOOT_SECONDS)
+        socket_channel = worker.channel
+        if self.shares_memory:
+            worker.cursor = shared_cursor(self._control, index)
+            worker.cursor[0] = NO_ENV
+        if use_semaphores := self._ready is not None:
+            worker.channel = SemaphoreChannel(worker.socket, self._control, index, ready=None, spin=0.0)
+        core = self._cores.get(index)
+        start = StartMessage(index, self._num_workers, self._regions, use_semaphores, self._spin, core, self._setup)
+        descriptors = [each for each in (worker.stacks.descriptor, *self._regions) if isinstance(each, int)]
+        with contextlib.suppress(OSError):  # The worker has died already, which its first command will show.
+            SYSTEM.send_descriptors(worker.socket, descriptors)
+            socket_channel.send(pickle.dumps(start))
+        return worker
+
+    def map(self, region: int, nbytes: int) -> mmap:
+        return map_memory(nbytes, self._regions[region] if self.shares_memory else None)
+
+    def colocated_worker(self) -> int | None:
+        return self._workers_by_core.get(SYSTEM.current_core()) if self._cores else None
+
+    def wait(self, workers: Sequence[ProcessWorker], seconds: float) -> None:
+        if self._ready is None:
+            wait_readable([worker.socket for worker in workers], seconds)
+        elif self._ready.acquire(seconds):
+            while not self._ready.try_wait():
+                pass
+
+    def wait_for_count(self, count: int, seconds: float) -> None:
+        while count and self._ready is not None and self._ready.acquire(seconds):
+            count -= 1
+
+    def stop(self, workers: Sequence[ProcessWorker], grace: float) -> None:
+        try:
+            for worker in workers:
+                worker.request_exit()
+            # The first signal interrupts a stuck command, and the second a stuck `close`. What remains is killed.
+            for fraction in (0.2, 0.7):
+                wait_for_exit(workers, fraction * grace)
+                for worker in workers:
+                    worker.send_signal(SYSTEM.interrupt_signal)
+            wait_for_exit(workers, 0.1 * grace)
+        finally:
+            for worker in workers:
+                worker.kill()
+            wait_for_exit(workers, 5)
+            for worker in workers:
+                worker.release()
+
+    def close(self) -> None:
+        # A region stays mapped for as long as any array or semaphore refers to it.
+        self._ready = None
+        vars(self).pop("_control", None)
+        while self._regions:
+            SYSTEM.close_shared_memory(self._regions.pop())

@@ -218,7 +218,7 @@ def test_a_file_that_stays_open_is_kept_and_the_error_says_to_close_it(tmp_path,
 def test_a_tensor_file_is_replaced_while_the_tensors_that_were_read_from_it_are_in_use(tmp_path):
     import torch
 
-    from parenv.agents import tensor_file
+    from parenv.agents.io import tensor_file
 
     path = tmp_path / "weights.safetensors"
     tensor_file.write(path, {"weight": torch.zeros(3)}, {})

@@ -1,13 +1,15 @@
-"""Where the networks run."""
+"""Choosing the device that the networks run on, and copying arrays to it and back."""
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
+from parenv.batch.protocol import DeviceVectorEnv
 from parenv.gpus import check_usable, why_unusable
 
 
@@ -46,11 +48,36 @@ def fastest_device(is_light: Callable[[], bool]) -> tuple[torch.device, str]:
 
 def on_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Return an array as a tensor. It is copied if torch cannot use it as it is, as with a negative stride."""
-    if array.flags.writeable and min(array.strides, default=0) >= 0:
-        tensor = torch.from_numpy(array)
-    else:
-        tensor = torch.from_numpy(array.copy())
+    is_usable = array.flags.writeable and min(array.strides, default=0) >= 0
+    tensor = torch.from_numpy(array if is_usable else array.copy())
     return tensor if device.type == "cpu" else tensor.to(device)
+
+
+class _OnHost(VectorWrapper):
+    """This wrapper copies the results of envs on a GPU into NumPy arrays."""
+
+    def reset(self, **arguments: Any) -> Any:
+        return _as_numpy(self.env.reset(**arguments))
+
+    def step(self, actions: Any) -> Any:
+        return _as_numpy(self.env.step(actions))
+
+
+def on_host(envs: VectorEnv) -> VectorEnv:
+    """Return `envs` in a form that gives NumPy arrays, whichever device the worlds are on."""
+    if isinstance(envs, DeviceVectorEnv):
+        return _OnHost(envs)
+    if isinstance(getattr(envs, "unwrapped", None), DeviceVectorEnv):
+        raise ValueError("agents step a game on a GPU directly, past any vector wrapper; drop it, or use device='cpu'")
+    return envs
+
+
+def _as_numpy(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_numpy(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_as_numpy, value))
+    return value.to("cpu", copy=True).numpy() if isinstance(value, torch.Tensor) else value
 
 
 @contextlib.contextmanager
@@ -65,12 +92,13 @@ def tensor_float_32() -> Iterator[None]:
 
 
 def leave_cores_to(envs: VectorEnv) -> contextlib.AbstractContextManager[None]:
-    """Torch's idle threads spin, on the very cores that the workers need next."""
+    """Limit torch to one thread if `envs` has several workers, since its idle threads would spin on their cores."""
     return one_thread(getattr(envs.unwrapped, "num_workers", 1) > 1)
 
 
 @contextlib.contextmanager
 def one_thread(wanted: bool) -> Iterator[None]:
+    """Limit torch to one thread within the block, if `wanted`."""
     if not wanted or (threads := torch.get_num_threads()) == 1:
         yield
         return

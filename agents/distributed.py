@@ -1,4 +1,4 @@
-"""The processes that train one agent together, and all that they say to each other. Alone, every call is free."""
+"""Communication between the processes that train one agent together. With one process, every call is free."""
 
 import atexit
 import contextlib
@@ -20,26 +20,28 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Ranks:
-    """The default process group. Every rank must make the same calls, in the same order."""
+    """This wraps the default process group. Every rank must make the same calls, in the same order."""
 
     rank: int = 0
     world_size: int = 1
 
     @property
     def is_distributed(self) -> bool:
+        """This is true if there is more than one rank."""
         return self.world_size > 1
 
     @property
     def is_main(self) -> bool:
+        """This is true on rank 0."""
         return self.rank == 0
 
     def device(self, name: str | torch.device) -> torch.device:
         """Choose the device of one of several ranks. "auto" and "cuda" are the GPU of its number on its machine."""
         if str(name) in ("auto", "cuda") and torch.cuda.is_available():
-            place = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
-            if place >= (gpus := torch.cuda.device_count()):
+            local_rank = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
+            if local_rank >= (gpus := torch.cuda.device_count()):
                 raise ValueError(f"each rank needs a GPU, and this machine has {gpus}; lower --nproc-per-node")
-            name = f"cuda:{place}"
+            name = f"cuda:{local_rank}"
         device = pick_device(name)
         if device.type == "mps":
             raise ValueError("ranks cannot share tensors on MPS; use device='cpu'")
@@ -64,15 +66,15 @@ class Ranks:
                     )
 
     def gather(self, value: Value) -> list[Value]:
-        """Every rank's, in their order. It is pickled, so it should hold no tensor of a GPU."""
+        """Return every rank's `value`, in rank order. It is pickled, so it should hold no GPU tensor."""
         values = [value] * self.world_size
         if self.is_distributed:
-            with _explained():
+            with _as_connection_error():
                 distributed.all_gather_object(values, value)
         return values
 
     def on_main(self, work: Callable[[], Value]) -> Value:
-        """Rank 0 alone does `work`. Every rank waits for it, and gets its result or its exception."""
+        """Call `work` on rank 0 alone. Every rank waits for it, and gets its result or its exception."""
         if not self.is_distributed:
             return work()
         outcome: list[Any] = [None, None]
@@ -80,21 +82,21 @@ class Ranks:
             outcome[0] = work() if self.is_main else None
         except Exception as error:
             outcome[1] = error
-        with _explained():
+        with _as_connection_error():
             distributed.broadcast_object_list(outcome if not self.is_main else outcome.copy())
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]
 
     def all_reduce(self, values: Tensor) -> Tensor:
-        """In place, and bit for bit the same on every rank."""
+        """Sum `values` over the ranks in place, and return them. They are bit for bit the same on every rank."""
         if self.is_distributed:
-            with _explained():
+            with _as_connection_error():
                 distributed.all_reduce(values)
         return values
 
     def average(self, tensors: Sequence[Tensor], weight: Tensor | float) -> None:
-        """In place. This rank's values count `weight` times."""
+        """Replace `tensors` with their weighted means over the ranks, in which this rank has `weight`."""
         flat = torch.cat([*(each.reshape(-1) for each in tensors), tensors[0].new_ones(1)]).mul_(weight)
         self.all_reduce(flat).div_(flat[-1].clamp(min=1))
         for each, part in zip(tensors, flat[:-1].split([each.numel() for each in tensors]), strict=True):
@@ -111,9 +113,9 @@ class Ranks:
                 parameter.grad = grad
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
-        """Overwrite them with rank 0's."""
+        """Overwrite `tensors` with those of rank 0."""
         for tensor in tensors if self.is_distributed else ():
-            with _explained():
+            with _as_connection_error():
                 distributed.broadcast(theirs := tensor.detach().contiguous(), 0)
             tensor.detach().copy_(theirs)
 
@@ -122,12 +124,12 @@ ALONE = Ranks()
 
 
 def is_wanted(wanted: bool | None) -> bool:
-    """By an agent's `distributed`, or else by `torchrun`."""
+    """Tell whether to train on several ranks: as `wanted` says, or if that is None, when `torchrun` started several."""
     return ranks_in("WORLD_SIZE") > 1 if wanted is None else wanted
 
 
 def join(wanted: bool | None = None) -> Ranks:
-    """By default, the ranks that `torchrun` started, if it did. A process group that exists is used as it is."""
+    """Join the ranks that `torchrun` started, if `is_wanted`. An existing process group is used as it is."""
     if wanted not in (None, True, False):
         raise TypeError(f"distributed must be True, False or None, not {wanted!r}")
     if not is_wanted(wanted):
@@ -139,27 +141,27 @@ def join(wanted: bool | None = None) -> Ranks:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
-        atexit.register(_disband)
+        atexit.register(_destroy_group)
     return Ranks(distributed.get_rank(), distributed.get_world_size())
 
 
 def continue_on_main() -> None:
-    """Every rank but the lead exits, and the lead is an ordinary process from here on."""
+    """Exit on every rank but rank 0, which is an ordinary process from here on."""
     if (ranks := join()).is_distributed:
         ranks.gather(None)
-        _disband()
+        _destroy_group()
         del os.environ["TORCHELASTIC_RUN_ID"]
         if not ranks.is_main:
             sys.exit()
 
 
-def _disband() -> None:
+def _destroy_group() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _as_connection_error() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

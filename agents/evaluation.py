@@ -1,4 +1,4 @@
-"""Scores a policy on whole episodes."""
+"""Evaluating a policy on whole episodes."""
 
 import itertools
 import math
@@ -10,7 +10,9 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from torch import nn
 
-from parenv.agents.data.rows import RowView, RunningEpisodes, check_finite, on_host
+from parenv.agents.data.episode_stats import RunningEpisodes
+from parenv.agents.data.rows import RowView, check_finite
+from parenv.agents.device import on_host
 from parenv.batch.autoreset import RESTARTED
 from parenv.options import check_count
 
@@ -19,26 +21,30 @@ UNSEEN_SEED = 10**9
 
 
 class Actor(Protocol):
-    def act(self, obs: Any, action_mask: Any = None) -> Any: ...
+    """An actor is anything that maps a batch of observations to a batch of actions."""
+
+    def act(self, obs: Any, action_mask: Any = None) -> Any:
+        """Return an action for each row of `obs`, among those that `action_mask` allows."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """One entry for each agent's life, which in a Gymnasium env is an episode."""
+    """An evaluation has one entry for each episode of each agent. The arrays are [episodes]."""
 
     returns: np.ndarray
     lengths: np.ndarray
     rows: np.ndarray
     infos: dict[str, np.ndarray]
-    """The numbers that the env gave on each life's last tick, such as 2048's "score". NaN where it gave none."""
+    """These are the numeric infos of each episode's last step, such as 2048's "score", with NaN where there is none."""
 
     @property
     def mean(self) -> float:
+        """This is the mean return."""
         return float(self.returns.mean())
 
     @property
     def interval(self) -> float:
-        """Half the width of the mean's 95% confidence interval, taking the lives as independent."""
+        """This is half the width of the mean's 95% confidence interval, if the episodes are independent."""
         count = len(self.returns)
         return 1.96 * float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
 
@@ -47,34 +53,36 @@ class Evaluation:
 
 
 class PlayStep(NamedTuple):
-    """One tick of play. The arrays are [rows]."""
+    """This is one time step of a policy playing. The arrays are [rows]."""
 
     observations: Any
     rewards: np.ndarray
     terminated: np.ndarray
     info: dict[str, Any]
     active: np.ndarray
-    over: np.ndarray
+    done: np.ndarray
     wanted: np.ndarray
-    """The row's episode is one of those asked for, and no failed worker has cut it short."""
+    """This is true where the row's episode is one of those requested, and no worker's restart has truncated it."""
     actions: Any
-    """What the policy does next."""
+    """The policy takes these actions next."""
 
 
 def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: int | None = None) -> Iterator[PlayStep]:
     """Reset `envs` and play `episodes` episodes, each world an equal share.
 
-    These are the first episodes to start. The first to finish would be the short ones.
+    It plays the first episodes to start, because the first to finish would be biased towards short ones.
     """
     if not hasattr(policy, "act"):
         raise TypeError(f"a policy has act(obs, action_mask), and {policy!r:.80} has none; for a run, pass load(RUN)")
     check_count("episodes", episodes)
     if max_steps is not None:
         check_count("max_steps", max_steps)
-    view, nobody, envs = RowView(envs), np.zeros(envs.num_envs, dtype=bool), on_host(envs)
+    view = RowView(envs)
+    nobody = np.zeros(envs.num_envs, dtype=bool)
+    envs = on_host(envs)
     num_worlds = envs.num_envs // view.rows_per_world
     to_play = (episodes + np.arange(num_worlds)[::-1]) // num_worlds
-    is_network = isinstance(getattr(policy, "policy", policy), nn.Module)  # a script may give NaN a meaning
+    is_network = isinstance(getattr(policy, "policy", policy), nn.Module)  # A script may give NaN a meaning.
     observations, info = envs.reset(seed=seed)
     rewards, terminated, truncated = np.zeros(envs.num_envs), nobody, nobody
     for step in itertools.count():
@@ -96,21 +104,22 @@ def evaluate(
 ) -> Evaluation:
     """Reset `envs` and score the first `episodes` episodes to start, of which each world plays an equal share.
 
-    It waits for them to end, or for `max_steps` steps of `envs`, after which the lives count as they stand.
+    It waits for them to end, or for `max_steps` steps of `envs`, after which unfinished episodes count as they stand.
     """
-    rows, lives = RowView(envs).rows, RunningEpisodes(envs.num_envs)
+    running = RunningEpisodes(envs.num_envs)
     records: list[tuple[float, int, int, dict[str, float]]] = []
-    for now in play(policy, envs, episodes, seed, max_steps):
-        for row, total, length in zip(rows[now.over], *lives.add(rows, now.rewards, now.active, now.over), strict=True):
-            if now.wanted[row]:
-                records.append((total, length, row, _numbers(now.info, row)))
-    returns, lengths, owners, finals = zip(*records, strict=True)
+    for step in play(policy, envs, episodes, seed, max_steps):
+        finished = running.add(slice(None), step.rewards, step.active, step.done)
+        for row, total, length in zip(np.flatnonzero(step.done).tolist(), *finished, strict=True):
+            if step.wanted[row]:
+                records.append((total, length, row, _numeric_infos(step.info, row)))
+    returns, lengths, rows, finals = zip(*records, strict=True)
     keys = dict.fromkeys(key for final in finals for key in final)
     infos = {key: np.array([final.get(key, math.nan) for final in finals]) for key in keys}
-    return Evaluation(returns=np.array(returns), lengths=np.array(lengths), rows=np.array(owners), infos=infos)
+    return Evaluation(returns=np.array(returns), lengths=np.array(lengths), rows=np.array(rows), infos=infos)
 
 
-def _numbers(info: dict[str, Any], row: int) -> dict[str, float]:
+def _numeric_infos(info: dict[str, Any], row: int) -> dict[str, float]:
     given = ((key, values) for key, values in info.items() if f"_{key}" in info and info[f"_{key}"][row])
     scalars = ((key, values[row]) for key, values in given if isinstance(values, np.ndarray) and values.ndim == 1)
     return {key: float(value) for key, value in scalars if isinstance(value, int | float | np.number | np.bool_)}

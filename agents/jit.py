@@ -11,5 +11,5 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Sums may be reordered, which lets them use SIMD, but NaN is still NaN."""
+    """Compile and cache `function` with Numba. Sums may be reordered so that they use SIMD, but NaN is still NaN."""
     return cached(numba.njit(function, error_model="numpy", fastmath={"reassoc", "contract"}))

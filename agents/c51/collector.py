@@ -9,9 +9,8 @@ from torch import Tensor
 from parenv.agents.agent import Agent
 from parenv.agents.c51.model import QNetwork
 from parenv.agents.data.collector import Collector, TimeStep
-from parenv.agents.data.masks import legal_actions
 from parenv.agents.data.replay import NONE, ReplayStep
-from parenv.agents.data.rows import check_finite
+from parenv.agents.data.rows import check_finite, legal_actions
 from parenv.agents.data.upload import uploader_for
 from parenv.agents.device import leave_cores_to
 from parenv.agents.nets.encoders import leaves, stored_dtype

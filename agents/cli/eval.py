@@ -9,33 +9,33 @@ from parenv import flags
 from parenv.agents.cli.saved import Saved
 from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS
 from parenv.agents.evaluation import UNSEEN_SEED, evaluate
-from parenv.agents.runs.statistics import figures
+from parenv.agents.runs.statistics import format_infos
 from parenv.options import check_count
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score(Saved):
-    """Score a run's policy. It plays greedily, without the arguments that the env got in training alone."""
+class Eval(Saved):
+    """Evaluate a run's policy. It plays greedily, without the arguments that the env got in training alone."""
 
     episodes: int | None = None
     """The number of episodes. By default it is 100, unless the env's preset gives another."""
     seed: int = UNSEEN_SEED
     """The default is one that training never uses."""
     max_steps: int = 100_000
-    """Of each copy of the env, since a greedy episode may never end."""
+    """Stop each copy of the env after this many steps, since a greedy episode may never end."""
 
 
 def main(argv: Sequence[str]) -> None:
     """Run the command."""
-    given = flags.parse(Score, "eval", argv)
+    given = flags.parse(Eval, "eval", argv)
     episodes = given.job().preset.eval_episodes if given.episodes is None else given.episodes
     check_count("--episodes", episodes)
     with given.open(episodes) as (policy, envs):
         result = evaluate(policy, envs, episodes, seed=given.seed, max_steps=given.max_steps)
-    lives = "agents' lives" if envs.multi_agent else "episodes"
-    print(f"Mean return of {len(result.returns):,} {lives}: {result}")
+    unit = "agent episodes" if envs.multi_agent else "episodes"
+    print(f"Mean return of {len(result.returns):,} {unit}: {result}")
     infos = {key: values for key, values in result.infos.items() if key not in VECTOR_INFO_KEYS}
-    print("   ".join([f"length {result.lengths.mean():,.1f}", *figures(infos, envs.metadata.get("figures"))]))
+    print("   ".join([f"length {result.lengths.mean():,.1f}", *format_infos(infos, envs.metadata.get("figures"))]))
     for name, group in envs.groups.items():
         if len(envs.groups) > 1 and len(own := result.returns[np.isin(result.rows, group.rows)]):
             print(f"{name}: {own.mean():,.2f}")

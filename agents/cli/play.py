@@ -21,12 +21,13 @@ from parenv.files import writing
 from parenv.options import check_choice, check_count
 from parenv.tools.target import keywords
 
-FILM_STEPS, USUAL_RATE = 1000, 30
+VIDEO_STEPS = 1000
+DEFAULT_FPS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class Play(Saved):
-    """Watch a run's policy play an episode: in a window, or as a film where there is no display."""
+    """Watch a run's policy play an episode: in a window, or as a video where there is no display."""
 
     run: Positional[Path]
     """A run's folder; or with --keyboard, 2048 or flappy."""
@@ -35,13 +36,13 @@ class Play(Saved):
     out: Path | None = None
     """Write this .gif or .mp4, and open no window. With --keyboard, the file for the games."""
     steps: int | None = None
-    """Stop after so many. A film stops after 1,000 by default."""
+    """Stop after this many steps. A video stops after 1,000 by default."""
     every: int = 1
-    """Show one step in so many."""
+    """Show one step in this many."""
     fps: float | None = None
-    """Frames a second. By default, the env's own pace."""
+    """Show this many frames a second. The default is the env's own rate."""
     seed: int | None = None
-    """By default, one that training never uses; at the keyboard, a new game each time."""
+    """The default is one that training never uses. At the keyboard, it is a new game each time."""
 
 
 def main(argv: Sequence[str]) -> None:
@@ -52,12 +53,12 @@ def main(argv: Sequence[str]) -> None:
         at_keyboard(given)
     elif not given.run.exists() and str(given.run) in ("2048", "flappy"):
         raise FileNotFoundError(f"there is no run at {given.run}; to play the game yourself, add --keyboard")
-    elif shown := watch(given):
-        print("Wrote", shown)
+    else:
+        watch(given)
 
 
-def watch(given: Play) -> Path | None:
-    """Returns the film, if it made one."""
+def watch(given: Play) -> None:
+    """Show the policy playing in a window, or write a video of it."""
     from parenv.agents.cli.window import Window, has_display
 
     check_count("--every", given.every)
@@ -65,27 +66,28 @@ def watch(given: Play) -> Path | None:
         raise ValueError(f"--fps must be above 0 and at most 1,000, not {given.fps}")
     out = given.out
     if not has_display():
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or an env that draws with pygame complains of the lack
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Otherwise an env that draws with pygame complains.
         out = out or (given.run.parent if given.run.is_file() else given.run) / "play.gif"
     if out is not None:
         check_choice("the suffix of --out", out.suffix.lower(), video.SUFFIXES)
     with given.open(1, render_mode="rgb_array") as (policy, envs):
-        rate = given.fps or envs.metadata.get("render_fps", USUAL_RATE) / given.every
-        steps = FILM_STEPS if given.steps is None and out is not None else given.steps
-        pictures = video.frames(policy, envs, UNSEEN_SEED if given.seed is None else given.seed, steps, given.every)
+        fps = given.fps or envs.metadata.get("render_fps", DEFAULT_FPS) / given.every
+        steps = VIDEO_STEPS if given.steps is None and out is not None else given.steps
+        frames = video.frames(policy, envs, UNSEEN_SEED if given.seed is None else given.seed, steps, given.every)
         if out is not None:
-            return video.save_video(pictures, out, rate)
+            print("Wrote", video.save_video(frames, out, fps))
+            return
         with Window(str(given.run)) as window:
-            for picture in pictures:
-                window.show(picture)
-                window.keys(rate)
+            for frame in frames:
+                window.show(frame)
+                window.keys(fps)
                 if window.closed:
                     break
-    return None
 
 
 def at_keyboard(given: Play) -> None:
-    from parenv.agents.cli.keyboard import Person
+    """Let the user play, and save their episodes as demonstrations."""
+    from parenv.agents.cli.keyboard import KeyboardPlayer
     from parenv.agents.cli.window import Window, has_display
 
     env = given.run.as_posix()
@@ -96,8 +98,8 @@ def at_keyboard(given: Play) -> None:
             raise ValueError(f'{env} has no metadata["keys"] to play it by; try 2048 or flappy')
         if not has_display():
             raise OSError("there is no display to open a window on; play on a desktop, or over `ssh -X`")
-        with writing(out):  # now, so that a bad folder does not cost the games
+        with writing(out):  # Fail now, so that a bad folder does not lose the games.
             out.parent.mkdir(parents=True, exist_ok=True)
         with Window(f"{env}: {', '.join(envs.metadata['keys'])}; Escape leaves") as window:
-            games = gather(Person(window, envs).games(given.seed), envs)
-    print(f"Wrote {games} to {games.save(out)}" if games.groups else "No move was made, so nothing was kept.")
+            games = gather(KeyboardPlayer(window, envs).games(given.seed), envs)
+    print(f"Wrote {games} to {games.save(out)}" if games.groups else "No action was taken, so nothing was kept.")

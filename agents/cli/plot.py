@@ -20,7 +20,7 @@ class Plot:
     """Draw the learning curves of runs, finished or not, on one chart."""
 
     runs: Positional[tuple[Path, ...]]
-    """Their folders."""
+    """The folders of the runs to draw."""
     metric: tuple[str, ...] = ("mean_return",)
     """Keys of metrics.jsonl, such as env/score or loss/entropy. Each gets a chart."""
     against: Literal["steps", "episodes", "seconds"] = "steps"
@@ -31,14 +31,15 @@ class Plot:
 
 def main(argv: Sequence[str]) -> None:
     """Run the command."""
-    given, runs = flags.parse(Plot, "plot", argv), {}
+    given = flags.parse(Plot, "plot", argv)
+    runs = {}
     if not (given.runs and given.metric):
         raise ValueError("give a run to draw, and a metric after any --metric, as in: parenv plot runs/*")
     check_choice("the suffix of --out", given.out.suffix.lower(), [".png", ".svg", ".pdf"])
     folders = [Folder(path) for path in given.runs]
     logged = [folder for folder in folders if folder.metrics.exists()]
     for folder in folders:
-        if logged and folder not in logged and folder.path.exists():  # runs/* may match other things
+        if logged and folder not in logged and folder.path.exists():  # A glob may match other things.
             warnings.warn(f"{folder.path} is left out, since it has no {folder.metrics.name}", stacklevel=1)
             continue
         folder.check_holds(folder.metrics)

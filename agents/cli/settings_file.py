@@ -20,6 +20,7 @@ _WORDS = {
 
 
 def read(path: Path) -> dict[str, Any]:
+    """Return a TOML file's settings, with underscores for dashes in keys, and None for the value "none"."""
     try:
         return _tidy(tomllib.loads(path.read_text("utf-8-sig"), parse_float=number), path)
     except OSError as error:
@@ -32,14 +33,13 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def typed(settings: Mapping[str, Any], hints: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    """Each value as the type that its flag gives."""
+    """Convert each setting to the type of its flag, or raise `ValueError` for an unknown key or a wrong type."""
     found = {}
     for key, value in settings.items():
         if key not in hints:
             flat = "; put each setting at the top, above any [table]" if isinstance(value, dict) else ""
-            raise ValueError(
-                f"{path} has the unknown key {key!r}{suggestion(key, hints) or flat or '; --help lists them'}"
-            )
+            hint = suggestion(key, hints) or flat or "; --help lists them"
+            raise ValueError(f"{path} has the unknown key {key!r}{hint}")
         try:
             found[key] = _convert(value, hints[key], path)
         except TypeError:
@@ -58,7 +58,7 @@ def _tidy(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
 
 def _convert(value: Any, hint: Any, path: Path) -> Any:
     origin, options = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):  # each is a type or None
+    if origin in (Union, UnionType):  # Every union is of one type and None.
         return None if value is None else _convert(value, options[0], path)
     if origin is Literal and (word := "none" if value is None else value) in options:
         return word
@@ -68,13 +68,10 @@ def _convert(value: Any, hint: Any, path: Path) -> Any:
         return tuple(_convert(item, options[0], path) for item in (value if isinstance(value, list) else [value]))
     if hint is Path and isinstance(value, str):
         return Path(value).expanduser()
-    if hint is str and type(value) is int:  # env = 2048
+    if hint is str and type(value) is int:  # This allows env = 2048.
         return str(value)
-    if (
-        type(value) is hint
-        or (hint, type(value)) == (float, int)
-        or (hint is int and isinstance(value, float) and value.is_integer())
-    ):
+    is_whole = isinstance(value, float) and value.is_integer()
+    if type(value) is hint or (hint is float and type(value) is int) or (hint is int and is_whole):
         return hint(value)
     raise TypeError
 

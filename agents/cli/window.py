@@ -1,4 +1,4 @@
-"""A window that shows pictures and reads keys."""
+"""A window that shows frames and reads keys."""
 
 import os
 import sys
@@ -11,10 +11,13 @@ import pygame
 
 
 def has_display() -> bool:
+    """Tell whether there is a display to open a window on."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
 class Window:
+    """This is a pygame window, which closes at the end of a `with` block."""
+
     def __init__(self, title: str) -> None:
         try:
             pygame.display.init()
@@ -22,7 +25,7 @@ class Window:
             raise OSError(f"cannot open a window ({error}); run this where there is a display") from None
         pygame.display.set_caption(title)
         self.closed = False
-        """The person has closed it, or pressed Escape."""
+        """This is true once the user has closed the window or pressed Escape."""
         self._clock = pygame.time.Clock()
 
     def __enter__(self) -> Self:
@@ -31,14 +34,15 @@ class Window:
     def __exit__(self, *_: object) -> None:
         pygame.display.quit()
 
-    def show(self, picture: np.ndarray) -> None:
-        surface = pygame.surfarray.make_surface(picture[..., :3].swapaxes(0, 1))
+    def show(self, frame: np.ndarray) -> None:
+        """Draw a frame [height, width, channels]."""
+        surface = pygame.surfarray.make_surface(frame[..., :3].swapaxes(0, 1))
         screen = pygame.display.get_surface() or pygame.display.set_mode(surface.get_size())
         screen.blit(surface, (0, 0))
         pygame.display.flip()
 
     def keys(self, per_second: float) -> list[str]:
-        """Wait out the frame, and give the names of the keys that were pressed in it."""
+        """Wait until the next frame is due, and return the names of the keys that were pressed since the last."""
         self._clock.tick(per_second)
         events = pygame.event.get()
         pressed = [pygame.key.name(event.key) for event in events if event.type == pygame.KEYDOWN]

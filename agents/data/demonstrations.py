@@ -1,4 +1,4 @@
-"""What an expert saw and did, and the file that keeps it."""
+"""An expert's recorded episodes, and the file that stores them."""
 
 import json
 import os
@@ -11,8 +11,8 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from parenv.agents.data.trajectories import Trajectories
-from parenv.agents.io import space_json
 from parenv.agents.io.errors import check_unused, check_version, reading
+from parenv.agents.io.space_json import from_json, same, to_json
 from parenv.files import write_whole
 from parenv.selection import Group
 
@@ -21,7 +21,10 @@ HEADER = "parenv.demonstrations"
 
 
 class Demonstrations:
-    """Get them from `record`, `from_dataset`, `from_minari` or `Demonstrations.load`."""
+    """Demonstrations hold an expert's episodes for each group of agents.
+
+    Get them from `record`, `from_dataset`, `from_minari` or `Demonstrations.load`.
+    """
 
     def __init__(self, groups: Mapping[str, Trajectories], source: str) -> None:
         self.groups = dict(groups)
@@ -29,8 +32,9 @@ class Demonstrations:
 
     def __repr__(self) -> str:
         returns = np.concatenate([group.returns for group in self.groups.values()])
-        moves = sum(len(group.actions) for group in self.groups.values())
-        return f"<Demonstrations: {len(returns):,} lives, {moves:,} moves, mean return {returns.mean():,.2f}>"
+        transitions = sum(len(group.actions) for group in self.groups.values())
+        counts = f"{len(returns):,} episodes, {transitions:,} transitions"
+        return f"<Demonstrations: {counts}, mean return {returns.mean():,.2f}>"
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write one safetensors file, whole or not at all, and return its path."""
@@ -38,8 +42,7 @@ class Demonstrations:
         if not overwrite:
             check_unused(path)
         spaces = [
-            [name, space_json.to_json(group.observation_space), space_json.to_json(group.action_space)]
-            for name, group in self.groups.items()
+            [name, to_json(group.observation_space), to_json(group.action_space)] for name, group in self.groups.items()
         ]
         arrays = {
             f"{index}/{name}": np.ascontiguousarray(array)
@@ -52,7 +55,7 @@ class Demonstrations:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """No code is run from the file."""
+        """Read a file that `save` wrote. No code is run from it."""
         if not Path(path).is_file():
             raise FileNotFoundError(f"{path} is not a file; give one that `parenv record` or Demonstrations.save wrote")
         with reading(Path(path), "parenv's demonstrations", "restore it or record again"):
@@ -61,15 +64,16 @@ class Demonstrations:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             check_version(Path(path), header["version"], FORMAT_VERSION)
             groups = {
-                name: Trajectories.from_arrays(
-                    space_json.from_json(seen), space_json.from_json(done), _of_group(arrays, index)
-                )
-                for index, (name, seen, done) in enumerate(header["groups"])
+                name: Trajectories.from_arrays(from_json(obs_space), from_json(action_space), _of_group(arrays, index))
+                for index, (name, obs_space, action_space) in enumerate(header["groups"])
             }
             return cls(groups, str(path))
 
     def for_groups(self, groups: Mapping[str, Group]) -> dict[str, Trajectories]:
-        """Those for each of an env's groups, whose spaces they must have. Where each side has one, names may differ."""
+        """Return the trajectories for each of an env's groups, or raise `ValueError` if their spaces differ.
+
+        If the env and the demonstrations each have only one group, its name need not match.
+        """
         own = self.groups
         if len(own) == len(groups) == 1:
             own = dict(zip(groups, own.values(), strict=True))
@@ -79,7 +83,7 @@ class Demonstrations:
                 raise ValueError(f"{self._source} has the groups {list(own)}, and the env {list(groups)}; {hint}")
             for kind in ("observation", "action"):
                 theirs, ours = (getattr(side, f"{kind}_space") for side in (own[name], group))
-                if not space_json.same(theirs, ours):
+                if not same(theirs, ours):
                     raise ValueError(f"{self._source} has the {kind} space {theirs}, but the env has {ours}; {hint}")
         return {name: own[name] for name in groups}
 

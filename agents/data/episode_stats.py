@@ -1,4 +1,4 @@
-"""What training has done so far: its steps, its episodes, and where its time went."""
+"""The statistics of training so far: its steps, its episodes, and where its time went."""
 
 import contextlib
 import time
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parenv.agents.data.rows import RunningEpisodes
 from parenv.agents.distributed import Ranks
 from parenv.batch.autoreset import RESTARTED
 
@@ -17,70 +16,95 @@ VECTOR_INFO_KEYS = ("active", "rows", RESTARTED)
 
 
 class FinishedEpisodes(NamedTuple):
-    """RunningEpisodes that have ended. The arrays are [lives]."""
+    """These episodes have finished. Each array is [episodes]."""
 
     rows: np.ndarray
     returns: np.ndarray
     lengths: np.ndarray
     infos: dict[str, np.ndarray]
-    """The numbers that the env gave on each one's last tick. NaN where it gave none."""
+    """These are the numeric infos of each episode's last step, with NaN where the env gave none."""
+
+
+class RunningEpisodes:
+    """This adds up the return and the length of each row's current episode."""
+
+    def __init__(self, num_rows: int) -> None:
+        self.returns, self.lengths = np.zeros(num_rows), np.zeros(num_rows, dtype=np.int64)
+
+    def add(
+        self, rows: np.ndarray | slice, rewards: np.ndarray, active: np.ndarray, done: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add one step of `rows` (a slice means all), and return the returns and lengths of those that are `done`."""
+        self.returns[rows] += rewards
+        self.lengths[rows] += active
+        ended = done.nonzero()[0] if isinstance(rows, slice) else rows[done]
+        results = self.returns[ended], self.lengths[ended]
+        self.returns[ended], self.lengths[ended] = 0.0, 0
+        return results
 
 
 class EpisodeStats:
+    """This counts an agent's steps and episodes, and the seconds that it spends on each activity."""
+
     def __init__(self, num_rows: int) -> None:
         self.steps = self.episodes = 0
         self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.running, self._rows = RunningEpisodes(num_rows), np.arange(num_rows)
-        self.endings: list[FinishedEpisodes] | None = None
-        """They are gathered only for one who puts a list here, and empties it."""
+        self.running = RunningEpisodes(num_rows)
+        self._rows = np.arange(num_rows)
+        self.finished: list[FinishedEpisodes] | None = None
+        """If a caller puts a list here, finished episodes are appended to it. The caller must empty it."""
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._lap_start = 0.0
 
     def drop_running(self) -> None:
+        """Forget the episodes that are under way, as after a reset."""
         self.running = RunningEpisodes(len(self.running.returns))
 
     def add(
-        self, rows: np.ndarray | slice, rewards: np.ndarray, active: np.ndarray, over: np.ndarray, info: dict[str, Any]
+        self, rows: np.ndarray | slice, rewards: np.ndarray, active: np.ndarray, done: np.ndarray, info: dict[str, Any]
     ) -> None:
-        """Take in one tick of `rows`. An ending that was restarted for a failed worker is no episode."""
+        """Add one step of `rows`. An episode that a worker's restart truncated is not counted."""
         self.steps += int(np.count_nonzero(active))
-        returns, lengths = self.running.add(rows, rewards, active, over)
+        returns, lengths = self.running.add(rows, rewards, active, done)
         if not len(returns):
             return
-        places = np.flatnonzero(over)
+        indices = np.flatnonzero(done)
         if RESTARTED in info:
-            real = ~info[RESTARTED][places]
-            places, returns, lengths = places[real], returns[real], lengths[real]
-        self.end(
-            FinishedEpisodes(
-                self._rows[rows][places], returns, lengths, {} if self.endings is None else _numbers(info, places)
-            )
-        )
+            real = ~info[RESTARTED][indices]
+            indices, returns, lengths = indices[real], returns[real], lengths[real]
+        infos = {} if self.finished is None else _numeric_infos(info, indices)
+        self.add_finished(FinishedEpisodes(self._rows[rows][indices], returns, lengths, infos))
 
-    def end(self, lives: FinishedEpisodes) -> None:
-        self.recent_returns.extend(lives.returns[-RECENT_EPISODES:].tolist())
-        self.episodes += len(lives.returns)
-        if self.endings is not None:
-            self.endings.append(lives)
+    def add_finished(self, episodes: FinishedEpisodes) -> None:
+        """Count episodes that have finished."""
+        self.recent_returns.extend(episodes.returns[-RECENT_EPISODES:].tolist())
+        self.episodes += len(episodes.returns)
+        if self.finished is not None:
+            self.finished.append(episodes)
 
     @contextlib.contextmanager
     def pooled(self, ranks: Ranks) -> Iterator[None]:
-        """What is tallied within is, afterwards, every rank's. Rows are numbered on from one rank to the next."""
+        """When the block ends, replace what this rank counted within it with what all ranks counted.
+
+        Each rank's rows are numbered after those of the rank before it.
+        """
         if not ranks.is_distributed:
             yield
             return
-        steps, episodes, recent, wanted = self.steps, self.episodes, self.recent_returns.copy(), self.endings
-        own = self.endings = []
+        steps, episodes, recent, wanted = self.steps, self.episodes, self.recent_returns.copy(), self.finished
+        own = self.finished = []
         try:
             yield
         finally:
-            self.endings = wanted
+            self.finished = wanted
         everyone = ranks.gather((self.steps - steps, len(self._rows), own))
-        self.steps, self.episodes, self.recent_returns, first_row = steps, episodes, recent, 0
-        for more_steps, rows, endings in everyone:
-            for lives in endings:
-                self.end(lives._replace(rows=lives.rows + first_row))
-            self.steps, first_row = self.steps + more_steps, first_row + rows
+        self.steps, self.episodes, self.recent_returns = steps, episodes, recent
+        first_row = 0
+        for more_steps, rows, finished in everyone:
+            for batch in finished:
+                self.add_finished(batch._replace(rows=batch.rows + first_row))
+            self.steps += more_steps
+            first_row += rows
 
     def lap(self, activity: str | None) -> None:
         """Charge the time since the last lap to `activity`, or to nothing."""
@@ -89,9 +113,10 @@ class EpisodeStats:
             self.seconds[activity] += self._lap_start - start
 
 
-def _numbers(info: dict[str, Any], places: np.ndarray) -> dict[str, np.ndarray]:
+def _numeric_infos(info: dict[str, Any], indices: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the infos that are numbers, for the rows at `indices`, with NaN where a row has none."""
     return {
-        key: np.where(info[f"_{key}"][places], values[places].astype(np.float64), np.nan)
+        key: np.where(info[f"_{key}"][indices], values[indices].astype(np.float64), np.nan)
         for key, values in info.items()
         if f"_{key}" in info and key not in VECTOR_INFO_KEYS
         if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"

@@ -1,11 +1,10 @@
-"""Where demonstrations come from: a policy at play, or a data set."""
+"""Making demonstrations, by recording a policy or by reading a data set."""
 
 import json
 import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,8 +14,7 @@ from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.data.demonstrations import Demonstrations
-from parenv.agents.data.masks import legal_actions
-from parenv.agents.data.rows import RowView
+from parenv.agents.data.rows import RowView, legal_actions
 from parenv.agents.data.trajectories import Trajectories, Trajectory
 from parenv.agents.evaluation import Actor, PlayStep, play
 from parenv.agents.nets.encoders import leaves, nest
@@ -25,11 +23,14 @@ from parenv.batch.spec import SOLE_GROUP
 from parenv.errors import require_extra
 
 RECORDING_SEED = 5 * 10**8
-"""Apart from training's seeds, and from evaluation's."""
+"""This differs from the seeds of training and of evaluation."""
 
 
 class Dataset(Protocol):
-    """As Minari's are. An episode has `actions`, `rewards` and `terminations`, and one more of `observations`."""
+    """A data set has the interface of Minari's.
+
+    Each episode has `actions`, `rewards` and `terminations` [n, ...], and `observations` [n + 1, ...].
+    """
 
     @property
     def observation_space(self) -> Space: ...
@@ -40,65 +41,56 @@ class Dataset(Protocol):
     def iterate_episodes(self) -> Iterable[Any]: ...
 
 
-@dataclass
-class _Diary:
-    observations: list[list[np.ndarray]] = field(default_factory=list)
-    rewards: list[float] = field(default_factory=list)
-    actions: list[np.ndarray] = field(default_factory=list)
-    masks: list[np.ndarray] = field(default_factory=list)
-
-    def close(self, space: Space, terminated: bool) -> Trajectory:
-        seen = nest(space, map(np.stack, zip(*self.observations, strict=True)))
-        return Trajectory(seen, np.stack(self.actions), np.array(self.rewards[1:]), terminated, np.stack(self.masks))
-
-
 def record(policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RECORDING_SEED) -> Demonstrations:
-    """Reset `envs`, and keep every agent's life in the first `episodes` episodes to start."""
+    """Reset `envs`, and record every agent's trajectory in the first `episodes` episodes to start."""
     return gather(play(policy, envs, episodes, seed), envs)
 
 
-def gather(moments: Iterable[PlayStep], envs: VectorEnv) -> Demonstrations:
+def gather(steps: Iterable[PlayStep], envs: VectorEnv) -> Demonstrations:
+    """Split the time steps of `envs` into each agent's episodes, and return those that have finished."""
     groups = RowView(envs).groups
-    diaries: dict[int, _Diary] = defaultdict(_Diary)
-    lives: dict[str, list[Trajectory]] = {name: [] for name in groups}
-    for now in moments:
+    running: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+    finished: dict[str, list[Trajectory]] = defaultdict(list)
+    for step in steps:
         for name, group in groups.items():
-            seen, actions, masks = now.observations, now.actions, now.info.get("action_mask")
+            obs, actions, masks = step.observations, step.actions, step.info.get("action_mask")
             if len(groups) > 1:
-                seen, actions, masks = seen[name], actions[name], (masks or {}).get(name)
-            parts = [part for _, part in leaves(group.observation_space, seen)]
-            legal = legal_actions(masks, seen, len(group.rows), mask_width(group.action_space))
-            for place in np.flatnonzero(((now.active | now.over) & now.wanted)[group.rows]):
-                diary = diaries[row := group.rows[place]]
-                diary.observations.append([np.array(part[place]) for part in parts])
-                diary.rewards.append(now.rewards[row])
-                if now.active[row]:
-                    diary.actions.append(np.array(actions[place]))
-                    diary.masks.append(legal[place].copy())
-                elif diary.actions:  # a game can end before a player's first turn
-                    lives[name].append(diary.close(group.observation_space, now.terminated[row]))
-        for row in np.flatnonzero(now.over):
-            diaries.pop(int(row), None)
+                obs, actions, masks = obs[name], actions[name], (masks or {}).get(name)
+            parts = [part for _, part in leaves(group.observation_space, obs)]
+            legal = legal_actions(masks, obs, len(group.rows), mask_width(group.action_space))
+            for index in np.flatnonzero(((step.active | step.done) & step.wanted)[group.rows]):
+                episode = running[row := group.rows[index]]
+                own_obs = [np.array(part[index]) for part in parts]
+                episode.append((own_obs, step.rewards[row], np.array(actions[index]), legal[index].copy()))
+                if not step.active[row] and len(episode) > 1:  # A game can end before a player's first turn.
+                    finished[name].append(_trajectory(group.observation_space, episode, step.terminated[row]))
+        for row in np.flatnonzero(step.done):
+            running.pop(int(row), None)
     joined = {
-        name: Trajectories.join(group.observation_space, group.action_space, lives[name])
+        name: Trajectories.join(group.observation_space, group.action_space, finished[name])
         for name, group in groups.items()
-        if lives[name]
+        if finished[name]
     }
     return Demonstrations(joined, "the recording")
 
 
+def _trajectory(space: Space, steps: list[tuple[Any, ...]], terminated: bool) -> Trajectory:
+    """Stack an episode's time steps. The first has no reward, and the last has no action."""
+    obs, rewards, actions, masks = zip(*steps, strict=True)
+    observations = nest(space, map(np.stack, zip(*obs, strict=True)))
+    return Trajectory(observations, np.stack(actions[:-1]), np.array(rewards[1:]), terminated, np.stack(masks[:-1]))
+
+
 def from_dataset(dataset: Dataset) -> Demonstrations:
-    """Every episode of a Minari data set that is open, of `recorded_drives`, or of anything shaped like them."""
+    """Read every episode of an open Minari data set, of `recorded_drives`, or of anything with their interface."""
     if not hasattr(dataset, "iterate_episodes"):
-        raise TypeError(
-            f"from_dataset takes a data set that is open, not {dataset!r:.80}; "
-            "for a folder, use from_minari or recorded_drives"
-        )
+        hint = "for a folder, use from_minari or recorded_drives"
+        raise TypeError(f"from_dataset takes a data set that is open, not {dataset!r:.80}; {hint}")
     return _of_episodes(dataset, "the data set")
 
 
 def from_minari(name: str | os.PathLike[str]) -> Demonstrations:
-    """Every episode of a Minari data set on this machine, by its id or its folder."""
+    """Read every episode of a Minari data set on this machine, given its id or its folder."""
     require_extra("minari", "minari", "h5py")
     from minari import MinariDataset
     from minari.storage import get_dataset_path
@@ -106,29 +98,27 @@ def from_minari(name: str | os.PathLike[str]) -> Demonstrations:
     folder = Path(name) if Path(name).is_dir() else get_dataset_path(str(name))
     folder = folder / "data" if (folder / "data").is_dir() else folder
     if not (index := folder / "metadata.json").is_file():
-        raise FileNotFoundError(
-            f"there is no {index}; give a Minari data set's folder, or run `minari download {name}`"
-        )
+        hint = f"give a Minari data set's folder, or run `minari download {name}`"
+        raise FileNotFoundError(f"there is no {index}; {hint}")
     try:
         # Minari would otherwise find the spaces by importing and calling whatever the file names.
         if not all(map(json.loads(index.read_bytes()).get, ("observation_space", "action_space"))):
             raise ValueError("it does not list its spaces")
         return _of_episodes(MinariDataset(folder), str(folder))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
-        raise ValueError(
-            f"cannot read the Minari data set in {folder} ({error}); fetch or make it again, or upgrade minari"
-        ) from None
+        hint = "fetch or make it again, or upgrade minari"
+        raise ValueError(f"cannot read the Minari data set in {folder} ({error}); {hint}") from None
 
 
 def _of_episodes(dataset: Dataset, source: str) -> Demonstrations:
-    lives = [
+    episodes = [
         Trajectory(episode.observations, episode.actions, episode.rewards, episode.terminations[-1])
         for episode in dataset.iterate_episodes()
         if len(episode.rewards)
     ]
-    if not lives:
-        raise ValueError(f"{source} has no episode with a move in it; give one that has")
-    joined = Trajectories.join(dataset.observation_space, space := dataset.action_space, lives)
+    if not episodes:
+        raise ValueError(f"{source} has no episode with a transition in it; give one that has")
+    joined = Trajectories.join(dataset.observation_space, space := dataset.action_space, episodes)
     if isinstance(space, Box) and (outside := ((joined.actions < space.low) | (joined.actions > space.high)).mean()):
         warnings.warn(
             f"{outside:.1%} of the actions in {source} are outside {space}, where a policy cannot follow them; "

@@ -17,13 +17,13 @@ from parenv.agents.nets.encoders import leaves
 from parenv.limits import MemoryLimit, format_bytes, tightest_memory_limit
 
 NONE = -1
-LEAST_PRIORITY = 1e-4
+MIN_PRIORITY = 1e-4
 _TORCH_LACKS = {"float64": np.float32, "uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
-"""The dtypes that some device cannot index. A network reads float32 in any case."""
+"""Some devices cannot index these dtypes, so they are converted. A network reads float32 in any case."""
 
 
 class ReplayStep(NamedTuple):
-    """A time step of those rows of a group whose agents are to act or have ended."""
+    """This is a time step of those rows of a group that are active or done. Each array is [rows, ...]."""
 
     rows: np.ndarray
     obs: list[np.ndarray]
@@ -53,81 +53,83 @@ class Transitions(NamedTuple):
 
     def priorities(self, exponent: float) -> Tensor:
         """Return the new priorities, which are all above 0."""
-        return self.error.nan_to_num().clamp(min=LEAST_PRIORITY) ** exponent
+        return self.error.nan_to_num().clamp(min=MIN_PRIORITY) ** exponent
 
 
 class Replay(Protocol):
-    """What C51 needs of one group's replay buffer. Each buffer has a collector that fills it."""
+    """This is the interface of one group's replay buffer. Each buffer has a collector that fills it."""
 
     steps: float
     """The number of actions that have been added."""
 
     @property
-    def can_sample(self) -> bool: ...
+    def can_sample(self) -> bool:
+        """This is true once the buffer holds a complete transition."""
 
     def sample(self, count: int, n_step: int, gamma: float) -> Transitions:
         """Draw transitions of `n_step` steps, or of fewer where the episode, or what is known of it, ends sooner."""
 
-    def set_importance_exponent(self, beta: float) -> None: ...
+    def set_importance_exponent(self, beta: float) -> None:
+        """Set the exponent of the importance weights in later batches."""
 
-    def update_priorities(self, batch: Transitions, exponent: float) -> None: ...
+    def update_priorities(self, batch: Transitions, exponent: float) -> None:
+        """Set the priorities of a batch's transitions from its `error`."""
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self) -> dict[str, Any]:
+        """Return the buffer's contents as views, since a copy might not fit in memory."""
 
     def fits(self, state: dict[str, Any]) -> bool:
         """Tell whether a `state_dict` has this buffer's layout."""
 
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore a `state_dict` that `fits`."""
 
 
 class ReplayBuffer:
-    """A `Replay` with a ring of frames on the training device, and the links between them on the host.
+    """This `Replay` keeps a circular buffer of frames on the training device, and the links between them on the host.
 
     Each slot holds a frame. Slots are filled in turn, and a frame's *serial* counts all that came before it. A time
-    step lives in the slot of its newest frame, and lists the serials of all its frames and of the agent's next time
+    step is stored in the slot of its newest frame, and lists the serials of all its frames and of the agent's next time
     step. So each frame is stored once, a waiting or empty row takes no room, and no link joins two episodes.
     """
 
     def __init__(
-        self,
-        space: Space,
-        actions: int,
-        num_rows: int,
-        size: int,
-        stacked: bool,
-        device: torch.device,
-        random: Generator,
+        self, space: Space, actions: int, rows: int, size: int, stacked: bool, device: torch.device, random: Generator
     ) -> None:
         self.steps = self._beta = 0.0
         self._random = random
         self._depth, frames = _frames(space, stacked)
-        if size < (least := 4 * self._depth * num_rows):
-            raise ValueError(f"replay_size={size} is too small for {num_rows} rows; make it at least {least}")
-        self._size, self._stacked, self._device, self._count = size, stacked, device, 0
+        if size < (least := 4 * self._depth * rows):
+            raise ValueError(f"replay_size={size} is too small for {rows} rows; make it at least {least}")
+        self._size = size
+        self._stacked = stacked
+        self._device = device
+        self._count = 0
         self._dtypes = [dtype for _, dtype in frames]
         self.frames = [
             torch.empty((size, *shape), dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=device)
             for shape, dtype in frames
         ]
         self._legal = torch.zeros((size, actions), dtype=torch.bool, device=device)
-        self._serials, self._next = np.zeros((size, self._depth), np.int64), np.full(size, NONE)
+        self._serials = np.zeros((size, self._depth), np.int64)
+        self._next = np.full(size, NONE)
         self._actions, self._rewards = np.zeros(size, np.int64), np.zeros(size, np.float32)
         self._terminated = np.zeros(size, bool)
-        self.priorities, self.new_priority = SumTree(size), 1.0
-        """Above 0 just for the time steps at which a whole transition starts."""
-        self._open = np.full(num_rows, NONE)
+        self.priorities = SumTree(size)
+        self.new_priority = 1.0
+        """A new transition gets this priority. A time step at which no complete transition starts has priority 0."""
+        self._open = np.full(rows, NONE)
         """For each row, the serial of the time step whose action awaits its outcome."""
-        self._last_stacks = np.zeros((num_rows, self._depth * stacked, *frames[0][0]), frames[0][1])
+        self._last_stacks = np.zeros((rows, self._depth * stacked, *frames[0][0]), frames[0][1])
 
     @staticmethod
-    def nbytes(space: Space, actions: int, num_rows: int, size: int, stacked: bool) -> tuple[int, int]:
-        """On the device, and on the host."""
+    def nbytes(space: Space, actions: int, rows: int, size: int, stacked: bool) -> tuple[int, int]:
+        """Return the bytes that a buffer would need on the device, and on the host."""
         depth, frames = _frames(space, stacked)
         frame = sum(math.prod(shape) * dtype.itemsize for shape, dtype in frames)
         return size * (frame + actions), size * (8 * depth + 30)
 
     def state_dict(self) -> dict[str, Any]:
-        """Views of the slots that are filled, since a copy might not fit in memory."""
         filled = min(self._count, self._size)
         return {
             "count": self._count,
@@ -153,25 +155,26 @@ class ReplayBuffer:
             self._open[:], self._last_stacks[:] = state["open"], state["last_stacks"]
 
     def drop_open(self, rows: Any = slice(None)) -> None:
-        """These rows' last actions will have no true outcome."""
+        """Discard the unfinished transitions of `rows`, whose last actions will have no real outcome."""
         self._open[rows] = NONE
 
     def add(self, step: ReplayStep) -> None:
+        """Store a time step, which completes the previous transition of each of its rows."""
         earlier = self._open[step.rows]
         earlier[earlier < self._count - self._size] = NONE
         frames, serials = self._split(step, earlier)
         filled = np.arange(self._count, self._count + len(frames[0])) % self._size
         self._count += len(filled)
         if self._count > self._size:
-            self.priorities[self._built_on(filled)] = 0.0
+            self.priorities[self._invalidated_by(filled)] = 0.0
         self._next[filled] = NONE
         for store, frame, dtype in zip(self.frames, frames, self._dtypes, strict=True):
             self._put(store, filled, frame.astype(dtype, copy=False))
         self._put(self._legal, serials[:, -1] % self._size, step.legal)
-        books = self._serials, self._next, self._actions, self._rewards, self._terminated, self._open
-        news = step.rows, earlier, serials, step.action, step.reward, step.terminated
-        whole = _enter(books, news, max(self._count - self._size, 0))
-        self.priorities[whole] = self.new_priority
+        stores = self._serials, self._next, self._actions, self._rewards, self._terminated, self._open
+        added = step.rows, earlier, serials, step.action, step.reward, step.terminated
+        complete = _record_steps(stores, added, max(self._count - self._size, 0))
+        self.priorities[complete] = self.new_priority
         self.steps += np.count_nonzero(step.action != NONE)
 
     @property
@@ -180,14 +183,13 @@ class ReplayBuffer:
 
     def sample(self, count: int, n_step: int, gamma: float) -> Transitions:
         slots = self.priorities.draw(count, self._random)
-        ends, reward, discount = _walk(slots, self._next, self._rewards, self._terminated, n_step, float(gamma))
-        weight = self.priorities[slots] ** -self._beta if self._beta else np.ones(count)
-        weight, error = (each.astype(np.float32) for each in (weight / weight.max(), np.ones(count)))
-        outcome = map(self._tensor, (self._actions[slots], reward, discount))
-        following = self._gather(ends), self._take(self._legal, ends)
-        return Transitions._make(
-            [self._gather(slots), *outcome, *following, *map(self._tensor, (weight, error)), slots]
-        )
+        ends, returns, discounts = _look_ahead(slots, self._next, self._rewards, self._terminated, n_step, float(gamma))
+        weights = self.priorities[slots] ** -self._beta if self._beta else np.ones(count)
+        weights = (weights / weights.max()).astype(np.float32)
+        action, reward, discount, weight = map(self._tensor, (self._actions[slots], returns, discounts, weights))
+        obs, next_obs = self._gather(slots), self._gather(ends)
+        next_legal = self._take(self._legal, ends)
+        return Transitions(obs, action, reward, discount, next_obs, next_legal, weight, torch.ones_like(weight), slots)
 
     def set_importance_exponent(self, beta: float) -> None:
         self._beta = beta
@@ -203,7 +205,7 @@ class ReplayBuffer:
         return {"legal": self._legal, **frames, **links, **outcomes}
 
     def _split(self, step: ReplayStep, earlier: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """The frames that are not yet stored, and the serials [rows, depth] that make up each observation."""
+        """Return the frames that are not yet stored, and the serials [rows, depth] that make up each observation."""
         if not self._stacked:
             return step.obs, self._count + np.arange(len(earlier))[:, None]
         (stacks,) = step.obs
@@ -214,12 +216,12 @@ class ReplayBuffer:
         new = np.zeros(stacks.shape[:2], bool)
         new[:, -1] = True
         new[~follows, :-1] = (stacks[~follows, :-1] != stacks[~follows, 1:]).any(axis=within_frame)
-        serials = self._count + (new.cumsum() - new.ravel()).reshape(new.shape)  # a repeat is the next new frame
+        serials = self._count + (new.cumsum() - new.ravel()).reshape(new.shape)  # A repeat is the next new frame.
         serials[follows, :-1] = self._serials[earlier[follows] % self._size, 1:]
         return [stacks[new]], serials
 
-    def _built_on(self, slots: np.ndarray) -> np.ndarray:
-        """The time steps that are lost with the frames in `slots`: their own, and those that come soon after."""
+    def _invalidated_by(self, slots: np.ndarray) -> np.ndarray:
+        """Return the slots of all time steps whose stacks use the frames in `slots`."""
         if not self._stacked:
             return slots
         # A first stack's older frames lie just before its time step, which is the first to link onwards.
@@ -237,7 +239,7 @@ class ReplayBuffer:
         return [frames.unflatten(0, (len(slots), self._depth))]
 
     def _take(self, store: Tensor, slots: np.ndarray) -> Tensor:
-        """NumPy indexes small rows several times as fast as torch does."""
+        """Return `store[slots]`. On a CPU it uses NumPy, which indexes small rows several times as fast as torch."""
         return torch.from_numpy(store.numpy().take(slots, axis=0)) if store.is_cpu else store[self._tensor(slots)]
 
     def _put(self, store: Tensor, slots: np.ndarray, values: np.ndarray) -> None:
@@ -265,11 +267,11 @@ def check_memory(needs: Sequence[tuple[int, int]], size: int, device: torch.devi
 
 
 @kernel
-def _enter(books: Any, news: Any, oldest: int) -> np.ndarray:
-    """Write new time steps down, and join the rows' earlier ones to them. Returns where whole transitions now start."""
-    all_serials, following, all_actions, all_rewards, all_terminated, awaiting = books
-    rows, earlier, serials, actions, rewards, terminated = news
-    whole, count = np.empty_like(earlier), 0
+def _record_steps(stores: Any, added: Any, oldest: int) -> np.ndarray:
+    """Store new time steps, link each row's previous one to them, and return the slots of the completed transitions."""
+    all_serials, following, all_actions, all_rewards, all_terminated, awaiting = stores
+    rows, earlier, serials, actions, rewards, terminated = added
+    complete, count = np.empty_like(earlier), 0
     for index in range(len(rows)):
         newest = serials[index, -1]
         slot = newest % len(following)
@@ -278,32 +280,32 @@ def _enter(books: Any, news: Any, oldest: int) -> np.ndarray:
         all_actions[slot], all_rewards[slot], all_terminated[slot] = actions[index], rewards[index], terminated[index]
         awaiting[rows[index]] = NONE if actions[index] == NONE else newest
         if earlier[index] >= oldest:
-            whole[count] = start = earlier[index] % len(following)
+            complete[count] = start = earlier[index] % len(following)
             following[start] = newest
             count += all_serials[start, 0] >= oldest
-    return whole[:count]
+    return complete[:count]
 
 
 @kernel
-def _walk(
+def _look_ahead(
     slots: np.ndarray, following: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, steps: int, gamma: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where each transition ends, what it gains, and the discount on what comes after."""
-    ends, gains, discounts = np.empty_like(slots), np.empty(len(slots), np.float32), np.empty(len(slots), np.float32)
+    """Return each n-step transition's last slot, its discounted sum of rewards, and its bootstrap discount."""
+    ends, returns, discounts = np.empty_like(slots), np.empty(len(slots), np.float32), np.empty(len(slots), np.float32)
     for index in range(len(slots)):
-        end, gain, discount = slots[index], 0.0, 1.0
+        end, total, discount = slots[index], 0.0, 1.0
         for _ in range(steps):
             if following[end] == NONE:
                 break
             end = following[end] % len(following)
-            gain += discount * rewards[end]
+            total += discount * rewards[end]
             discount *= gamma
-        ends[index], gains[index], discounts[index] = end, gain, 0.0 if terminated[end] else discount
-    return ends, gains, discounts
+        ends[index], returns[index], discounts[index] = end, total, 0.0 if terminated[end] else discount
+    return ends, returns, discounts
 
 
 def _frames(space: Space, stacked: bool) -> tuple[int, list[tuple[tuple[int, ...], np.dtype]]]:
-    """How many frames an observation has, and the shape and dtype of a frame's leaves."""
+    """Return the number of frames in an observation, and the shape and dtype of each leaf of a frame."""
     parts = [(leaf.shape or (), np.dtype(leaf.dtype)) for leaf, _ in leaves(space)]
     parts = [(shape, np.dtype(_TORCH_LACKS.get(dtype.name, dtype))) for shape, dtype in parts]
     if not stacked:

@@ -1,4 +1,4 @@
-"""The recorded lives of one group of agents, end to end in flat arrays."""
+"""The recorded episodes of one group of agents, concatenated in flat arrays."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from parenv.batch.rows import mask_width
 
 
 class Trajectory(NamedTuple):
-    """One agent's, of n moves. In a Gymnasium env it is an episode."""
+    """A trajectory is one agent's episode of n transitions. The actions, rewards and masks are [n, ...]."""
 
     observations: Any
-    """A batch of n + 1, with the final one."""
+    """This batch has n + 1 observations, including the final one."""
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
@@ -24,65 +24,69 @@ class Trajectory(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Trajectories:
+    """This holds a group's episodes, concatenated. Each array is [transitions, ...] or [episodes, ...]."""
+
     observation_space: Space
     action_space: Space
     observations: Any
-    """A batch with the one before each move."""
+    """This batch has the observation at the start of each transition."""
     actions: np.ndarray
     rewards: np.ndarray
     masks: np.ndarray | None
-    """[moves, mask width], true where legal, if the env gave any."""
+    """The legal actions are true in this [transitions, mask width]. It is None if all were legal."""
     lengths: np.ndarray
-    """Each life's moves."""
+    """This is the number of transitions in each episode."""
     final_observations: Any
     terminated: np.ndarray
-    """Each life that did not terminate was truncated."""
+    """Each episode that did not terminate was truncated."""
 
     @classmethod
-    def join(cls, observation_space: Space, action_space: Space, lives: Sequence[Trajectory]) -> Self:
-        for index, life in enumerate(lives):
-            moves, views = len(life.actions), {len(part) for _, part in leaves(observation_space, life.observations)}
-            if views != {moves + 1} or len(life.rewards) != moves:
-                raise ValueError(
-                    f"episode {index} has {moves} actions, {len(life.rewards)} rewards and {min(views)} observations; "
-                    f"it needs {moves} rewards and {moves + 1} observations"
-                )
+    def join(cls, observation_space: Space, action_space: Space, episodes: Sequence[Trajectory]) -> Self:
+        """Concatenate episodes, or raise `ValueError` if one has the wrong number of observations or rewards."""
+        for index, episode in enumerate(episodes):
+            count = len(episode.actions)
+            observed = {len(part) for _, part in leaves(observation_space, episode.observations)}
+            if observed != {count + 1} or len(episode.rewards) != count:
+                found = f"{count} actions, {len(episode.rewards)} rewards and {min(observed)} observations"
+                raise ValueError(f"episode {index} has {found}; it needs {count} rewards and {count + 1} observations")
 
-        def seen(ticks: slice) -> Any:
-            columns = zip(*(leaves(observation_space, life.observations) for life in lives), strict=True)
-            joined = (_joined([part[ticks] for _, part in column], column[0][0]) for column in columns)
+        def nested(steps: slice) -> Any:
+            columns = zip(*(leaves(observation_space, episode.observations) for episode in episodes), strict=True)
+            joined = (_joined([part[steps] for _, part in column], column[0][0]) for column in columns)
             return nest(observation_space, joined)
 
-        masks = [life.masks for life in lives if life.masks is not None]
+        masks = [episode.masks for episode in episodes if episode.masks is not None]
         return cls(
             observation_space=observation_space,
             action_space=action_space,
-            observations=seen(slice(-1)),
-            actions=_joined([life.actions for life in lives], action_space),
-            rewards=np.concatenate([life.rewards for life in lives], dtype=np.float64),
+            observations=nested(slice(-1)),
+            actions=_joined([episode.actions for episode in episodes], action_space),
+            rewards=np.concatenate([episode.rewards for episode in episodes], dtype=np.float64),
             masks=np.concatenate(masks) if masks and not all(mask.all() for mask in masks) else None,
-            lengths=np.array([len(life.actions) for life in lives], np.int64),
-            final_observations=seen(slice(-1, None)),
-            terminated=np.array([life.terminated for life in lives], bool),
+            lengths=np.array([len(episode.actions) for episode in episodes], np.int64),
+            final_observations=nested(slice(-1, None)),
+            terminated=np.array([episode.terminated for episode in episodes], bool),
         )
 
     @classmethod
     def from_arrays(cls, observation_space: Space, action_space: Space, arrays: Mapping[str, np.ndarray]) -> Self:
-        def seen(name: str) -> Any:
+        """Rebuild trajectories from the result of `arrays`."""
+
+        def nested(name: str) -> Any:
             parts = (arrays[f"{name}/{index}"] for index, _ in enumerate(leaves(observation_space)))
             return nest(observation_space, parts)
 
         return cls(
             observation_space=observation_space,
             action_space=action_space,
-            observations=seen("observations"),
-            final_observations=seen("final_observations"),
+            observations=nested("observations"),
+            final_observations=nested("final_observations"),
             masks=arrays.get("masks"),
             **{name: arrays[name] for name in ("actions", "rewards", "lengths", "terminated")},
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """By the names that they have in a file."""
+        """Return the arrays under the names that they have in a file."""
         found = {name: getattr(self, name) for name in ("actions", "rewards", "masks", "lengths", "terminated")}
         for name in ("observations", "final_observations"):
             parts = leaves(self.observation_space, getattr(self, name))
@@ -91,23 +95,23 @@ class Trajectories:
 
     @property
     def returns(self) -> np.ndarray:
-        """Each life's."""
+        """This is the total reward of each episode, [episodes]."""
         return np.add.reduceat(self.rewards, self.lengths.cumsum() - self.lengths)
 
     def __post_init__(self) -> None:
         if self.lengths.dtype != np.int64 or not self.lengths.size or self.lengths.min() < 1:
-            raise ValueError("there must be at least one life, and each must have a move")
-        moves, lives = int(self.lengths.sum()), self.lengths.size
+            raise ValueError("there must be at least one episode, and each must have a transition")
+        transitions, episodes = int(self.lengths.sum()), self.lengths.size
         wanted: dict[str, tuple[tuple[int, ...], Any]] = {
-            "actions": ((moves, *(self.action_space.shape or ())), self.action_space.dtype),
-            "rewards": ((moves,), np.float64),
-            "masks": ((moves, mask_width(self.action_space)), bool),
-            "lengths": ((lives,), np.int64),
-            "terminated": ((lives,), bool),
+            "actions": ((transitions, *(self.action_space.shape or ())), self.action_space.dtype),
+            "rewards": ((transitions,), np.float64),
+            "masks": ((transitions, mask_width(self.action_space)), bool),
+            "lengths": ((episodes,), np.int64),
+            "terminated": ((episodes,), bool),
         }
         for index, (leaf, _) in enumerate(leaves(self.observation_space)):
-            wanted[f"observations/{index}"] = (moves, *(leaf.shape or ())), leaf.dtype
-            wanted[f"final_observations/{index}"] = (lives, *(leaf.shape or ())), leaf.dtype
+            wanted[f"observations/{index}"] = (transitions, *(leaf.shape or ())), leaf.dtype
+            wanted[f"final_observations/{index}"] = (episodes, *(leaf.shape or ())), leaf.dtype
         for name, array in self.arrays().items():
             shape, dtype = wanted[name]
             if array.shape != shape or array.dtype != dtype:
@@ -121,6 +125,7 @@ class Trajectories:
 
 
 def _joined(parts: Sequence[Any], space: Space) -> np.ndarray:
+    """Concatenate `parts` in the dtype of `space`, or raise `ValueError` if that would change a value."""
     if space.dtype is None:
         raise ValueError(f"actions must be arrays, not members of {space}; use an ActionWrapper")
     given = np.concatenate(parts)

@@ -7,6 +7,7 @@ from gymnasium import Space, spaces
 
 
 def to_json(space: Space) -> dict[str, Any]:
+    """Describe a space as JSON data, or raise `ValueError` if its kind is not supported."""
     if isinstance(space, spaces.Dict):
         return {"kind": "Dict", "parts": [[key, to_json(part)] for key, part in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -24,6 +25,7 @@ def to_json(space: Space) -> dict[str, Any]:
 
 
 def from_json(data: dict[str, Any]) -> Space:
+    """Rebuild a space from the result of `to_json`."""
     match data["kind"]:
         case "Dict":
             return spaces.Dict([(key, from_json(part)) for key, part in data["parts"]])
@@ -33,7 +35,7 @@ def from_json(data: dict[str, Any]) -> Space:
             low, high = (np.full(data["shape"], data[bound], data["dtype"]) for bound in ("low", "high"))
             return spaces.Box(low, high, dtype=data["dtype"])
         case "Discrete":
-            narrow = {} if data["dtype"] == "int64" else {"dtype": data["dtype"]}  # older Gymnasiums take none
+            narrow = {} if data["dtype"] == "int64" else {"dtype": data["dtype"]}  # Older Gymnasiums take none.
             return spaces.Discrete(data["n"], start=data["start"], **narrow)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(data["n"], data["dtype"], start=data["start"])
@@ -43,10 +45,10 @@ def from_json(data: dict[str, Any]) -> Space:
 
 
 def same(one: Space, other: Space) -> bool:
-    """As `==`, which however tells `MultiBinary(2)` from the `MultiBinary([2])` that is read back."""
+    """Tell whether two spaces are equal. Unlike `==`, it matches `MultiBinary(2)` with `MultiBinary([2])`."""
     return one == other or to_json(one) == to_json(other)
 
 
 def _brief(bounds: np.ndarray) -> Any:
-    """One number, where all are the same."""
+    """Return the bounds as a list, or as one number if they are all the same."""
     return bounds.flat[0].item() if bounds.size and (bounds == bounds.flat[0]).all() else bounds.tolist()

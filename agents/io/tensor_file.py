@@ -36,7 +36,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]
 
 
 def read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """Call it, and take apart what it gives, within `files.reading`."""
+    """Return a file's tensors and metadata, after verifying its checksum. Call it within `errors.reading`."""
     with safe_open(path, "pt") as file:
         metadata = dict(file.metadata() or {})
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -9,32 +9,28 @@ from torch import Tensor
 
 
 def flatten(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
-    """JSON for `value`. Its arrays are not copied, and go into `tensors` under names that begin with `name`."""
+    """Return JSON data for `value`. Its arrays go into `tensors`, uncopied, under names that begin with `name`."""
     if isinstance(value, Tensor):
         tensors[name] = value
         return {"tensor": name}
     if isinstance(value, np.ndarray):
         tensors[name] = torch.from_numpy(np.require(value, requirements=["C", "W"]))
         return {"array": name}
-    if isinstance(value, Mapping):  # as pairs, since an optimiser's keys are numbers
-        return {
-            "dict": [
-                [flatten(key, name, tensors), flatten(item, f"{name}/{key!r}", tensors)] for key, item in value.items()
-            ]
-        }
+    if isinstance(value, Mapping):  # It is stored as pairs, since an optimizer's keys are numbers.
+        pairs = [[flatten(key, name, tensors), flatten(value[key], f"{name}/{key!r}", tensors)] for key in value]
+        return {"dict": pairs}
     if isinstance(value, list | tuple):
         items = [flatten(item, f"{name}/{index}", tensors) for index, item in enumerate(value)]
         return {"tuple": items} if isinstance(value, tuple) else items
     value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, int | float | str | None):
-        raise TypeError(
-            f"a checkpoint cannot hold {value!r:.80}, at {name}; keep numbers, text, arrays and tensors, in lists, "
-            "tuples and dictionaries"
-        )
+        hint = "keep numbers, text, arrays and tensors, in lists, tuples and dictionaries"
+        raise TypeError(f"a checkpoint cannot hold {value!r:.80}, at {name}; {hint}")
     return value
 
 
 def unflatten(data: Any, tensors: Mapping[str, Tensor]) -> Any:
+    """Rebuild a value from the result of `flatten` and its tensors."""
     match data:
         case {"tensor": name}:
             return tensors[name]

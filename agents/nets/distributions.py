@@ -1,7 +1,7 @@
 """Action distributions, one for each kind of action space.
 
-A head reads `outputs` [batch, width] from the actor. Its *choices* are actions in the form that it learns from, flat
-and counted from zero, and `to_env` turns them into the space's own. `mask` is [batch, mask width], true where legal.
+A distribution reads `outputs` [batch, width] from the actor. It works with flat actions [batch, action size] that count
+from zero, and `to_env` converts them to the action space. `mask` is [batch, mask width], and true where legal.
 """
 
 import math
@@ -11,53 +11,60 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
+from torch.nn.functional import pad, softplus
 
 _ILLEGAL = -1e9
-"""A masked logit. It is finite, so that an illegal action adds 0 and not NaN to the entropy."""
-FIRST_NOISE = 0.5
-"""A new Gaussian's standard deviation, after Andrychowicz et al. (2021)."""
+"""The logit of an illegal action. It is finite, so that an illegal action adds 0 and not NaN to the entropy."""
+INITIAL_STD = 0.5
+"""A Gaussian starts with this standard deviation, following Andrychowicz et al. (2021)."""
 
 
 class Distribution(nn.Module):
+    """A distribution turns an actor's outputs into actions. Each subclass serves one kind of action space."""
+
     width: int
     action_size: int
     action_dtype = torch.float32
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
+        """The noise for one sample has this shape."""
         return (self.width,)
 
     def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
-        """Fill `out` [..., *noise_shape], for any number of samples to come."""
+        """Fill `out` [..., *noise_shape] with noise for later calls to `sample`."""
         raise NotImplementedError
 
     def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
-        """Choices [batch, choice size]."""
+        """Sample actions [batch, action size], using `noise` [batch, *noise_shape]."""
         raise NotImplementedError
 
-    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        """The log probabilities of `choices`, and the entropies, both [batch]."""
+    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the log probabilities of `actions`, and the entropies. Both are [batch]."""
         raise NotImplementedError
 
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        """Return the most likely actions [batch, action size]."""
         raise NotImplementedError
 
-    def to_env(self, choices: np.ndarray) -> np.ndarray:
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        """Convert flat actions to a batch [batch, *shape] in the action space."""
         raise NotImplementedError
 
-    def to_device_env(self, choices: Tensor) -> Tensor:
-        """As `to_env`, but without leaving the device, and in any dtype."""
+    def to_device_env(self, actions: Tensor) -> Tensor:
+        """Do as `to_env` does, but stay on the device. The result may have any dtype."""
         raise NotImplementedError
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """Convert a batch in the action space to flat actions. This is the inverse of `to_env`."""
         return actions.reshape(len(actions), -1)
 
-    def clamp_std(self, final_noise: float, done: float) -> None:
-        """Hold continuous actions' noise under a ceiling, which is `final_noise` when the share `done` is 1."""
+    def clamp_std(self, final_noise: float, fraction_done: float) -> None:
+        """Cap the standard deviation of continuous actions. The cap reaches `final_noise` when training ends."""
 
 
 class Categorical(Distribution):
-    """For `Discrete`, and for `MultiDiscrete`, whose parts are independent."""
+    """This is the distribution for `Discrete`, and for `MultiDiscrete`, whose parts are independent."""
 
     action_dtype = torch.int64
     _start: Tensor
@@ -74,42 +81,41 @@ class Categorical(Distribution):
         return max(self._sizes), self.action_size
 
     def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
-        """For the Gumbel-max trick. The clamp keeps the noise finite, so that it never outweighs the mask."""
+        """Draw noise for the Gumbel-max trick. The clamp keeps it finite, so that it never outweighs the mask."""
         out.uniform_(generator=generator).clamp_(min=1e-20).log_().neg_().log_().neg_()
 
     def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
         return (self._logits(outputs, mask) + noise).argmax(dim=1)
 
-    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self._logits(outputs, mask).log_softmax(dim=1)
-        return log_probs.gather(1, choices.unsqueeze(1)).sum(dim=(1, 2)), -(log_probs.exp() * log_probs).sum(dim=(1, 2))
+        return log_probs.gather(1, actions.unsqueeze(1)).sum(dim=(1, 2)), -(log_probs.exp() * log_probs).sum(dim=(1, 2))
 
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
         return self._logits(outputs, mask).argmax(dim=1)
 
-    def to_env(self, choices: np.ndarray) -> np.ndarray:
-        return (choices.reshape(len(choices), *(self._space.shape or ())) + self._space.start).astype(self._space.dtype)
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return (actions.reshape(len(actions), *(self._space.shape or ())) + self._space.start).astype(self._space.dtype)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return super().from_env(actions.astype(np.int64) - self._space.start)
 
-    def to_device_env(self, choices: Tensor) -> Tensor:
-        return choices.view(len(choices), *self._start.shape) + self._start
+    def to_device_env(self, actions: Tensor) -> Tensor:
+        return actions.view(len(actions), *self._start.shape) + self._start
 
     def _logits(self, outputs: Tensor, mask: Tensor) -> Tensor:
-        """[batch, most options, parts]. A part with fewer options is padded with illegal ones."""
+        """Return masked logits [batch, most options, parts]. A part with fewer options is padded with illegal ones."""
         logits = torch.where(mask, outputs, _ILLEGAL)
         if len(self._sizes) == 1:
             return logits.unsqueeze(2)
         most = max(self._sizes)
-        parts = [
-            nn.functional.pad(part, (0, most - part.shape[1]), value=2 * _ILLEGAL)
-            for part in logits.split(self._sizes, 1)
-        ]
-        return torch.stack(parts, dim=2)
+        parts = logits.split(self._sizes, dim=1)
+        return torch.stack([pad(part, (0, most - part.shape[1]), value=2 * _ILLEGAL) for part in parts], dim=2)
 
 
 class Bernoulli(Distribution):
+    """This is the distribution for `MultiBinary`, whose bits are independent."""
+
     def __init__(self, space: spaces.MultiBinary) -> None:
         super().__init__()
         self._space = space
@@ -121,39 +127,39 @@ class Bernoulli(Distribution):
     def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
         return (noise < outputs.sigmoid()).float()
 
-    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        return self._log_prob(outputs, choices), -self._log_prob(outputs, outputs.sigmoid())
+    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        return self._log_prob(outputs, actions), -self._log_prob(outputs, outputs.sigmoid())
 
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
         return (outputs > 0).float()
 
-    def to_env(self, choices: np.ndarray) -> np.ndarray:
-        return choices.reshape(len(choices), *self._space.shape).astype(self._space.dtype)
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions.reshape(len(actions), *self._space.shape).astype(self._space.dtype)
 
-    def to_device_env(self, choices: Tensor) -> Tensor:
-        return choices.view(len(choices), *self._space.shape)
+    def to_device_env(self, actions: Tensor) -> Tensor:
+        return actions.view(len(actions), *self._space.shape)
 
     @staticmethod
     def _log_prob(logits: Tensor, ones: Tensor) -> Tensor:
-        return (ones * logits - nn.functional.softplus(logits)).sum(dim=1)
+        return (ones * logits - softplus(logits)).sum(dim=1)
 
 
 class Gaussian(Distribution):
-    """For `Box`. Where it is bounded, choices from -1 to 1 span the bounds, and actions are clipped to them."""
+    """This is the distribution for `Box`. Where it is bounded, -1 to 1 spans the bounds, and actions are clipped."""
 
-    _frame: Tensor
+    _bounds: Tensor
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__()
         self._space = space
         self.width = self.action_size = math.prod(space.shape)
-        self.log_std = nn.Parameter(torch.full((self.width,), math.log(FIRST_NOISE)))
+        self.log_std = nn.Parameter(torch.full((self.width,), math.log(INITIAL_STD)))
         # Many envs write "unbounded" as the dtype's largest value.
         bounded = (np.abs(space.low.astype(float)) < 1e9) & (np.abs(space.high.astype(float)) < 1e9)
         low, high = np.where(bounded, space.low, -1.0).astype(float), np.where(bounded, space.high, 1.0).astype(float)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
-        frame = np.stack([self._centre, self._radius, space.low, space.high])
-        self.register_buffer("_frame", torch.from_numpy(frame).float(), persistent=False)
+        bounds = np.stack([self._centre, self._radius, space.low, space.high])
+        self.register_buffer("_bounds", torch.from_numpy(bounds).float(), persistent=False)
 
     def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
         out.normal_(generator=generator)
@@ -161,43 +167,43 @@ class Gaussian(Distribution):
     def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
         return outputs.addcmul(noise, self.log_std.exp())
 
-    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         entropy = (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
-        return self._log_prob((choices - outputs) / self.log_std.exp()), entropy.expand(len(outputs))
+        return self._log_prob((actions - outputs) / self.log_std.exp()), entropy.expand(len(outputs))
 
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
         return outputs
 
-    def to_env(self, choices: np.ndarray) -> np.ndarray:
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
         space = self._space
-        actions = np.clip(
-            self._centre + self._radius * choices.reshape(len(choices), *space.shape), space.low, space.high
-        )
+        actions = self._centre + self._radius * actions.reshape(len(actions), *space.shape)
+        actions = actions.clip(space.low, space.high)
         return (actions if space.low.dtype.kind == "f" else actions.round()).astype(space.dtype)
 
-    def to_device_env(self, choices: Tensor) -> Tensor:
-        centre, radius, low, high = self._frame
-        actions = centre.addcmul(radius, choices.view(len(choices), *centre.shape)).clamp(low, high)
+    def to_device_env(self, actions: Tensor) -> Tensor:
+        centre, radius, low, high = self._bounds
+        actions = centre.addcmul(radius, actions.view(len(actions), *centre.shape)).clamp(low, high)
         return actions if self._space.low.dtype.kind == "f" else actions.round()
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        actions = actions.clip(self._space.low, self._space.high)  # logs often hold them as they were before clipping
+        actions = actions.clip(self._space.low, self._space.high)  # Logs often hold unclipped actions.
         return super().from_env((actions - self._centre) / np.where(self._radius > 0, self._radius, 1.0))
 
-    def clamp_std(self, final_noise: float, done: float) -> None:
-        self.log_std.data.clamp_(max=(1 - done) * math.log(FIRST_NOISE) + done * math.log(final_noise))
+    def clamp_std(self, final_noise: float, fraction_done: float) -> None:
+        max_log_std = (1 - fraction_done) * math.log(INITIAL_STD) + fraction_done * math.log(final_noise)
+        self.log_std.data.clamp_(max=max_log_std)
 
     def _log_prob(self, noise: Tensor) -> Tensor:
         return (-0.5 * noise**2 - self.log_std - 0.5 * math.log(2 * math.pi)).sum(dim=1)
 
 
 def build_distribution(space: Space[Any]) -> Distribution:
+    """Return the distribution for an action space, or raise `ValueError` if there is none."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return Categorical(space)
     if isinstance(space, spaces.MultiBinary):
         return Bernoulli(space)
     if isinstance(space, spaces.Box):
         return Gaussian(space)
-    raise ValueError(
-        f"PPO acts in Discrete, MultiDiscrete, MultiBinary and Box spaces, not {space}; use an ActionWrapper"
-    )
+    kinds = "Discrete, MultiDiscrete, MultiBinary and Box"
+    raise ValueError(f"PPO acts in {kinds} spaces, not {space}; use an ActionWrapper")

@@ -1,4 +1,4 @@
-"""From observations, as envs give them, to the floats that networks take."""
+"""Encoders turn observations, as envs give them, into the floats that networks take."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,15 +9,16 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from parenv.agents.device import on_device
 from parenv.agents.nets.normalizers import LIMIT, RunningMeanStd
 
 MAX_LEVELS, MAX_CELLS = 32, 512
-"""A small Box of small whole numbers, such as a board, is taken to hold categories."""
+"""A small Box of small integers, such as a board, is treated as categories."""
 MIN_IMAGE_SIDE = 20
 
 
 class Spaces(NamedTuple):
-    """The spaces that one group's model works in."""
+    """These are the spaces that one group's model works in."""
 
     observation: Space
     action: Space
@@ -31,7 +32,7 @@ class Spaces(NamedTuple):
 
 
 def leaves(space: Space, value: Any = None) -> Iterator[tuple[Space, Any]]:
-    """The arrays that a space is made of, each with its part of `value`."""
+    """Yield each array space inside `space`, depth first, together with its part of `value`."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from leaves(part, None if value is None else value[key])
@@ -42,53 +43,56 @@ def leaves(space: Space, value: Any = None) -> Iterator[tuple[Space, Any]]:
 
 
 def nest(space: Space, parts: Iterator[Any]) -> Any:
-    """The reverse of `leaves`."""
+    """Arrange `parts` in the dictionaries and tuples of `space`. This is the inverse of `leaves`."""
     if isinstance(space, spaces.Dict):
         return {key: nest(part, parts) for key, part in space.spaces.items()}
     return tuple(nest(part, parts) for part in space.spaces) if isinstance(space, spaces.Tuple) else next(parts)
 
 
 def stored_dtype(leaf: Space) -> np.dtype:
-    """Bytes stay bytes until they reach the network. Other types become those that every device supports."""
+    """Return the dtype that a leaf is stored in. Bytes stay bytes, and the rest become float32 or int64."""
     dtype = np.dtype(leaf.dtype)
     return dtype if dtype.itemsize == 1 else np.dtype(np.float32 if dtype.kind == "f" else np.int64)
 
 
 def stored_torch_dtype(leaf: Space) -> torch.dtype:
+    """Return `stored_dtype` as a torch dtype."""
     return getattr(torch, stored_dtype(leaf).name)
 
 
 def to_tensors(space: Space, batch: Any, device: torch.device) -> list[Tensor]:
-    arrays = (np.require(part, stored_dtype(leaf), ["C", "W"]) for leaf, part in leaves(space, batch))
-    return [torch.from_numpy(array).to(device) for array in arrays]
+    """Convert a batch from `space` to one tensor [batch, *shape] for each leaf, in its stored dtype."""
+    return [on_device(np.require(part, stored_dtype(leaf), "C"), device) for leaf, part in leaves(space, batch)]
 
 
 def is_image(leaf: Space) -> bool:
+    """Tell whether a leaf is a `Box` with the shape of an image."""
     shape = leaf.shape or ()
     return isinstance(leaf, spaces.Box) and len(shape) in (2, 3) and sorted(shape)[-2] >= MIN_IMAGE_SIDE
 
 
 class Encoder(nn.Module):
-    """Turns each leaf [batch, *shape] into floats. Categories gain a last axis, and are one-hot along it."""
+    """An encoder turns each leaf [batch, *shape] into floats. Categories are one-hot along a new last axis."""
 
     def __init__(self, space: Space, normalize: bool, nearness: float = 0.0) -> None:
         super().__init__()
         self.space = space
         self.frozen = False
-        """The normalisers stay as they are."""
+        """If true, `update` leaves the normalisers unchanged."""
         self.parts = nn.ModuleList(_part(leaf, normalize, nearness) for leaf, _ in leaves(space))
 
     def forward(self, raw: Sequence[Tensor]) -> list[Tensor]:
+        """Encode one tensor [batch, *shape] for each leaf."""
         return [part(tensor) for part, tensor in zip(self.parts, raw, strict=True)]
 
-    def update(self, raw: Sequence[Tensor], counted: Tensor | None = None) -> None:
-        """Show the normalisers the samples, or those that are `counted`."""
+    def update(self, raw: Sequence[Tensor], valid: Tensor | None = None) -> None:
+        """Update the normalisers with a batch, or with those of its samples that are `valid` [batch]."""
         for part, tensor in zip(self.parts, raw, strict=True):
             if isinstance(part, Standardized) and not self.frozen:
-                part.moments.update(part.features(tensor), counted)
+                part.moments.update(part.features(tensor), valid)
 
     def example(self) -> list[Tensor]:
-        """One encoded observation, from which a network can read its input shapes."""
+        """Return an encoded batch of one observation, from which a network can read its input shapes."""
         blanks = [np.zeros((1, *(leaf.shape or ())), stored_dtype(leaf)) for leaf, _ in leaves(self.space)]
         return self([torch.from_numpy(blank) for blank in blanks])
 
@@ -113,6 +117,8 @@ def _nest_spaces(space: Space, parts: Iterator[Space]) -> Space:
 
 
 class _OneHot(nn.Module):
+    """This encodes integers [batch, *shape] as one-hot vectors [batch, *shape, levels]."""
+
     lowest: Tensor
 
     def __init__(self, lowest: Any, levels: int) -> None:
@@ -127,6 +133,8 @@ class _OneHot(nn.Module):
 
 
 class _Scaled(nn.Module):
+    """This converts a leaf to floats and multiplies it by a constant."""
+
     def __init__(self, factor: float) -> None:
         super().__init__()
         self.factor = factor
@@ -136,6 +144,8 @@ class _Scaled(nn.Module):
 
 
 class Standardized(nn.Module):
+    """This standardises a leaf with a running mean and variance."""
+
     def __init__(self, shape: tuple[int, ...], nearness: float) -> None:
         super().__init__()
         self.nearness = nearness if len(shape) == 1 else 0.0
@@ -145,11 +155,13 @@ class Standardized(nn.Module):
         return self.moments.standardize(self.features(raw))
 
     def features(self, raw: Tensor) -> Tensor:
+        """Return the values to standardise. With `nearness`, exp(-|x| / nearness) is appended: [batch, 2 * size]."""
         values = raw.float()
         return torch.cat([values, (values.abs() / -self.nearness).exp()], dim=1) if self.nearness else values
 
 
 def _part(leaf: Space, normalize: bool, nearness: float) -> nn.Module:
+    """Choose the module that encodes one leaf."""
     if isinstance(leaf, spaces.Discrete):
         return _OneHot(leaf.start, int(leaf.n))
     if isinstance(leaf, spaces.MultiDiscrete):

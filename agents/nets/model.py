@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.data.masks import legal_actions
+from parenv.agents.data.rows import legal_actions
 from parenv.agents.nets.distributions import build_distribution
 from parenv.agents.nets.encoders import Encoder, Spaces, to_tensors
 from parenv.agents.nets.normalizers import RunningMeanStd

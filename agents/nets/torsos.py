@@ -30,25 +30,25 @@ def build_torso(encoder: Encoder, config: AgentConfig, network: Network | None) 
         raise ValueError("net='afterstates' is a whole model for PPO, and not a torso; use 'auto' here")
     if network is None:
         return _built_in(encoder, encoder.example(), config), config.hidden[-1]
-    told = encoder.encoded_space()
+    space = encoder.encoded_space()
     try:
-        return _users_torso(encoder, network, told)
+        return _users_torso(encoder, network, space)
     except Exception:
         # A function may be written for the env's own space, and work out the encoded size by itself.
-        if not isinstance(network, nn.Module) and told != encoder.space:
+        if not isinstance(network, nn.Module) and space != encoder.space:
             with contextlib.suppress(Exception):
                 return _users_torso(encoder, network, encoder.space)
         raise
 
 
-def _users_torso(encoder: Encoder, network: Network, told: Space) -> tuple[nn.Module, int]:
-    torso = _Custom(encoder.space, network if isinstance(network, nn.Module) else network(told)).cpu()
+def _users_torso(encoder: Encoder, network: Network, space: Space) -> tuple[nn.Module, int]:
+    torso = _Custom(encoder.space, network if isinstance(network, nn.Module) else network(space)).cpu()
     try:
         with torch.no_grad():
             found = torso.eval()(encoder.example())
     except RuntimeError as error:
         hint = "pass a function that sizes it from the space that it is given"
-        raise NetworkInputError(f"your network cannot take a batch from {told} ({error}); {hint}") from error
+        raise NetworkInputError(f"your network cannot take a batch from {space} ({error}); {hint}") from error
     if not isinstance(found, Tensor) or found.ndim != 2:
         raise ValueError("your network must return one tensor of features, [batch, width]; parenv adds the heads")
     return torso, found.shape[1]
@@ -59,21 +59,25 @@ def is_mlp(torso: object) -> bool:
     return isinstance(torso, Torso) and all(isinstance(branch, nn.Identity) for branch in torso.branches)
 
 
-def features(trunk: nn.Module, encoded: Sequence[Tensor], in_bfloat16: bool) -> Tensor:
-    """In float32 either way, since values and log probabilities need more than bfloat16's three digits."""
+def features(torso: nn.Module, encoded: Sequence[Tensor], in_bfloat16: bool) -> Tensor:
+    """Return a torso's features [batch, width], always in float32.
+
+    Values and log probabilities need more than bfloat16's three digits.
+    """
     if not in_bfloat16:
-        return trunk(encoded)
-    with torch.autocast(encoded[0].device.type, torch.bfloat16, cache_enabled=False):  # a graph cannot hold the cache
-        return trunk(encoded).float()
+        return torso(encoded)
+    with torch.autocast(encoded[0].device.type, torch.bfloat16, cache_enabled=False):  # A graph cannot hold the cache.
+        return torso(encoded).float()
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
-    """[batch, all their elements]."""
+    """Flatten each part, and concatenate them into [batch, total size]."""
     flat = [part if part.ndim == 2 else part.reshape(len(part), -1) for part in parts]
     return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
 
 
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    """Return a linear layer with orthogonal weights and zero biases."""
     layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
@@ -81,7 +85,7 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
 
 
 class Torso(nn.Module):
-    """Each leaf goes through a branch of its own, and then all of them through an MLP."""
+    """The built-in torso passes each leaf through its own branch, and then all of them through an MLP."""
 
     def __init__(self, branches: Sequence[nn.Module], example: Sequence[Tensor], config: AgentConfig) -> None:
         super().__init__()
@@ -91,6 +95,7 @@ class Torso(nn.Module):
         self.mlp = nn.Sequential(*(layer for pair in widths for layer in (linear(*pair), activation())))
 
     def forward(self, encoded: Sequence[Tensor]) -> Tensor:
+        """Return the features [batch, width] of the encoded leaves."""
         return self.mlp(self._joined(encoded))
 
     def _joined(self, encoded: Sequence[Tensor]) -> Tensor:
@@ -98,7 +103,7 @@ class Torso(nn.Module):
 
 
 class _Grid(nn.Module):
-    """Brings a board or an image to [batch, channels, height, width]."""
+    """This rearranges a board or an image into [batch, channels, height, width]."""
 
     def __init__(self, channels_last: bool) -> None:
         super().__init__()
@@ -111,7 +116,7 @@ class _Grid(nn.Module):
 
 
 class _CellTransformer(nn.Module):
-    """Attention over a grid's cells, each of which is a token."""
+    """This applies attention over a grid's cells, each of which is a token."""
 
     def __init__(self, channels: int, cells: int, width: int = 32) -> None:
         super().__init__()
@@ -126,11 +131,12 @@ class _CellTransformer(nn.Module):
 
 
 class _Custom(nn.Module):
-    """Gives the user's module its input in the shape of the space: a tensor, or a dictionary or tuple of them."""
+    """This gives the user's module its input in the form of the space: a tensor, or a dictionary or tuple of them."""
 
     def __init__(self, space: Space, module: nn.Module) -> None:
         super().__init__()
-        self.space, self.module = space, module
+        self.space = space
+        self.module = module
 
     def forward(self, encoded: Sequence[Tensor]) -> Tensor:
         return self.module(nest(self.space, iter(encoded)))
@@ -153,9 +159,8 @@ def _built_in(encoder: Encoder, example: Sequence[Tensor], config: AgentConfig) 
         else:
             raise ValueError(f"net='transformer' is for boards of up to {MAX_TOKENS} cells; use 'cnn' for {shape}")
     if config.net in ("cnn", "transformer") and all(isinstance(branch, nn.Identity) for branch in branches):
-        raise ValueError(
-            f"net={config.net!r} needs a board or an image, but observations are {encoder.space}; use 'mlp'"
-        )
+        problem = f"net={config.net!r} needs a board or an image, but observations are {encoder.space}"
+        raise ValueError(f"{problem}; use 'mlp'")
     return Torso(branches, example, config)
 
 

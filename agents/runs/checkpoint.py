@@ -25,7 +25,7 @@ FRESH_SEEDS = 10**8
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """A policy, with the state of its agent, its run and its envs."""
+    """A checkpoint is a policy, together with the state of its agent, its run and its envs."""
 
     description: Description
     weights: dict[str, Tensor]
@@ -33,7 +33,10 @@ class Checkpoint:
 
     @classmethod
     def take(cls, agent: Agent, run: dict[str, Any], start: dict[str, Any], replay: bool) -> Self:
-        """Copy an agent's state, but for its replay. `run` is the run's own, and `start` is from a function below."""
+        """Copy an agent's state. The replay buffer, included if `replay` is true, is not copied.
+
+        `run` is the run's own state, and `start` comes from `new_episodes` or `current_episodes`.
+        """
         own = agent.state_dict()
         weights = own.pop("policy")
         if not all(tensor.isfinite().all() for tensor in weights.values()):
@@ -42,12 +45,14 @@ class Checkpoint:
         return cls(agent.policy.description, weights, state)
 
     def write(self, path: Path) -> None:
+        """Write the checkpoint to `path`, whole or not at all."""
         tensors = dict(self.weights)
         header = json.dumps({"version": FORMAT_VERSION, "state": flatten(self.state, STATE, tensors)})
         tensor_file.write(path, tensors, self.description.metadata() | {HEADER: header})
 
     @classmethod
     def read(cls, path: Path, hint: str) -> Self:
+        """Read a checkpoint. If the file is damaged, raise a `ValueError` that ends with `hint`."""
         with reading(path, "a parenv checkpoint", hint):
             tensors, metadata = tensor_file.read(path)
             header = json.loads(metadata[HEADER])
@@ -58,13 +63,13 @@ class Checkpoint:
             return cls(Description.from_metadata(metadata, path), only_weights(tensors), state)
 
     def put_into(self, agent: Agent, path: Path) -> None:
+        """Restore `agent` from the checkpoint, or raise a `ValueError` that names `path` if they do not match."""
         self._check_fits(agent.policy.description, path)
         try:
             agent.load_state_dict(self.state["agent"] | {"policy": self.weights})
         except RuntimeError as error:
-            raise ValueError(
-                f"the weights in {path} do not fit the network; pass the one that it had. {error}"
-            ) from None
+            hint = "pass the one that it had"
+            raise ValueError(f"the weights in {path} do not fit the network; {hint}. {error}") from None
         if self.state["replay"] is not None:
             agent.load_replay(self.state["replay"])
 
@@ -80,9 +85,8 @@ class Checkpoint:
         for name in (name for name in saved if saved[name] != current.get(name)):
             old, new = (getattr(side.config, name, None) for side in (theirs, ours))
             if name in ours.config.FIXED:
-                raise ValueError(
-                    f"{path} has {name}={old!r}, which cannot change to {new!r}; keep it, or start a new run"
-                )
+                hint = "keep it, or start a new run"
+                raise ValueError(f"{path} has {name}={old!r}, which cannot change to {new!r}; {hint}")
             warnings.warn(f"the run goes on with {name}={new!r}, in place of {old!r}", stacklevel=1)
 
 
@@ -97,6 +101,7 @@ def current_episodes(agent: Agent, steps: int) -> dict[str, Any]:
     start = new_episodes(agent, steps)
     if agent.ranks.is_distributed or not (worlds := snapshots.snapshot(agent.envs)):
         return start
+    # The key "lives" is part of the file format. It holds the returns and lengths of the running episodes.
     under_way = {"agent": agent.collector.state_dict(), "lives": vars(agent.stats.running)}
     return start | {"worlds": worlds} | deepcopy(under_way)
 

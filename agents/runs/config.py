@@ -13,20 +13,20 @@ DEFAULT_MINUTES = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Budget):
-    """A run's budget, and how to keep and show it. The budget is for the whole run, however often it is resumed."""
+    """This holds a run's budget, and how to save and show it. The budget covers the whole run, across resumes."""
 
     window: int = 100
-    """The rolling statistics are of the last so many episodes."""
+    """The rolling statistics cover this many of the latest episodes."""
     patience: int | None = None
     """Stop early when the rolling mean return has not improved for this many episodes."""
     min_improvement: float = 0.01
-    """What counts as improving: a rise by this share of the best rolling mean's size."""
+    """To count as an improvement, the rolling mean must exceed its best by this fraction of the best's magnitude."""
     checkpoint_seconds: float = 60.0
-    """Of training, between checkpoints."""
+    """Save a checkpoint after this many seconds of training."""
     save_replay: bool = False
-    """Keep C51's replay in the latest checkpoint."""
+    """Keep C51's replay buffer in the latest checkpoint."""
     display: Display = "auto"
-    """auto is a live panel in a terminal, and plain lines elsewhere."""
+    """How to show progress. With auto, it is a live panel in a terminal, and plain lines elsewhere."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

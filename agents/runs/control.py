@@ -16,19 +16,20 @@ DEFERRED = [number for number in signal.Signals if number.name in ("SIGINT", "SI
 
 @dataclass
 class Control:
-    """Plain flags, since a signal's handler must not wait for a lock that the thread it interrupted may hold."""
+    """This holds the requests as plain flags, since a signal handler must not wait for a lock that its thread holds."""
 
     pause: bool = False
     stop: bool = False
     caught: signal.Signals | None = None
 
     def agreed(self, ranks: Ranks) -> "Control":
-        """The requests as they now stand, of which any rank's are all ranks'."""
+        """Return the current requests. A request on any rank applies to all of them."""
         everyone = ranks.gather(replace(self))
         caught = next((each.caught for each in everyone if each.caught is not None), None)
         return Control(any(each.pause for each in everyone), any(each.stop for each in everyone), caught)
 
     def wait(self, ranks: Ranks) -> None:
+        """Block while the run is paused, unless it is stopped or a signal arrives."""
         while (now := self.agreed(ranks)).pause and not now.stop and now.caught is None:
             time.sleep(POLL_SECONDS)
 
@@ -37,23 +38,22 @@ class Control:
         """Hold back the first of `DEFERRED` until the block ends. A second one acts at once, in case it hangs."""
         self.caught = None
         numbers = DEFERRED if threading.current_thread() is threading.main_thread() else []
-        earlier = {
-            number: handler for number in numbers if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN)
-        }
+        handlers = {number: signal.getsignal(number) for number in numbers}
+        earlier = {number: handler for number, handler in handlers.items() if handler not in (None, signal.SIG_IGN)}
 
-        def put_back() -> None:
+        def restore_handlers() -> None:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 
-        def note(number: int, frame: FrameType | None) -> None:
+        def catch(number: int, frame: FrameType | None) -> None:
             self.caught = signal.Signals(number)
-            put_back()
+            restore_handlers()
 
         for number in earlier:
-            signal.signal(number, note)
+            signal.signal(number, catch)
         try:
             yield
         finally:
-            put_back()
+            restore_handlers()
         if self.caught is not None:
             signal.raise_signal(self.caught)

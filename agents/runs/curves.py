@@ -8,7 +8,7 @@ from parenv.files import replacing
 
 
 def save_curves(runs: Mapping[str, Sequence[Record]], metrics: Sequence[str], against: str, path: Path) -> None:
-    """A chart for each metric, with a line for each run."""
+    """Save an image with a chart for each metric and a line for each run. `against` is the horizontal axis's key."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 

@@ -11,17 +11,23 @@ from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report
 
 PANEL_SECONDS, LINE_SECONDS = 2.0, 5.0
-"""Drawing the panel takes about 6 ms."""
+"""These are the intervals between reports. Drawing the panel takes about 6 ms."""
 
 
 class Screen:
+    """A screen draws reports, and says when the next is due."""
+
     def __init__(self, draw: Callable[[Report, str], None], seconds: float) -> None:
-        self._draw, self._seconds, self._next = draw, seconds, -math.inf
+        self._draw = draw
+        self._seconds = seconds
+        self._next = -math.inf
 
     def is_due(self, seconds: float) -> bool:
+        """Tell whether it is time for another report, after `seconds` of training."""
         return seconds >= self._next
 
     def show(self, report: Report, note: str = "") -> None:
+        """Draw a report now, with an optional note such as the run's status."""
         self._next = report.progress.seconds + self._seconds
         self._draw(report, note)
 
@@ -47,4 +53,4 @@ def open_screen(kind: Display, heading: str, title: str, history: Sequence[Recor
 
 
 def _print_line(report: Report, note: str) -> None:
-    print("   ".join([str(report.progress), *report.figures, note]).rstrip(), flush=True)
+    print("   ".join([str(report.progress), *report.env_metrics, note]).rstrip(), flush=True)

@@ -23,13 +23,21 @@ PACKAGES = ("parenv", "torch", "numpy", "numba", "gymnasium", "pettingzoo")
 
 
 class Folder:
+    """This names the files in a run's folder, locks it, and reads and writes its settings."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = root = Path(path)
-        self.settings, self.metrics, self.curve = root / "settings.json", root / "metrics.jsonl", root / "curve.png"
-        self.latest, self.best, self.policy = root / CHECKPOINT_NAME, root / "best.safetensors", root / FILE_NAME
-        self.events, self.demonstrations = root / "tensorboard", root / "demonstrations.safetensors"
+        self.settings = root / "settings.json"
+        self.metrics = root / "metrics.jsonl"
+        self.curve = root / "curve.png"
+        self.latest = root / CHECKPOINT_NAME
+        self.best = root / "best.safetensors"
+        self.policy = root / FILE_NAME
+        self.events = root / "tensorboard"
+        self.demonstrations = root / "demonstrations.safetensors"
 
     def check_unused(self) -> None:
+        """Raise `FileExistsError` if the folder already holds any of a run's files."""
         for file in (self.settings, self.policy, self.latest, self.best, self.metrics, self.curve):
             if file.exists():
                 what = "a run" if file is self.settings else "a policy" if file is self.policy else file.name
@@ -37,6 +45,7 @@ class Folder:
                 raise FileExistsError(f"{self.path} already holds {what}; choose another folder{other}")
 
     def check_holds(self, file: Path) -> None:
+        """Raise `FileNotFoundError` unless the folder exists and holds `file`."""
         if not self.path.exists():
             beside = map(str, self.path.parent.glob("*/"))
             raise FileNotFoundError(f"there is no run at {self.path}{suggestion(str(self.path), beside)}")
@@ -44,7 +53,7 @@ class Folder:
             raise FileNotFoundError(f"{self.path} has no {file.name}; give the folder of a training run")
 
     def stamp(self) -> tuple[int, int] | None:
-        """Changes whenever the latest checkpoint is replaced."""
+        """Return a value that changes whenever the latest checkpoint is replaced, or None if there is none."""
         with contextlib.suppress(FileNotFoundError):
             return (found := self.latest.stat()).st_ino, found.st_mtime_ns
         return None
@@ -59,9 +68,8 @@ class Folder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         if not lock.is_locked:
-            raise BlockingIOError(
-                f"{self.path} is being trained already; stop that run first, or choose another folder"
-            )
+            hint = "stop that run first, or choose another folder"
+            raise BlockingIOError(f"{self.path} is being trained already; {hint}")
         try:
             for drafts in self.path.glob(f".*{PARTIAL}"):
                 shutil.rmtree(drafts, ignore_errors=True)
@@ -70,11 +78,13 @@ class Folder:
             lock.release()
 
     def write_settings(self, settings: dict[str, Any]) -> None:
+        """Write the settings file, adding the format version and the versions of the packages."""
         content = {"version": FORMAT_VERSION, **settings, "versions": _versions()}
         text = json.dumps(content, indent=2, default=lambda number: number.item())
         write_whole(self.settings, f"{text}\n".encode())
 
     def read_settings(self) -> dict[str, Any]:
+        """Return the settings file's contents, or raise `ValueError` if it is damaged or too new."""
         self.check_holds(self.settings)
         with self.reading_settings():
             settings = json.loads(self.settings.read_bytes())
@@ -82,11 +92,12 @@ class Folder:
             return settings | {key: settings[key] for key in ("agent", "config", "run", "job")}
 
     def reading_settings(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context in which an error from malformed settings becomes one that names their file."""
         return reading(self.settings, "a run's settings", "restore it")
 
 
 def new_path(name: str) -> Path:
-    """Under runs/. It is made here, so that runs which start in the same second get one each."""
+    """Create a new folder under runs/ and return its path. Runs that start in the same second get one each."""
     stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)}-{time.strftime('%Y%m%d-%H%M%S')}"
     for count in itertools.count(1):
         path = Path("runs") / (stem if count == 1 else f"{stem}-{count}")

@@ -13,7 +13,7 @@ Record = dict[str, float]
 
 
 class MetricsLog:
-    """Logs records from `steps` on. What was logged after that was lost with the training that it describes."""
+    """This logs records from `steps` on. It drops earlier records of later steps, since that training was lost."""
 
     def __init__(self, folder: Folder, steps: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -43,9 +43,9 @@ class MetricsLog:
 
 
 def read_metrics(path: Path) -> list[Record]:
-    """Without a last line that was cut short."""
+    """Return the records of a metrics file in order of steps, without a last line that was cut short."""
     *lines, _ = path.read_bytes().split(b"\n")
-    with reading(path, "a run's metrics", "mend it or remove it"):
+    with reading(path, "a run's metrics", "fix it or remove it"):
         records = [json.loads(line) for line in lines if line.strip()]
         return sorted(records, key=lambda record: int(record["steps"]))
 

@@ -14,16 +14,17 @@ from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report
 
 MAX_WIDTH = 100
-BLOCKS, CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40
+BLOCKS = "▁▂▃▄▅▆▇█"
+CURVE_WIDTH = 40
 
 
 def panel(title: str, report: Report, history: Sequence[Record], note: str) -> Panel:
+    """Lay out a report as a panel, with a curve of the mean returns in `history`."""
     progress, returns = report.progress, report.statistics.returns
     left = f"{_clock(progress.seconds * (1 / progress.done - 1))} left" if progress.done else "starting"
     top = Table.grid(Column(ratio=1), Column(), padding=(0, 2), expand=True)
-    top.add_row(
-        ProgressBar(1, progress.done), Text(f"{progress.done:.0%}   {_clock(progress.seconds)}   {note or left}")
-    )
+    status = Text(f"{progress.done:.0%}   {_clock(progress.seconds)}   {note or left}")
+    top.add_row(ProgressBar(1, progress.done), status)
 
     recent = ["no episode has ended yet"]
     if len(returns):
@@ -35,14 +36,14 @@ def panel(title: str, report: Report, history: Sequence[Record], note: str) -> P
         "steps": [f"{progress.steps:,}", f"{report.speed:,.0f} a second", f"{progress.episodes:,} episodes"],
         "return": recent,
         "so far": [_curve(history)],
-        "env": report.figures,
+        "env": report.env_metrics,
         "losses": [f"{key} {_number(loss)}" for key, loss in progress.losses.items()],
         "metrics": [f"{key} {_number(value)}" for key, value in progress.metrics.items()],
         "time": [f"{activity} {share:.0%}" for activity, share in report.time_shares.items()],
     }
     table = Table.grid(Column(style="cyan", no_wrap=True), Column(), padding=(0, 2))
     for name, parts in rows.items():
-        if any(parts):  # lines break between the parts, and not within them
+        if any(parts):  # Lines break between the parts, and not within them.
             table.add_row(name, Text("   ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts)))
     return Panel(Group(top, table), title=Text(title), title_align="left", width=MAX_WIDTH)
 

@@ -8,28 +8,32 @@ from dataclasses import dataclass
 from parenv.agents.agent import Agent
 from parenv.agents.progress import Progress
 from parenv.agents.runs.logging import Record
-from parenv.agents.runs.statistics import Statistics, figures
+from parenv.agents.runs.statistics import Statistics, format_infos
 
-PACE_REPORTS = 10
-"""The speed and the shares of time are over so many of the last reports."""
+SPEED_WINDOW = 10
+"""The speed and the shares of time are averaged over this many of the latest reports."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """A report is the state of a run after one update."""
+
     progress: Progress
     statistics: Statistics
     templates: Mapping[str, str] | None
-    """The env's `metadata["figures"]`."""
+    """These format the env's metrics, and come from its `metadata["figures"]`."""
     speed: float
-    """Steps a second, lately."""
+    """This is the recent number of steps a second."""
     time_shares: dict[str, float]
-    """By activity, lately."""
+    """This is the fraction of recent time that each activity took."""
 
     @property
-    def figures(self) -> list[str]:
-        return figures(self.statistics.infos, self.templates)
+    def env_metrics(self) -> list[str]:
+        """These are the env's own metrics, formatted for display."""
+        return format_infos(self.statistics.infos, self.templates)
 
     def record(self) -> Record:
+        """Return the metrics to log."""
         progress, statistics = self.progress, self.statistics
         record: Record = {
             "steps": progress.steps,
@@ -41,25 +45,25 @@ class Report:
         }
         if progress.evaluation is not None:
             record["greedy_return"] = progress.evaluation.mean
-        for kind, values in (
-            ("env", statistics.mean_infos),
-            ("loss", progress.losses),
-            ("train", progress.metrics),
-            ("time", self.time_shares),
-        ):
+        groups = {"env": statistics.mean_infos, "loss": progress.losses, "train": progress.metrics}
+        for kind, values in (groups | {"time": self.time_shares}).items():
             record |= {f"{kind}/{key}": value for key, value in values.items()}
         return record
 
 
 class Reporter:
+    """A reporter makes reports, and remembers the latest few in order to measure the speed."""
+
     def __init__(self, agent: Agent, start: Progress) -> None:
-        self._seconds, self._templates = agent.stats.seconds, agent.envs.metadata.get("figures")
-        self._marks = deque([(start, dict(self._seconds))], maxlen=PACE_REPORTS)
+        self._seconds = agent.stats.seconds
+        self._templates = agent.envs.metadata.get("figures")
+        self._history = deque([(start, dict(self._seconds))], maxlen=SPEED_WINDOW)
 
     def report(self, now: Progress, statistics: Statistics) -> Report:
-        if now is not self._marks[-1][0]:
-            self._marks.append((now, dict(self._seconds)))
-        then, earlier = self._marks[0]
+        """Return the report for the progress `now`."""
+        if now is not self._history[-1][0]:
+            self._history.append((now, dict(self._seconds)))
+        then, earlier = self._history[0]
         spent = {activity: seconds - earlier.get(activity, 0) for activity, seconds in sorted(self._seconds.items())}
         total = sum(spent.values()) or math.inf
         return Report(

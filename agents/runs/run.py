@@ -189,7 +189,7 @@ class Run:
             finally:
                 self._stamp = self._folder.stamp()
                 self._control.stop = self._control.pause = False
-                agent.stats.endings = None
+                agent.stats.finished = None
         return self.progress
 
     def _claim(self, lock: contextlib.ExitStack) -> None:
@@ -236,17 +236,17 @@ class Run:
 
     def _update(self) -> None:
         earlier = self.progress
-        endings = self.agent.stats.endings = []
+        finished = self.agent.stats.finished = []
         progress = self.agent._next(earlier, self.config)
-        if endings:
-            self.statistics = rolled(self.statistics, endings, self.config.window)
+        if finished:
+            self.statistics = rolled(self.statistics, finished, self.config.window)
         self.progress = progress = replace(progress, mean_return=self.statistics.mean_return)
         if len(self.statistics.returns) >= self.config.window:
             self._early_stopping = self._early_stopping.after(
                 progress.mean_return, progress.episodes, self.config.min_improvement
             )
         if self._on_episode is not None:
-            for episode in episodes(endings, earlier.episodes):
+            for episode in episodes(finished, earlier.episodes):
                 self._on_episode(episode)
         if self._on_update is not None:
             self._on_update(progress)

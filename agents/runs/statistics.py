@@ -9,46 +9,50 @@ import numpy as np
 
 from parenv.agents.data.episode_stats import FinishedEpisodes
 
-MAX_PLAIN_FIGURES = 4
+MAX_DEFAULT_METRICS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Episode:
-    """One that has ended. With several agents, it is one agent's life."""
+    """This is an episode that has finished. In a multi-agent env, each agent has its own episodes."""
 
     number: int
-    """Counted from 1, over the whole run."""
+    """Episodes are numbered from 1, over the whole run."""
     row: int
     total_reward: float
     length: int
     info: dict[str, float]
-    """The numbers that the env gave on its last tick."""
+    """These are the numeric infos of its last step."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Statistics:
-    """The last episodes to end, oldest first. It never changes, so any thread may read it."""
+    """This holds the latest finished episodes, oldest first. It never changes, so any thread may read it."""
 
     returns: np.ndarray = field(default_factory=lambda: np.zeros(0))
     lengths: np.ndarray = field(default_factory=lambda: np.zeros(0))
     infos: dict[str, np.ndarray] = field(default_factory=dict)
-    """The numbers that the env gave on each one's last tick. NaN where it gave none."""
+    """These are the numeric infos of each episode's last step, with NaN where the env gave none."""
 
     @property
     def mean_return(self) -> float:
+        """This is the mean return, or NaN if no episode has finished."""
         return _mean(self.returns)
 
     @property
     def mean_length(self) -> float:
+        """This is the mean length, or NaN if no episode has finished."""
         return _mean(self.lengths)
 
     @property
     def mean_infos(self) -> dict[str, float]:
+        """This is the mean of each info, over the episodes that have it."""
         return {key: _mean(values[~np.isnan(values)]) for key, values in self.infos.items()}
 
 
-def rolled(statistics: Statistics, endings: Sequence[FinishedEpisodes], window: int) -> Statistics:
-    parts: list[Statistics | FinishedEpisodes] = [statistics, *endings]
+def rolled(statistics: Statistics, finished: Sequence[FinishedEpisodes], window: int) -> Statistics:
+    """Return `statistics` with the `finished` episodes added, keeping only the latest `window`."""
+    parts: list[Statistics | FinishedEpisodes] = [statistics, *finished]
 
     def column(key: str) -> list[np.ndarray]:
         return [part.infos[key] if key in part.infos else np.full(len(part.returns), np.nan) for part in parts]
@@ -61,38 +65,37 @@ def rolled(statistics: Statistics, endings: Sequence[FinishedEpisodes], window: 
     )
 
 
-def episodes(endings: Sequence[FinishedEpisodes], number: int) -> Iterator[Episode]:
-    """One by one, after the episode of that `number`."""
-    for rows, returns, lengths, infos in endings:
-        for index, (row, total, length) in enumerate(
-            zip(rows.tolist(), returns.tolist(), lengths.tolist(), strict=True)
-        ):
+def episodes(finished: Sequence[FinishedEpisodes], number: int) -> Iterator[Episode]:
+    """Yield the `finished` episodes one by one, numbered from `number` + 1."""
+    for rows, returns, lengths, infos in finished:
+        for index, (row, total) in enumerate(zip(rows.tolist(), returns.tolist(), strict=True)):
             info = {key: float(values[index]) for key, values in infos.items() if not math.isnan(values[index])}
             number += 1
-            yield Episode(number=number, row=row, total_reward=total, length=length, info=info)
+            yield Episode(number=number, row=row, total_reward=total, length=int(lengths[index]), info=info)
 
 
-def figures(infos: Mapping[str, np.ndarray], templates: Mapping[str, str] | None) -> list[str]:
-    """The env's own figures, as its `metadata["figures"]` words them, or else the first few numbers that it gives."""
+def format_infos(infos: Mapping[str, np.ndarray], templates: Mapping[str, str] | None) -> list[str]:
+    """Format the infos with the env's `metadata["figures"]`, or if it has none, give the means of the first few."""
     known = {key: given for key, values in infos.items() if len(given := values[~np.isnan(values)])}
     if templates is None:
-        return [f"{key} {values.mean():,.4g}" for key, values in known.items()][:MAX_PLAIN_FIGURES]
+        return [f"{key} {values.mean():,.4g}" for key, values in known.items()][:MAX_DEFAULT_METRICS]
     try:
         shown = ((text, known[key]) for key, text in templates.items() if key in known)
         return [text.format(mean=values.mean(), most=values.max()) for text, values in shown]
     except LookupError:
-        raise ValueError(f"the env's figures may use only {{mean}} and {{most}}, and they are {templates}") from None
+        raise ValueError(f'metadata["figures"] may use only {{mean}} and {{most}}, and it is {templates}') from None
 
 
 @dataclass(frozen=True)
 class EarlyStopping:
-    """The last real improvement in the rolling mean."""
+    """This records the last improvement in the rolling mean return, and the episode at which it came."""
 
     mean: float | None = None
     episode: int = 0
 
-    def after(self, mean: float, episode: int, least_share: float) -> Self:
-        improved = self.mean is None or mean > self.mean + least_share * abs(self.mean)
+    def after(self, mean: float, episode: int, min_improvement: float) -> Self:
+        """Return a new record if `mean` is better by the fraction `min_improvement`, and otherwise this one."""
+        improved = self.mean is None or mean > self.mean + min_improvement * abs(self.mean)
         return type(self)(mean, episode) if improved else self
 
 

@@ -145,7 +145,7 @@ def test_demonstrations_for_other_spaces_and_a_missing_file_are_named():
 def test_the_command_records_a_saved_policy(tmp_path, capsys):
     arguments = ["record", str(EXPERT), "CartPole-v1", "--episodes", "3", "--out", str(tmp_path / "demos")]
     assert main([*arguments, "--env-arg", "max_episode_steps=30"]) == 0
-    assert "3 lives, 90 moves" in capsys.readouterr().out
+    assert "3 episodes, 90 transitions" in capsys.readouterr().out
     assert only(Demonstrations.load(tmp_path / "demos")).returns.tolist() == [30] * 3
     with pytest.raises(SystemExit, match="demos exists"):
         main(arguments)

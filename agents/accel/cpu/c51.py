@@ -18,7 +18,7 @@ from parenv.agents.jit import kernel
 
 CROSS_ENTROPY, VALUE, BELOW, ABOVE = range(4)
 """The index of each mean in the kernels' `totals`."""
-LEAST_LOGIT = -50.0
+MIN_LOGIT = -50.0
 """Logits are clipped this far below the largest. A smaller one's products would be subnormal, which is slow."""
 
 
@@ -63,7 +63,7 @@ class FusedC51:
         grads = np.exp(logits)
         log_targets = np.log(targets + 1e-30)
         batch.error.numpy()[:] = _cross_entropy_grad(logits, grads, targets, log_targets, batch.weight.numpy(), totals)
-        _spread(grads, batch.action.numpy(), self._dueling, outputs)
+        _output_grads(grads, batch.action.numpy(), self._dueling, outputs)
         self._online.backward([outputs.reshape(len(outputs), -1)])
         self._grads.step(config.max_grad_norm)
         if config.prioritized:
@@ -81,7 +81,7 @@ class FusedC51:
 
 @kernel
 def _logits(outputs: np.ndarray, actions: np.ndarray | None, dueling: bool) -> np.ndarray:
-    """[batch, atoms] for `actions`, or [batch * actions, atoms] for all. Each is less its largest."""
+    """Return logits [batch, atoms] for `actions`, or [batch * actions, atoms] for all, less each row's maximum."""
     count, heads, atoms = outputs.shape
     each = heads - dueling if actions is None else 1
     logits, shared = np.empty((count * each, atoms), np.float32), np.zeros(atoms, np.float32)
@@ -94,22 +94,22 @@ def _logits(outputs: np.ndarray, actions: np.ndarray | None, dueling: bool) -> n
                 for atom in range(atoms):
                     shared[atom] -= share * outputs[row, head, atom]
         for column in range(each):
-            place, head = row * each + column, dueling + (column if actions is None else actions[row])
+            position, head = row * each + column, dueling + (column if actions is None else actions[row])
             for atom in range(atoms):
-                logits[place, atom] = shared[atom] + outputs[row, head, atom]
-    for place in range(len(logits)):
-        top = logits[place, 0]
+                logits[position, atom] = shared[atom] + outputs[row, head, atom]
+    for position in range(len(logits)):
+        top = logits[position, 0]
         for atom in range(atoms):
-            top = logits[place, atom] if logits[place, atom] > top else top
+            top = logits[position, atom] if logits[position, atom] > top else top
         for atom in range(atoms):
-            logit = logits[place, atom] - top
-            logits[place, atom] = np.float32(LEAST_LOGIT) if logit < np.float32(LEAST_LOGIT) else logit
+            logit = logits[position, atom] - top
+            logits[position, atom] = np.float32(MIN_LOGIT) if logit < np.float32(MIN_LOGIT) else logit
     return logits
 
 
 @kernel
 def _largest_mean(exp_logits: np.ndarray, legal: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """The legal action with the largest expected return, from `exp_logits` [batch * actions, atoms]."""
+    """Return each row's legal action with the largest expected return, from `exp_logits` [batch * actions, atoms]."""
     count, actions = legal.shape
     best = np.zeros(count, np.int64)
     for row in range(count):
@@ -128,7 +128,7 @@ def _largest_mean(exp_logits: np.ndarray, legal: np.ndarray, support: np.ndarray
 def _project(
     exp_logits: np.ndarray, rewards: np.ndarray, discounts: np.ndarray, support: np.ndarray, totals: np.ndarray
 ) -> np.ndarray:
-    """The targets [batch, atoms], as `losses.project` gives them."""
+    """Return the target distributions [batch, atoms], as `losses.project` does."""
     count, atoms = exp_logits.shape
     targets, last, zero = np.zeros_like(exp_logits), np.float32(atoms - 1), np.float32(0)
     scale, slack = last / (support[-1] - support[0]), np.float32(1e-3)
@@ -138,17 +138,15 @@ def _project(
         for atom in range(atoms):
             mass += exp_logits[row, atom]
         for atom in range(atoms):
-            prob, place = (
-                exp_logits[row, atom] / mass,
-                (rewards[row] + discounts[row] * support[atom] - support[0]) * scale,
-            )
-            under += prob if place < -slack else zero
-            over += prob if place > last + slack else zero
-            place = (place if place < last else last) if place > zero else zero
-            belows[atom] = min(np.int32(place), np.int32(atoms - 2))
-            upper[atom] = prob * (place - np.float32(belows[atom]))
+            prob = exp_logits[row, atom] / mass
+            position = (rewards[row] + discounts[row] * support[atom] - support[0]) * scale
+            under += prob if position < -slack else zero
+            over += prob if position > last + slack else zero
+            position = (position if position < last else last) if position > zero else zero
+            belows[atom] = min(np.int32(position), np.int32(atoms - 2))
+            upper[atom] = prob * (position - np.float32(belows[atom]))
             lower[atom] = prob - upper[atom]
-            mean += prob * place
+            mean += prob * position
         for atom in range(atoms):
             targets[row, belows[atom]] += lower[atom]
         for atom in range(atoms):
@@ -186,7 +184,7 @@ def _cross_entropy_grad(
 
 
 @kernel
-def _spread(grads: np.ndarray, actions: np.ndarray, dueling: bool, out: np.ndarray) -> None:
+def _output_grads(grads: np.ndarray, actions: np.ndarray, dueling: bool, out: np.ndarray) -> None:
     """Fill `out` [batch, heads, atoms] with the gradient for the outputs, from that for the `actions`' logits."""
     count, heads, atoms = out.shape
     for row in range(count):

@@ -12,7 +12,7 @@ from parenv.agents.distributed import Ranks
 from parenv.agents.jit import kernel
 from parenv.agents.nets.encoders import Encoder, Standardized
 from parenv.agents.nets.model import Model
-from parenv.agents.nets.normalizers import LEAST_VARIANCE, LIMIT
+from parenv.agents.nets.normalizers import LIMIT, MIN_VARIANCE
 from parenv.agents.nets.torsos import is_mlp
 
 LINEAR, RELU, TANH = range(3)
@@ -25,7 +25,7 @@ def is_plain(model: Model, *torsos: nn.Module | None) -> bool:
 
 
 class Gradients:
-    """Keeps the `grad` of each of an optimizer's parameters in one flat array, which the backward passes fill."""
+    """This keeps the `grad` of each of an optimizer's parameters in one flat array, which the backward passes fill."""
 
     def __init__(self, optimizer: Adam, ranks: Ranks) -> None:
         self._optimizer = optimizer
@@ -48,7 +48,7 @@ class Gradients:
 
 
 class FusedEncoder:
-    """Encodes an MLP's inputs in fewer calls. It reads the encoder's own normalisers, and so follows their changes."""
+    """This encodes an MLP's inputs in fewer calls. It reads the encoder's own normalisers, and so follows them."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._parts = [_fuse_part(part) for part in encoder.parts]
@@ -67,15 +67,15 @@ def _fuse_part(part: nn.Module) -> Callable[[Tensor], np.ndarray]:
 
 
 class FusedMLP:
-    """A torso with linear heads. It reads the modules' own weights, and so follows every change to them."""
+    """This runs a torso with linear heads. It reads the modules' own weights, and so follows every change to them."""
 
-    def __init__(self, trunk: Any, heads: Sequence[nn.Linear], grads: Gradients | None = None) -> None:
-        self._activation = TANH if isinstance(trunk.mlp[1], nn.Tanh) else RELU
-        self._hidden, self._heads = ([_Layer(each, grads) for each in group] for group in (trunk.mlp[::2], heads))
+    def __init__(self, torso: Any, heads: Sequence[nn.Linear], grads: Gradients | None = None) -> None:
+        self._activation = TANH if isinstance(torso.mlp[1], nn.Tanh) else RELU
+        self._hidden, self._heads = ([_Layer(each, grads) for each in group] for group in (torso.mlp[::2], heads))
         self._inputs: list[np.ndarray] = []
 
     def forward(self, joined: np.ndarray) -> list[np.ndarray]:
-        """Each head's outputs [batch, width]. The layers' inputs are kept for `backward`."""
+        """Return each head's outputs [batch, width], and keep the layers' inputs for `backward`."""
         self._inputs = [joined]
         for layer in self._hidden:
             self._inputs.append(joined := layer.forward(joined, self._activation))
@@ -116,11 +116,11 @@ class _Layer:
 
 @kernel
 def _activate(outputs: np.ndarray, bias: np.ndarray, activation: int) -> None:
-    least = np.float32(0 if activation == RELU else -np.inf)
+    floor = np.float32(0 if activation == RELU else -np.inf)
     for row in range(len(outputs)):
         for unit in range(len(bias)):
             value = outputs[row, unit] + bias[unit]
-            outputs[row, unit] = least if value < least else value
+            outputs[row, unit] = floor if value < floor else value
     if activation == TANH:
         flat = outputs.reshape(-1)
         for index in range(len(flat)):
@@ -129,7 +129,7 @@ def _activate(outputs: np.ndarray, bias: np.ndarray, activation: int) -> None:
 
 @kernel
 def _tanh(x: np.float32) -> np.float32:
-    """Lambert's continued fraction, within 1e-6. Unlike the C library's, it runs in SIMD lanes."""
+    """Compute tanh to within 1e-6 by Lambert's continued fraction. Unlike the C library's, it can use SIMD."""
     x = np.float32(9) if x > 9 else np.float32(-9) if x < -9 else x
     square, above, below = x * x, np.float32(1), np.float32(27)
     for odd in range(25, 0, -2):
@@ -164,7 +164,7 @@ def _clip(grads: np.ndarray, max_norm: float) -> None:
 @kernel
 def _standardize(values: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     out, limit = np.empty(values.shape, np.float32), np.float32(LIMIT)
-    scale = np.float32(1) / np.sqrt(variance + np.float32(LEAST_VARIANCE))
+    scale = np.float32(1) / np.sqrt(variance + np.float32(MIN_VARIANCE))
     for row in range(len(values)):
         for column in range(len(mean)):
             value = (values[row, column] - mean[column]) * scale[column]

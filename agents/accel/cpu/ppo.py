@@ -83,6 +83,7 @@ class FusedPPO:
 
 @kernel
 def _value_grads(values: np.ndarray, batch: np.ndarray, target: np.ndarray, weight: float, totals: np.ndarray) -> None:
+    """Overwrite `values` [batch, 1] with the value loss's gradient for them."""
     total = 0.0
     for row in range(len(batch)):
         error = values[row, 0] - target[batch[row]]
@@ -93,12 +94,12 @@ def _value_grads(values: np.ndarray, batch: np.ndarray, target: np.ndarray, weig
 
 @kernel
 def _surrogate_grad(log_ratio: float, advantage: float, clip: float, share: float, totals: np.ndarray) -> float:
-    """Of `clipped_surrogate`, times the sample's `share` of the batch, for its log probability."""
+    """Return the gradient of `clipped_surrogate` for a sample's log probability, times its `share` of the batch."""
     ratio = math.exp(log_ratio)
-    free, clipped = -advantage * ratio, -advantage * min(max(ratio, 1 - clip), 1 + clip)
-    totals[POLICY] += share * (clipped if clipped > free else free)
+    unclipped, clipped = -advantage * ratio, -advantage * min(max(ratio, 1 - clip), 1 + clip)
+    totals[POLICY] += share * (clipped if clipped > unclipped else unclipped)
     totals[KL] += share * (ratio - 1 - log_ratio)
-    return 0.0 if clipped > free else share * free
+    return 0.0 if clipped > unclipped else share * unclipped
 
 
 @kernel

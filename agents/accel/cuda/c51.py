@@ -90,11 +90,11 @@ class DeviceReplayCollector(GraphReplayCollector):
     def start(self) -> None:
         """Queue the steps. They count towards the gradient steps that are due only after `finish`."""
         self._prepare()
-        self._stepper.open()
+        self._stepper.start()
         self._call(self._play)
 
     def finish(self, is_enough: Callable[[], bool]) -> None:
-        self.replays[self._group].steps += self._stepper.settle()
+        self.replays[self._group].steps += self._stepper.finish()
         for name, finite in zip(("a reward", "an observation"), self._finite.tolist(), strict=True):
             if not finite:
                 raise not_finite(name)

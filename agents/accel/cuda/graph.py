@@ -13,11 +13,11 @@ Work = Callable[[], Sequence[Tensor] | None]
 Call = Callable[..., Sequence[Tensor]]
 """`Accelerator.call`, which calls a function with some arguments, as a graph if there are to be graphs."""
 WARM_UPS = 2
-"""Calls before the capture, in which kernels are compiled and libraries take their memory."""
+"""This many calls run before the capture, so that kernels are compiled and libraries allocate their memory."""
 
 
 class Graph:
-    """Runs `work` as a CUDA graph. On any other device, the work is simply run.
+    """This runs `work` as a CUDA graph. On any other device, it simply calls `work`.
 
     The work may read only tensors that keep their addresses, draw only from `generator`, and never ask for a value.
     Every call returns the same tensors, so another graph can read them. What it logs to `averages` is logged again on
@@ -44,7 +44,7 @@ class Graph:
         return results
 
     def _warm_up(self) -> None:
-        """On the capture's own stream, to which autograd ties whatever outlives a pass."""
+        """Run the work on the capture's stream, because autograd ties whatever outlives a pass to that stream."""
         if self._stream is None:
             self._run()
             return
@@ -70,7 +70,7 @@ class Graph:
 def capture(
     run: Callable[[], None], generator: torch.Generator, stream: torch.cuda.Stream | None
 ) -> Callable[[], None]:
-    """Record what `run` would do, without doing it. Returns what does it."""
+    """Record what `run` would do, without doing it, and return a function that replays it."""
     if stream is None:
         return run
     with torch.cuda.device(generator.device), _no_collection():
@@ -83,7 +83,7 @@ def capture(
 
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
-    """Freeing an earlier agent's graph would break a capture."""
+    """Pause garbage collection, because freeing an earlier agent's graph would break a capture."""
     was_on = gc.isenabled()
     gc.collect()
     gc.disable()

@@ -70,9 +70,9 @@ class DeviceRolloutCollector(RolloutCollector):
         self._buffer.add_tensors(self._length, self._stepper.time_step())
 
     def collect(self) -> dict[str, RolloutBuffer]:
-        self._stepper.open()
+        self._stepper.start()
         self._call(self._fill)
-        self._stepper.settle()
+        self._stepper.finish()
         self._buffer.check_finite()
         self.stats.lap("inference")
         return self.buffers

@@ -1,4 +1,4 @@
-"""A replay that lives wholly on the device, and in which no shape depends on the data."""
+"""A replay buffer that is wholly on the device, and in which no shape depends on the data."""
 
 import math
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ from parenv.agents.data.replay import NONE, Transitions
 from parenv.agents.nets.encoders import leaves, stored_dtype, stored_torch_dtype
 
 UNIT = 2**20
-"""A priority of 1. They are whole numbers, so that their sums are exact and a slot that has none is never drawn."""
+"""This stands for a priority of 1. Priorities are integers, so sums are exact and a slot with 0 is never drawn."""
 
 
 class DeviceReplayBuffer:
-    """A `Replay` in which every step takes a slot for every row. A slot links to its agent's next time step."""
+    """In this `Replay`, every step takes a slot for every row. A slot links to its agent's next time step."""
 
     can_sample = True
-    """While there is no whole transition, `sample` gives transitions with no weight."""
+    """Until there is a complete transition, `sample` gives transitions whose weight is 0."""
 
     def __init__(self, space: Space, actions: int, num_rows: int, size: int, generator: torch.Generator) -> None:
         device = generator.device
@@ -37,29 +37,26 @@ class DeviceReplayBuffer:
         self._legal, self._terminated = zeros(size, actions, dtype=torch.bool), zeros(size, dtype=torch.bool)
         self._actions, self._rewards = zeros(size), zeros(size, dtype=torch.float32)
         self._next, self.priorities = zeros(size + 1) + NONE, zeros(size + 1)
-        """The spare slot at the end takes what is written for no slot."""
-        self._size, self._new_priority = size, zeros() + UNIT
+        """Rows that complete no transition write to the spare slot at the end."""
+        self._size = size
+        self._new_priority = zeros() + UNIT
         self._slots = torch.arange(num_rows, device=device)
-        """For the next tick."""
+        """The next step is stored in these slots."""
         self._open = zeros(num_rows) + NONE
         """For each row, the slot whose action awaits its outcome."""
 
     @staticmethod
     def nbytes(space: Space, actions: int, num_rows: int, size: int) -> int:
+        """Return the bytes that a buffer would need on the device."""
         frame = sum(math.prod(leaf.shape or ()) * stored_dtype(leaf).itemsize for leaf, _ in leaves(space))
         return size * (frame + actions + 40)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """No copy, since one might not fit in memory."""
-        outcomes = {
-            "legal": self._legal,
-            "actions": self._actions,
-            "rewards": self._rewards,
-            "terminated": self._terminated,
-        }
-        books = {"next": self._next, "priorities": self.priorities, "new_priority": self._new_priority}
+        actions = {"legal": self._legal, "actions": self._actions}
+        outcomes = {"rewards": self._rewards, "terminated": self._terminated}
+        links = {"next": self._next, "priorities": self.priorities, "new_priority": self._new_priority}
         frames = {f"frames/{index}": store for index, store in enumerate(self.frames)}
-        return {"next_slots": self._slots, "open": self._open, **outcomes, **books, **frames}
+        return {"next_slots": self._slots, "open": self._open, **actions, **outcomes, **links, **frames}
 
     def fits(self, state: dict[str, Any]) -> bool:
         return len(state.get("next_slots", ())) == len(self._slots)
@@ -69,13 +66,15 @@ class DeviceReplayBuffer:
             tensor.copy_(state[name])
 
     def drop_open(self) -> None:
+        """Discard every row's unfinished transition, whose action will have no real outcome."""
         self._open.fill_(NONE)
 
     def add(
         self, flags: Tensor, rewards: Tensor, legal: Tensor, observations: Sequence[Tensor], actions: Tensor
     ) -> None:
-        """A tick of every row. `flags` [rows, 4] are as in a `TimeStep`."""
-        (active, terminated, truncated, restarted), slots = flags.unbind(dim=1), self._slots
+        """Store a time step of every row. Each tensor is [rows, ...], and `flags` is as in `TimeStep.arrays`."""
+        active, terminated, truncated, restarted = flags.unbind(dim=1)
+        slots = self._slots
         stores = self._legal, self._actions, self._rewards, self._terminated, *self.frames
         for store, values in zip(stores, (legal, actions, rewards, terminated, *observations), strict=True):
             store.index_copy_(0, slots, values)
@@ -92,15 +91,15 @@ class DeviceReplayBuffer:
     def sample(self, count: int, n_step: int, gamma: float) -> Transitions:
         sums = self.priorities[:-1].cumsum(0)
         # Scaling a uniform draw means that a last-bit change in one priority leaves the batch almost as it was.
-        shares = torch.rand(count, dtype=torch.float64, generator=self._generator, device=sums.device)
-        points = (shares * sums[-1]).long()
+        fractions = torch.rand(count, dtype=torch.float64, generator=self._generator, device=sums.device)
+        points = (fractions * sums[-1]).long()
         slots = ends = torch.searchsorted(sums, points, right=True).clamp_(max=self._size - 1)
         rewards, discounts = self._rewards.new_zeros(count), self._rewards.new_ones(count)
         for _ in range(n_step):
-            going = (following := self._next[ends]) != NONE
-            ends = torch.where(going, following, ends)
-            rewards = rewards.addcmul(going * discounts, self._rewards[ends])
-            discounts = torch.where(going, gamma * discounts, discounts)
+            continues = (following := self._next[ends]) != NONE
+            ends = torch.where(continues, following, ends)
+            rewards = rewards.addcmul(continues * discounts, self._rewards[ends])
+            discounts = torch.where(continues, gamma * discounts, discounts)
         obs, next_obs = ([store[places] for store in self.frames] for places in (slots, ends))
         discounts = discounts.masked_fill(self._terminated[ends], 0)
         priorities = self.priorities[slots].float()
@@ -112,6 +111,6 @@ class DeviceReplayBuffer:
         self._beta.fill_(beta)
 
     def update_priorities(self, batch: Transitions, exponent: float) -> None:
-        whole = (batch.priorities(exponent) * UNIT).clamp(1, UNIT**2).long() * (self.priorities[batch.slots] > 0)
-        self.priorities.index_copy_(0, batch.slots, whole)
-        self._new_priority.clamp_(min=whole.max())
+        priorities = (batch.priorities(exponent) * UNIT).clamp(1, UNIT**2).long() * (self.priorities[batch.slots] > 0)
+        self.priorities.index_copy_(0, batch.slots, priorities)
+        self._new_priority.clamp_(min=priorities.max())

@@ -148,10 +148,14 @@ def test_a_game_on_the_device_is_tallied_as_on_the_host(kind, device):
     still = {"learning_rate": 0.0} | ({"epsilon_start": 0.0, "epsilon_end": 0.0} if kind == "c51" else {})
     agents = [tiny(kind, each, device, normalize_observations=False, **still) for each in envs]
     for agent in agents:
-        agent.stats.endings = []
+        agent.stats.finished = []
         agent.learn(episodes=20)
     lives = [
-        [life for e in agent.stats.endings for life in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)]
+        [
+            life
+            for e in agent.stats.finished
+            for life in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)
+        ]
         for agent in agents
     ]
     np.testing.assert_allclose(lives[0][:20], lives[1][:20])

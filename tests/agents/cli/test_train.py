@@ -136,7 +136,7 @@ def test_a_mistake_gets_one_message_and_leaves_no_folder(parenv, line, message):
 
 def test_gail_resumes_without_its_demonstrations_file(parenv):
     parenv(f"train {TINY} --steps 1 --env-arg max_episode_steps=9 --out teacher")
-    assert "2 lives, 18 moves" in parenv("record teacher --episodes 2 --out demos")
+    assert "2 episodes, 18 transitions" in parenv("record teacher --episodes 2 --out demos")
     parenv(f"train {TINY} --agent gail --demos demos --clone-updates 2 --steps 100 --out run")
     Path("demos").unlink()
     assert "has spent its budget" in parenv("train --resume run")

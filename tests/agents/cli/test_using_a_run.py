@@ -91,7 +91,7 @@ def test_a_persons_2048_is_kept_without_its_illegal_moves(parenv, press):
             moves.append(keys[key]), boards.append(board)
             board, *_, info = env.step(keys[key])
     press(*typed)
-    assert "Wrote <Demonstrations: 1 lives" in parenv("play 2048 --keyboard --seed 0 --out games")
+    assert "Wrote <Demonstrations: 1 episodes" in parenv("play 2048 --keyboard --seed 0 --out games")
     (games,) = Demonstrations.load("games").groups.values()
     assert (games.actions.tolist(), games.terminated.tolist(), len(moves) < 12) == (moves, [False], True)
     np.testing.assert_array_equal(games.observations, boards)

@@ -37,7 +37,8 @@ class BareLockStep:
             for go in self._go:
                 go.release()
             for _ in self._go:
-                self._done.acquire(60)
+                if not self._done.acquire(60):
+                    raise TimeoutError("a process did not finish its step within a minute")
             steps += self._num_envs
         return steps / elapsed
 

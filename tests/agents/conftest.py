@@ -4,7 +4,7 @@ import torch
 
 @pytest.fixture(autouse=True)
 def one_thread():
-    """So that a seeded run gives the same numbers whatever the machine's cores."""
+    """Use one thread, so that a seeded run gives the same numbers on any number of cores."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield

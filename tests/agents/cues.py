@@ -6,15 +6,13 @@ from gymnasium import spaces
 
 
 class Cue(gymnasium.Env):
-    """One step: the observation shows a hidden bit, and the reward is 1 for the action that goes with it."""
+    """In its one step, the observation shows a bit, and the reward is 1 for the action that goes with it."""
 
     def __init__(self, observation_space, shown, action_space, wanted):
-        self.observation_space, self.shown, self.action_space, self.wanted = (
-            observation_space,
-            shown,
-            action_space,
-            wanted,
-        )
+        self.observation_space = observation_space
+        self.shown = shown
+        self.action_space = action_space
+        self.wanted = wanted
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -32,7 +30,7 @@ def lit(shape, index, value):
     return image
 
 
-VECTOR = spaces.Box(0, 2000, (1,)), np.array([[1000], [1001]], np.float32)  # no use unless it is normalised
+VECTOR = spaces.Box(0, 2000, (1,)), np.array([[1000], [1001]], np.float32)  # It is useless unless normalised.
 DISCRETE = spaces.Discrete(2, start=5), [5, 6]
 BOARD = spaces.Box(0, 9, (3, 3), np.uint8), [lit((3, 3), (0, 0), 4), lit((3, 3), (0, 0), 5)]
 CUES = {

@@ -1,4 +1,4 @@
-"""What each of two ranks runs for `test_ranks`. It keeps what it finds in the folder that it is given."""
+"""What each of two ranks runs for `test_distributed.py`. It keeps what it finds in the folder that it is given."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ CASES = {
 
 
 def one_update(case, count, rollout=None):
-    """From its own rollout, or from the one given. Adam's first step leaves a tenth of the gradient as its mean."""
+    """Update once, on its own rollout or the given one. Adam's first moment is then a tenth of the gradient."""
     env, network = CASES[case]
     agent = PPO(parenv.make_vec(env, count, "serial"), PPOConfig(**WHOLE_BATCH), seed=0, network=network)
     ((group, buffer),) = agent.buffers.items()
@@ -59,7 +59,7 @@ def imitation():
     agent = small("gail", seed=None)
     agent.clone(3)
     assert agent.policy.models[0].encoder.frozen
-    agent.policy.models[0].encoder.frozen = not RANK  # as when rank 0 alone has loaded a clone
+    agent.policy.models[0].encoder.frozen = not RANK  # This is as if rank 0 alone has loaded a clone
     agent.learn(steps=300)
     return weights(agent)
 

@@ -39,7 +39,7 @@ def slow_projection(masses, returns, support):
 
 @given(
     st.sampled_from([2, 5, 51]),
-    st.one_of(st.floats(-30, 30), st.integers(-60, 60).map(lambda atoms: 0.4 * atoms)),  # between atoms, and on them
+    st.one_of(st.floats(-30, 30), st.integers(-60, 60).map(lambda atoms: 0.4 * atoms)),  # Between atoms and on them.
     st.sampled_from([0.0, 0.5, 0.99, 1.0]),
     st.integers(0, 100),
 )
@@ -146,7 +146,7 @@ def test_every_kind_of_space_learns_and_is_saved_whole(name, device, tmp_path):
     agent = C51(envs, quick(v_min=-1, v_max=1, batch_size=32, train_every=8, prioritized=True), seed=0, device=device)
     agent.learn(steps=1200)
     agent.policy.save(tmp_path)
-    assert evaluate(load(tmp_path), envs, 64).mean == 1  # ignoring the cue gives 0.5 at best
+    assert evaluate(load(tmp_path), envs, 64).mean == 1  # Ignoring the cue gives 0.5 at best.
 
 
 def test_it_learns_flappy_bird():
@@ -170,7 +170,7 @@ def test_turn_based_players_learn_to_beat_a_random_one():
                 ours if game.agent_selection == "player_1" else random.choice(np.flatnonzero(seen["action_mask"]))
             )
         wins += game.rewards["player_1"] == 1
-    assert wins > 160  # a random first player wins 117
+    assert wins > 160  # A random first player wins 117.
 
 
 @pytest.mark.parametrize("make", [speaker_listener, Village])
@@ -188,7 +188,7 @@ def test_groups_and_agents_who_come_and_go_are_learned_from(make, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:restart")
-def test_an_ending_invented_for_a_killed_worker_is_not_remembered():
+def test_a_transition_that_a_restart_truncated_is_not_stored():
     with FORKED([Counter] * 4, on_error="restart") as envs:
         agent = C51(envs, quick(learning_starts=10**6), seed=0)
         for progress in agent.train(steps=400):
@@ -211,7 +211,7 @@ def test_the_schedule_the_update_rate_and_the_greedy_evaluations_are_as_set():
     for steps, epsilon in epsilons.items():
         assert epsilon == pytest.approx(max(0.1 - 1e-4 * steps, 0.01), abs=0.007)
     assert [(steps, result and result.mean) for steps, result in evaluations[1:]] == [(496, 7), (996, 7)]
-    *_, last_but_one, _ = epsilons  # the updates that the last steps make due would go with the next ones
+    *_, last_but_one, _ = epsilons  # The updates that the last steps make due would go with the next ones.
     assert agent.state_dict()["learners"]["agent"]["updates"] == (4 + last_but_one - 100) // 20
     assert "greedy 7.00" in str(progress)
 
@@ -262,7 +262,7 @@ def test_what_cannot_work_is_refused_at_the_start(env, changes, error, message):
         C51(parenv.make_vec(env, 2, "serial"), C51Config.tuned(env, **changes))
 
 
-def test_other_mistakes_name_their_cure():
+def test_other_mistakes_come_with_a_hint():
     envs = parenv.make_vec("CartPole-v1", 2, "serial")
     with pytest.raises(TypeError, match="as a C51Config"):
         C51(envs, PPOConfig())
@@ -276,7 +276,7 @@ def test_other_mistakes_name_their_cure():
 
 def test_an_evaluation_ends_though_the_greedy_episodes_never_would():
     envs, eval_envs = (parenv.make_vec("CliffWalking-v1", 2, "serial") for _ in "12")
-    config = C51Config(eval_every=50, eval_episodes=2, eval_max_steps=9)  # the goal is 13 steps away
+    config = C51Config(eval_every=50, eval_episodes=2, eval_max_steps=9)  # The goal is 13 steps away.
     assert C51(envs, config, seed=0, eval_envs=eval_envs).learn(steps=60).evaluation.lengths.tolist() == [9, 9]
 
 
@@ -304,4 +304,4 @@ def test_a_state_with_another_support_is_refused():
 def test_its_settings_for_acrobot_find_the_goal_early_in_a_long_budget():
     agent = C51(parenv.make_vec("Acrobot-v1", 32, "serial"), seed=0, device="cpu")
     early = next(progress for progress in agent.train(steps=500_000) if progress.steps > 30_000)
-    assert early.mean_return > -450  # random play scores -499
+    assert early.mean_return > -450  # Random play scores -499.

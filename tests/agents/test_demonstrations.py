@@ -75,11 +75,11 @@ def test_agents_who_share_a_row_are_never_joined():
     assert not group.masks.all()
 
 
-def test_a_turn_based_game_records_each_players_own_moves():
+def test_a_turn_based_game_records_each_players_own_actions():
     envs = parenv.SerialVecEnv([tictactoe.raw_env] * 4)
     group = only(record(RandomPlayer(envs, 0), envs, 8))
     own_marks = group.observations["observation"][..., 0].sum(axis=(1, 2))
-    assert own_marks.tolist() == [move for length in group.lengths for move in range(length)]
+    assert own_marks.tolist() == [step for length in group.lengths for step in range(length)]
     assert (len(group.lengths), group.returns.sum(), set(np.abs(group.returns)) - {0}) == (16, 0, {1})
 
 
@@ -166,7 +166,7 @@ def test_a_minari_data_set_is_taken_whole_and_never_asked_to_make_an_env(tmp_pat
         )
         for seen, actions, terminated in episodes
     ]
-    with warnings.catch_warnings(action="ignore"):  # of authors and links that are not given
+    with warnings.catch_warnings(action="ignore"):  # Minari warns that no author or link is given.
         minari.create_dataset_from_buffers("cartpole/leaner-v0", buffers, env="CartPole-v1")
     for name in ("cartpole/leaner-v0", tmp_path / "cartpole/leaner-v0"):
         group = only(from_minari(name))

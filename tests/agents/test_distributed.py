@@ -21,41 +21,41 @@ def assert_same(ours, theirs):
 
 
 def test_two_ranks_train_as_one(tmp_path):
-    """All in one start of torchrun, which takes longer than everything that is tried."""
+    """All the cases share one start of torchrun, which takes longer than they do together."""
     alone = Run(small("ppo"), quiet(steps=100), tmp_path / "begun alone").train()
     with torchrun(2, "-m", on_ranks.__name__, tmp_path, cwd=ROOT, **PIPES) as process:
         errors = process.communicate(timeout=250)[1]
     assert (tmp_path / "failed").exists(), errors
-    lead, other = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    rank0, rank1 = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
 
     for case in on_ranks.CASES:
-        halves = lead[case]["rollout"], other[case]["rollout"]
+        halves = rank0[case]["rollout"], rank1[case]["rollout"]
         whole = on_ranks.one_update(case, 8, [torch.cat(pair, dim=1) for pair in zip(*halves, strict=True)])
-        assert_same(lead[case]["grads"], other[case]["grads"])
-        torch.testing.assert_close(lead[case]["grads"], whole["grads"], rtol=1e-4, atol=1e-6)
-        torch.testing.assert_close(lead[case]["policy"], whole["policy"], rtol=1e-4, atol=1e-5)
+        assert_same(rank0[case]["grads"], rank1[case]["grads"])
+        torch.testing.assert_close(rank0[case]["grads"], whole["grads"], rtol=1e-4, atol=1e-6)
+        torch.testing.assert_close(rank0[case]["policy"], whole["policy"], rtol=1e-4, atol=1e-5)
         half = on_ranks.one_update(case, 3, halves[0])
         assert not torch.allclose(half["grads"][0], whole["grads"][0], rtol=1e-2, atol=1e-6)
 
-    assert lead["learning"] == other["learning"] > 80  # random play gets 22
-    assert (lead["seeds"], other["seeds"]) == ((20, (10, 11)), (20, (12, 13, 14)))
-    assert_same(lead["imitation"], other["imitation"])
-    assert_same(lead["lopsided"], other["lopsided"])
-    assert other["refusals"]
+    assert rank0["learning"] == rank1["learning"] > 80  # Random play gets 22.
+    assert (rank0["seeds"], rank1["seeds"]) == ((20, (10, 11)), (20, (12, 13, 14)))
+    assert_same(rank0["imitation"], rank1["imitation"])
+    assert_same(rank0["lopsided"], rank1["lopsided"])
+    assert rank1["refusals"]
 
-    status, seen, episodes, weights = lead["stopping"]
+    status, seen, episodes, weights = rank0["stopping"]
     assert (status, len(seen)) == ("stopped", 5)
-    assert other["stopping"][:3] == (status, seen, episodes)
+    assert rank1["stopping"][:3] == (status, seen, episodes)
     assert {row // 8 for row, _ in episodes} == {0, 1}
-    assert_same(weights, other["stopping"][3])
+    assert_same(weights, rank1["stopping"][3])
     assert_same(weights, load(tmp_path / "stopped").state_dict().values())
     assert logged(tmp_path / "stopped")[-1]["steps"] == seen[-1]
 
-    first, last, weights, boards = lead["resuming"]
-    assert (first, last) == other["resuming"][:2]
+    first, last, weights, boards = rank0["resuming"]
+    assert (first, last) == rank1["resuming"][:2]
     assert alone.steps == first < 500 <= last
-    assert_same(weights, other["resuming"][2])
-    assert boards != other["resuming"][3]
+    assert_same(weights, rank1["resuming"][2])
+    assert boards != rank1["resuming"][3]
 
     assert process.returncode
     assert "rank 0 has lost touch" in errors

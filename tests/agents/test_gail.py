@@ -45,7 +45,7 @@ def test_every_kind_of_space_is_imitated_against_the_envs_own_reward(name, devic
     agent = GAIL(TransformReward(envs, np.negative), demos, config, seed=0, device=device)
     agent.learn(steps=5000 if name == "box" else 2500)
     agent.policy.save(tmp_path)
-    assert evaluate(load(tmp_path), envs, 64).mean > 0.85  # ignoring the cue gives 0.5 at best
+    assert evaluate(load(tmp_path), envs, 64).mean > 0.85  # Ignoring the cue gives 0.5 at best.
 
 
 @pytest.mark.parametrize("name", ["discrete", "multi_discrete", "multi_binary", "box", "dict"])
@@ -55,7 +55,7 @@ def test_cloning_alone_learns_and_training_goes_on_from_it(name):
     agent.clone(150)
     assert evaluate(agent, envs, 64).mean > 0.9
     agent.learn(steps=200)
-    assert evaluate(agent, envs, 64).mean > 0.75  # a new discriminator shakes it; ignoring the cue gives 0.5 at best
+    assert evaluate(agent, envs, 64).mean > 0.75  # A new discriminator shakes it; ignoring the cue gives 0.5 at best.
 
 
 def test_the_envs_reward_counts_only_on_request():
@@ -130,7 +130,7 @@ def test_turn_based_players_imitate_under_masks():
 
 
 def test_each_group_imitates_its_own_demonstrations():
-    envs, wanted = parenv.SerialVecEnv([Secret] * 16), {"small": 0, "large": 2}  # the env pays for 1 and 3
+    envs, wanted = parenv.SerialVecEnv([Secret] * 16), {"small": 0, "large": 2}  # The env pays for 1 and 3.
     demos = record(Expert(lambda *_: {name: np.full(16, action) for name, action in wanted.items()}), envs, 16)
     agent = GAIL(envs, demos, GAILConfig(**QUICK, gamma=0.5), seed=0, device="cpu")
     assert "large/policy_accuracy" in agent.learn(steps=3000).losses
@@ -148,14 +148,14 @@ def test_its_state_carries_training_on_exactly():
 
 
 def test_the_reward_forms_are_the_papers():
-    chance = torch.tensor([0.1, 0.5, 0.99], dtype=torch.float64)
-    expected = {"positive": -(1 - chance).log(), "negative": chance.log(), "logit": chance.log() - (1 - chance).log()}
+    probs = torch.tensor([0.1, 0.5, 0.99], dtype=torch.float64)
+    expected = {"positive": -(1 - probs).log(), "negative": probs.log(), "logit": probs.log() - (1 - probs).log()}
     for form, rewards in expected.items():
-        assert imitation_reward(chance.logit(), form) == pytest.approx(rewards)
+        assert imitation_reward(probs.logit(), form) == pytest.approx(rewards)
 
 
-def test_a_move_is_paid_on_the_tick_that_ends_it():
-    # The row moves, waits twice, moves, ends, is empty, and then has a new agent who moves twice.
+def test_a_transition_is_rewarded_on_the_step_that_ends_it():
+    # The row acts, waits twice, acts, ends, is empty, and then has a new agent who acts twice.
     earned = torch.tensor([1.0, 0, 0, 2, 0, 0, 3, 4]).unsqueeze(1)
     ends = torch.tensor([1, 0, 0, 1, 1, 0, 1, 1], dtype=torch.bool).unsqueeze(1)
     assert move_to_ends(earned, ends)[:, 0].tolist() == [0, 0, 0, 1, 2, 0, 0, 3]

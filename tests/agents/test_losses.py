@@ -12,7 +12,7 @@ from parenv.agents.ppo.losses import clipped_surrogate, gae, running_returns
 
 
 def one_row(reward, value, kinds, gamma=0.5, lam=1.0):
-    """Each tick's kind is a for active, w waiting, T terminated, t truncated, or x truncated by a restart."""
+    """Each step's kind is a for active, w waiting, T terminated, t truncated, or x truncated by a restart."""
     flags = [torch.tensor([[kind in wanted] for kind in kinds]) for wanted in ("a", "T", "tx", "x")]
     numbers = (torch.tensor(each, dtype=torch.float32)[:, None] for each in (reward, value))
     return [each[:, 0].tolist() for each in gae(*numbers, *flags, gamma, lam)]
@@ -27,13 +27,13 @@ def test_terminated_episode_does_not_bootstrap():
 
 
 def test_a_turn_ends_at_the_players_next_turn_and_is_discounted_once():
-    advantage, usable = one_row([0, 0, 0, 3, 0], [2, 99, 99, 8, 99], "awwaw")
-    assert (advantage, usable) == ([3 + 0.5 * 8 - 2, 0, 0, 0, 0], [True, False, False, False, False])
+    advantage, valid = one_row([0, 0, 0, 3, 0], [2, 99, 99, 8, 99], "awwaw")
+    assert (advantage, valid) == ([3 + 0.5 * 8 - 2, 0, 0, 0, 0], [True, False, False, False, False])
 
 
-def test_a_transition_that_a_restart_invented_is_not_learned_from():
-    advantage, usable = one_row([0, 1, 0], [2, 6, 50], "aax")
-    assert (advantage, usable) == ([1 + 0.5 * 6 - 2, 0, 0], [True, False, False])
+def test_a_transition_that_a_restart_truncated_is_not_learned_from():
+    advantage, valid = one_row([0, 1, 0], [2, 6, 50], "aax")
+    assert (advantage, valid) == ([1 + 0.5 * 6 - 2, 0, 0], [True, False, False])
 
 
 def test_the_surrogate_clips_only_where_the_change_helps():
@@ -42,12 +42,12 @@ def test_the_surrogate_clips_only_where_the_change_helps():
 
 
 def test_running_returns_start_again_after_an_episode():
-    over = torch.tensor([[False], [True], [False]])
-    sums, carried = running_returns(torch.ones(3, 1), over, torch.tensor([4.0]), 0.5)
+    done = torch.tensor([[False], [True], [False]])
+    sums, carried = running_returns(torch.ones(3, 1), done, torch.tensor([4.0]), 0.5)
     assert (sums[:, 0].tolist(), carried.item()) == ([5, 3.5, 1], 0.5)
 
 
-def test_moments_equal_numpys_over_everything_seen():
+def test_the_running_mean_and_variance_equal_numpys_over_everything_seen():
     samples = np.random.default_rng(0).normal(50, 3, (300, 2))
     moments = RunningMeanStd((2,))
     for part in np.split(samples, [1, 1, 40]):
@@ -73,12 +73,12 @@ def test_heads_agree_with_torchs_distributions(space, reference):
     outputs = torch.tensor([0.3, -1.0, 2.0, 0.0, 0.8]).expand(20_000, 5)
     mask = torch.tensor([True, True, False, True, True]).expand(20_000, 5)
     head.draw_noise(noise := torch.empty(20_000, *head.noise_shape), torch.Generator().manual_seed(0))
-    choices = head.sample(outputs, mask, noise).detach()
+    sampled = head.sample(outputs, mask, noise).detach()
     parts = reference(outputs, mask)
-    expected = sum(part.log_prob(choice) for part, choice in zip(parts, choices.T, strict=True))
+    expected = sum(part.log_prob(action) for part, action in zip(parts, sampled.T, strict=True))
     entropy = sum(part.entropy() for part in parts)
-    torch.testing.assert_close(head.log_prob_and_entropy(outputs, mask, choices), (expected, entropy))
-    assert -expected.mean().item() == pytest.approx(entropy[0].item(), abs=0.04)  # the samples follow the distribution
-    actions = head.to_env(choices[:200].numpy())
+    torch.testing.assert_close(head.log_prob_and_entropy(outputs, mask, sampled), (expected, entropy))
+    assert -expected.mean().item() == pytest.approx(entropy[0].item(), abs=0.04)  # The samples follow the distribution.
+    actions = head.to_env(sampled[:200].numpy())
     assert all(map(space.contains, actions))
-    np.testing.assert_allclose(head.to_device_env(choices[:200]), actions, atol=1e-6)
+    np.testing.assert_allclose(head.to_device_env(sampled[:200]), actions, atol=1e-6)

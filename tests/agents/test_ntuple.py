@@ -1,4 +1,4 @@
-"""The n-tuple network against 2048's own moves, and a short run in which it must learn."""
+"""The n-tuple network against 2048's own rules, and a short run in which it must learn."""
 
 import numpy as np
 import pytest
@@ -15,19 +15,19 @@ def agent_for(envs, **changes):
     return PPO(envs, PPOConfig.tuned(envs, net="afterstates", **changes), seed=0, device="cpu")
 
 
-def slid(board, move):
+def slid(board, action):
     rows = []
-    for row in np.rot90(board, move + 1).tolist():  # which makes the move one to the left
+    for row in np.rot90(board, action + 1).tolist():  # The rotation makes the action a slide to the left.
         tiles, merged = [tile for tile in row if tile], []
         while tiles:
             pair = tiles[:1] == tiles[1:2]
             merged.append(tiles[0] + pair)
             tiles = tiles[1 + pair :]
         rows.append(merged + [0] * (4 - len(merged)))
-    return np.rot90(rows, -move - 1)
+    return np.rot90(rows, -action - 1)
 
 
-def worth(board, tables, shapes):
+def afterstate_value(board, tables, shapes):
     total, start = 0.0, 0
     for shape in shapes:
         for turned in (np.rot90(side, turns).ravel() for side in (board, board.T) for turns in range(4)):
@@ -37,16 +37,16 @@ def worth(board, tables, shapes):
 
 
 @pytest.mark.parametrize("cells", [4, 5])
-def test_a_moves_logit_is_the_worth_of_the_board_that_it_leaves(cells):
+def test_an_actions_logit_is_the_value_of_the_board_that_it_leaves(cells):
     (model,) = agent_for(parenv.make_vec(GAME, 1), tuple_cells=cells).policy.models
     tables = model.tables.data.normal_(generator=torch.Generator().manual_seed(0)).numpy()
     boards = np.random.default_rng(0).choice([0, 1, 2, 14, 15], size=(30, 4, 4)).astype(np.uint8)
-    boards[0] = np.pad([[1, 2, 3, 4]], ((0, 3), (0, 0)))  # which can move only down
+    boards[0] = np.pad([[1, 2, 3, 4]], ((0, 3), (0, 0)))  # This board can slide only down.
     logits, values = model([torch.from_numpy(boards)])
     for board, own, value in zip(boards, logits.tolist(), values.tolist(), strict=True):
-        expected = [worth(slid(board, move), tables, TUPLES[cells]) for move in range(4)]
+        expected = [afterstate_value(slid(board, action), tables, TUPLES[cells]) for action in range(4)]
         assert own == pytest.approx(expected, abs=1e-4)
-        assert value == max(own[move] for move in range(4) if (slid(board, move) != board).any())
+        assert value == max(own[action] for action in range(4) if (slid(board, action) != board).any())
 
 
 def test_it_learns_and_its_file_plays_with_no_env_at_hand(tmp_path):
@@ -54,7 +54,7 @@ def test_it_learns_and_its_file_plays_with_no_env_at_hand(tmp_path):
     agent = agent_for(envs, tuple_cells=4, minibatch_size=1024)
     agent.learn(steps=600_000)
     agent.policy.save(tmp_path)
-    assert evaluate(load(tmp_path), envs, 256).mean > 7000  # random play scores 1,100
+    assert evaluate(load(tmp_path), envs, 256).mean > 7000  # Random play scores 1,100.
 
 
 def test_it_is_refused_where_it_cannot_work():

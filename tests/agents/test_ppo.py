@@ -32,7 +32,7 @@ def learn_cue(name, device="cpu", network=None):
 def test_every_kind_of_space_and_network_learns_and_is_saved_whole(name, device, tmp_path):
     agent, envs = learn_cue(name, device)
     agent.policy.save(tmp_path)
-    assert evaluate(load(tmp_path), envs, 64).mean > 0.85  # ignoring the cue gives 0.5 at best
+    assert evaluate(load(tmp_path), envs, 64).mean > 0.85  # Ignoring the cue gives 0.5 at best.
 
 
 def test_the_users_own_network_learns_and_must_be_passed_again(tmp_path):
@@ -52,24 +52,29 @@ def test_it_balances_cartpole_through_any_gymnasium_vector_env():
     envs = gymnasium.make_vec("CartPole-v1", 16, "sync")
     agent = PPO(envs, seed=0, device="cpu")
     agent.learn(steps=25_000)
-    assert evaluate(agent, envs, 16).mean > 200  # random play: 22
+    assert evaluate(agent, envs, 16).mean > 200  # Random play scores 22.
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_it_learns_2048_and_never_samples_an_illegal_move(device):
+def test_it_learns_2048_and_never_samples_an_illegal_action(device):
     class Strict(gymnasium.vector.VectorWrapper):
         masks = None
+        checked = 0
 
         def step(self, actions):
-            assert self.masks is None or self.masks[np.arange(len(actions)), actions].all()
+            if self.masks is not None:
+                assert self.masks[np.arange(len(actions)), actions].all()
+                self.checked += len(actions)
             result = super().step(actions)
             self.masks = result[4]["action_mask"]
             return result
 
-    agent = PPO(Strict(parenv.make_vec("parenv/2048-v0", 256)), seed=0, device=device)
+    envs = Strict(parenv.make_vec("parenv/2048-v0", 256))
+    agent = PPO(envs, seed=0, device=device)
     agent.learn(steps=250_000)
+    assert envs.checked > 240_000
     result = evaluate(agent, parenv.make_vec("parenv/2048-v0", 200), 200)
-    assert result.mean > 2500  # random play: 1,100
+    assert result.mean > 2500  # Random play scores 1,100.
     assert (result.infos["score"] == result.returns).all()
 
 
@@ -84,7 +89,7 @@ def test_self_play_learns_tic_tac_toe():
             return np.where(ours, agent.act(obs, action_mask), opponent.act(obs, action_mask))
 
     result = evaluate(Match(), envs, 300)
-    assert result.returns[ours[result.rows]].mean() > 0.25  # moving first in half of the games, random play gets 0
+    assert result.returns[ours[result.rows]].mean() > 0.25  # Moving first in half of the games, random play gets 0.
 
 
 class Secret(ParallelEnv):
@@ -127,7 +132,7 @@ def test_each_group_learns_and_a_central_critic_uses_the_state(first_ready, tmp_
             policy = load(agent.policy.save(tmp_path / str(central)))
             actions = policy.act({"small": np.zeros(1, int), "large": np.zeros(2, int)})
             assert {name: batch.tolist() for name, batch in actions.items()} == {"small": [1], "large": [3, 3]}
-    assert value_losses[1] < 0.1 < 0.4 < value_losses[0]  # half the bonus's variance is 0.5
+    assert value_losses[1] < 0.1 < 0.4 < value_losses[0]  # Half the bonus's variance is 0.5.
 
 
 def test_a_real_env_with_groups_and_continuous_actions_trains():
@@ -194,19 +199,19 @@ def test_nearness_tells_apart_small_distances_that_standardising_alone_does_not(
 
     shown = np.array([[0.001], [0.004]], np.float32)
     envs = parenv.SerialVecEnv([partial(Range, spaces.Box(0, 1, (1,)), shown, *DISCRETE)] * 32)
-    choices = {}
+    actions = {}
     for nearness in (0.0, 0.003):
         agent = PPO(envs, PPOConfig(**QUICK, nearness=nearness), seed=0, device="cpu")
         agent.learn(steps=5000)
         agent.policy.save(tmp_path, overwrite=True)
-        choices[nearness] = load(tmp_path).act(shown).tolist()
-    assert choices[0.003] == [5, 6] != choices[0.0]
+        actions[nearness] = load(tmp_path).act(shown).tolist()
+    assert actions[0.003] == [5, 6] != actions[0.0]
 
 
-@pytest.mark.parametrize(("max_reward", "choice"), [(None, 1), (1.0, 0)])
-def test_a_capped_reward_makes_a_gamble_not_worth_its_penalty(max_reward, choice):
+@pytest.mark.parametrize(("max_reward", "expected"), [(None, 1), (1.0, 0)])
+def test_a_capped_reward_makes_a_gamble_not_worth_its_penalty(max_reward, expected):
     class Gamble(gymnasium.Env):
-        """A sure 0.5, or a coin's toss between 10 and -4, whose mean is 3, and -1.5 when capped."""
+        """Action 0 pays 0.5. Action 1 pays 10 or -4 at random, a mean of 3, or of -1.5 when capped."""
 
         observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 
@@ -219,7 +224,7 @@ def test_a_capped_reward_makes_a_gamble_not_worth_its_penalty(max_reward, choice
 
     agent = PPO(parenv.SerialVecEnv([Gamble] * 32), PPOConfig(**QUICK, max_reward=max_reward), seed=0, device="cpu")
     agent.learn(steps=2000)
-    assert agent.act(np.zeros((1, 1), np.float32)).tolist() == [choice]
+    assert agent.act(np.zeros((1, 1), np.float32)).tolist() == [expected]
 
 
 def test_the_noise_falls_to_its_final_size_though_entropy_pushes_it_up():
@@ -227,5 +232,5 @@ def test_the_noise_falls_to_its_final_size_though_entropy_pushes_it_up():
     spied = gymnasium.wrappers.vector.TransformAction(envs, lambda actions: taken.append(actions.copy()) or actions)
     config = PPOConfig(rollout_steps=2, learning_rate=1e-6, entropy_weight=10.0, final_noise=0.05)
     PPO(spied, config, seed=0, device="cpu").learn(steps=64 * 100)
-    torques = [np.std(taken[tick]) for tick in (0, 50, -1)]  # which run from -2 to 2
+    torques = [np.std(taken[step]) for step in (0, 50, -1)]  # Torques run from -2 to 2.
     assert torques == pytest.approx([2 * 0.5, 2 * (0.5 * 0.05) ** 0.5, 2 * 0.05], rel=0.25)

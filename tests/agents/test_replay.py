@@ -1,4 +1,4 @@
-"""Replay against a plain list of every life, and its sum tree against counting."""
+"""The replay buffer against a plain list of every episode, and its sum tree against counting."""
 
 import numpy as np
 import pytest
@@ -13,36 +13,40 @@ from parenv.agents.data.sum_tree import SumTree
 CPU, GAMMA, ROWS = torch.device("cpu"), 0.5, 3
 
 
-def play(replay, depth, ticks, random):
-    """Agents come, wait, move and end at random. Returns each moment's life and place in it, by its newest frame."""
-    lives, found, frames = [None] * ROWS, {}, iter(range(1, 10**6))
-    for _ in range(ticks):
+def play(replay, depth, num_steps, random):
+    """Let agents join, wait, act and finish at random.
+
+    Return each time step's episode and its position there, keyed by its newest frame.
+    """
+    episodes, found = [None] * ROWS, {}
+    frames = iter(range(1, 10**6))
+    for _ in range(num_steps):
         rows = np.flatnonzero(random.random(ROWS) < [0.9, 0.9, 0.15])
         if random.random() < 0.03:
             replay.drop_open([0])
-            lives[0] = None
-        moments = []
+            episodes[0] = None
+        time_steps = []
         for row in rows:
-            life = lives[row] = lives[row] or []
-            if life and random.random() < 0.9:
-                stack = [*life[-1]["stack"][1:], next(frames)]
-            else:  # padded with the first frame or with zeros, or no stack at all
+            episode = episodes[row] = episodes[row] or []
+            if episode and random.random() < 0.9:
+                stack = [*episode[-1]["stack"][1:], next(frames)]
+            else:  # The stack is padded with the first frame or with zeros, or its frames are unrelated.
                 stack = [
                     [next(frames)] * depth,
                     [0] * (depth - 1) + [next(frames)],
                     [next(frames) for _ in range(depth)],
                 ]
                 stack = stack[random.integers(3)]
-            over = bool(life) and random.random() < 0.2
-            moment = {"stack": stack, "reward": float(random.integers(8)), "legal": random.random(2) < 0.5}
-            moment |= {"action": NONE if over else random.integers(2), "terminated": over and random.random() < 0.5}
-            found[stack[-1]] = life, len(life)
-            life.append(moment)
-            moments.append(moment)
-            lives[row] = None if over else life
-        if moments:
+            done = bool(episode) and random.random() < 0.2
+            time_step = {"stack": stack, "reward": float(random.integers(8)), "legal": random.random(2) < 0.5}
+            time_step |= {"action": NONE if done else random.integers(2), "terminated": done and random.random() < 0.5}
+            found[stack[-1]] = episode, len(episode)
+            episode.append(time_step)
+            time_steps.append(time_step)
+            episodes[row] = None if done else episode
+        if time_steps:
             stacks, *rest = (
-                np.array([m[key] for m in moments]) for key in ("stack", "legal", "reward", "terminated", "action")
+                np.array([m[key] for m in time_steps]) for key in ("stack", "legal", "reward", "terminated", "action")
             )
             replay.add(ReplayStep(rows, [stacks[..., None].astype(np.int32)], *rest))
     return found
@@ -52,23 +56,23 @@ def play(replay, depth, ticks, random):
 @given(
     st.integers(0, 10**6), st.sampled_from([1, 2, 4]), st.booleans(), st.integers(1, 4), st.sampled_from([48, 61, 2000])
 )
-def test_every_transition_is_a_true_stretch_of_one_life(seed, depth, stacked, steps, size):
+def test_every_transition_is_a_run_of_steps_from_one_episode(seed, depth, stacked, steps, size):
     random = np.random.default_rng(seed)
     replay = ReplayBuffer(spaces.Box(0, 10**6, (depth, 1), np.int32), 2, ROWS, size, stacked, CPU, random)
     found = play(replay, depth, 80, random)
     batch = replay.sample(3000, steps, GAMMA)
     starts = batch.obs[0][:, -1, 0].tolist()
     for index in {start: index for index, start in enumerate(starts)}.values():
-        life, place = found[starts[index]]
-        first, *rest = life[place : place + steps + 1]
+        episode, position = found[starts[index]]
+        first, *rest = episode[position : position + steps + 1]
         assert batch.obs[0][index, :, 0].tolist() == first["stack"]
         assert batch.action[index] == first["action"] != NONE
-        assert batch.reward[index] == sum(GAMMA**k * moment["reward"] for k, moment in enumerate(rest))
+        assert batch.reward[index] == sum(GAMMA**k * time_step["reward"] for k, time_step in enumerate(rest))
         assert batch.discount[index] == (0 if rest[-1]["terminated"] else GAMMA ** len(rest))
         assert batch.next_obs[0][index, :, 0].tolist() == rest[-1]["stack"]
         assert batch.next_legal[index].tolist() == rest[-1]["legal"].tolist()
-    whole = {frame for frame, (life, place) in found.items() if place + 1 < len(life)}
-    assert set(starts) == whole if size == 2000 else len(set(starts)) > size / (4 * depth)
+    complete = {frame for frame, (episode, position) in found.items() if position + 1 < len(episode)}
+    assert set(starts) == complete if size == 2000 else len(set(starts)) > size / (4 * depth)
 
 
 def test_a_frame_is_stored_once_and_in_its_own_dtype():

@@ -1,4 +1,4 @@
-"""Advantages from the batch equal a plain loop over each agent's life."""
+"""Advantages from the batch equal a plain loop over each agent's episode."""
 
 import os
 import signal
@@ -20,41 +20,41 @@ GAMMA, LAMBDA, STEPS = 0.9, 0.8, 15
 
 
 class Recorder(parenv.SubprocVecEnv):
-    """Keeps every row's ticks as the envs gave them."""
+    """This vector env keeps every row's time steps as the envs gave them."""
 
     def __init__(self, *args, **kwargs):
         super().__init__(*args, context="fork", **kwargs)
-        self.ticks = defaultdict(list)
+        self.steps = defaultdict(list)
 
     def _results(self, selection):
         result = super()._results(selection)
-        for place, row in enumerate(np.arange(self.num_envs)[selection.rows]):
-            self.ticks[row].append((self.active[row], *(part[place] for part in result[1:4])))
+        for column, row in enumerate(np.arange(self.num_envs)[selection.rows]):
+            self.steps[row].append((self.active[row], *(part[column] for part in result[1:4])))
         return result
 
 
-def by_loop(ticks, values):
-    """{tick: advantage} for one row, from its (active, reward, terminated, truncated) ticks."""
-    lives = [[]]
-    for tick, (active, _, terminated, truncated) in enumerate(ticks):
+def by_loop(steps, values):
+    """Return {step: advantage} for one row, from its (active, reward, terminated, truncated) time steps."""
+    episodes = [[]]
+    for step, (active, _, terminated, truncated) in enumerate(steps):
         if active or terminated or truncated:
-            lives[-1].append(tick)
+            episodes[-1].append(step)
         if terminated or truncated:
-            lives.append([])
+            episodes.append([])
     result = {}
-    for life in lives:
+    for episode in episodes:
         deltas = [
-            ticks[end][1] + GAMMA * (0 if ticks[end][2] else values[end]) - values[start]
-            for start, end in zip(life, life[1:], strict=False)  # noqa: RUF007
+            steps[end][1] + GAMMA * (0 if steps[end][2] else values[end]) - values[start]
+            for start, end in zip(episode, episode[1:], strict=False)  # noqa: RUF007
         ]
         for index in range(len(deltas)):
-            result[life[index]] = sum((GAMMA * LAMBDA) ** k * delta for k, delta in enumerate(deltas[index:]))
+            result[episode[index]] = sum((GAMMA * LAMBDA) ** k * delta for k, delta in enumerate(deltas[index:]))
     return result
 
 
 @pytest.fixture
 def estimates(monkeypatch):
-    """What each update computed: values, advantages, and which are usable."""
+    """Record the values, the advantages and the valid transitions that each update computes."""
     calls, gae = [], losses.gae
 
     def spy(reward, value, *rest):
@@ -84,36 +84,36 @@ def agent_for(envs, **changes):
     ],
     ids=["cartpole", "births and deaths", "groups", "turns"],
 )
-def test_advantages_equal_a_loop_over_each_life(factory, max_agents, first_ready, estimates):
+def test_advantages_equal_a_loop_over_each_episode(factory, max_agents, first_ready, estimates):
     with Recorder([factory] * 5, num_workers=3, max_agents=max_agents) as envs:
         updates = agent_for(envs, first_ready=first_ready).train(steps=10**6)
         for _ in range(3):
             next(updates)
         used = 0
         for index, group in enumerate(envs.groups.values()):
-            for update, (values, advantage, usable) in enumerate(estimates[index :: len(envs.groups)]):
-                for place, row in enumerate(group.rows):
-                    history = envs.ticks[row][: (update + 1) * STEPS + 1]
-                    ticks = history[-STEPS - 1 :]
+            for update, (values, advantage, valid) in enumerate(estimates[index :: len(envs.groups)]):
+                for column, row in enumerate(group.rows):
+                    history = envs.steps[row][: (update + 1) * STEPS + 1]
+                    steps = history[-STEPS - 1 :]
                     latest = next(
-                        (tick for tick in history[-STEPS - 1 :: -1] if tick[0] or tick[2] or tick[3]), ticks[0]
+                        (step for step in history[-STEPS - 1 :: -1] if step[0] or step[2] or step[3]), steps[0]
                     )
-                    ticks[0] = latest if latest[0] else ticks[0]  # a move that was waiting for its outcome
-                    expected = by_loop(ticks, values[:, place])
-                    assert np.flatnonzero(usable[:, place]).tolist() == sorted(expected)
-                    assert advantage[list(expected), place] == pytest.approx(list(expected.values()), abs=1e-4)
+                    steps[0] = latest if latest[0] else steps[0]  # An action was waiting for its outcome.
+                    expected = by_loop(steps, values[:, column])
+                    assert np.flatnonzero(valid[:, column]).tolist() == sorted(expected)
+                    assert advantage[list(expected), column] == pytest.approx(list(expected.values()), abs=1e-4)
                     used += len(expected)
-        moves = sum(tick[0] for ticks in envs.ticks.values() for tick in ticks)
-        assert moves - envs.num_envs <= used <= moves  # none is lost, but each row's last, which has no outcome yet
+        actions = sum(step[0] for steps in envs.steps.values() for step in steps)
+        assert actions - envs.num_envs <= used <= actions  # Only each row's last has no outcome yet.
 
 
 @pytest.mark.filterwarnings("ignore:restart")
-def test_training_goes_on_through_a_kill_and_drops_the_invented_transition(estimates):
+def test_training_goes_on_through_a_kill_and_drops_the_transition_that_it_cut(estimates):
     with Recorder([Counter] * 2, num_workers=2, on_error="restart") as envs:
         updates = agent_for(envs).train(steps=10**6)
         next(updates)
         os.kill(envs.worker_pids[1], signal.SIGKILL)
         assert next(updates).episodes == 0
-    usable = estimates[1][2]
-    assert usable[:-1, 0].all()
-    assert usable[:-1, 1].tolist() == [False, False] + [True] * (STEPS - 2)
+    valid = estimates[1][2]
+    assert valid[:-1, 0].all()
+    assert valid[:-1, 1].tolist() == [False, False] + [True] * (STEPS - 2)

@@ -68,13 +68,13 @@ def test_ppo_with_every_kind_of_space_and_network(name):
 @pytest.mark.parametrize(
     ("kind", "env", "changes"),
     [
-        ("ppo", "resident 2048", {"net": "afterstates", "tuple_cells": 4}),
+        ("ppo", "2048 on device", {"net": "afterstates", "tuple_cells": 4}),
         ("ppo", "Pendulum", {"final_noise": 0.1, "nearness": 0.1}),
         ("ppo", "turns", {}),
         ("ppo", "births", {}),
         ("gail", "Pendulum", {"spectral_norm": True}),
-        ("gail", "resident 2048", {}),
-        ("c51", "resident 2048", {}),
+        ("gail", "2048 on device", {}),
+        ("c51", "2048 on device", {}),
         ("c51", "turns", {"prioritized": True}),
     ],
 )

@@ -47,7 +47,7 @@ def _again(call, results):
 
 
 def tape_graphs(monkeypatch):
-    """Returns the list that each capture's tape will join. Call it before making a game on the device."""
+    """Return the list that each capture's tape will join. Call it before making a game on the device."""
     tapes, recording, launcher = [], [], binding.launcher
 
     def capture(run, *_):

@@ -1,4 +1,4 @@
-"""The replay on the device, and the way there from CPU envs."""
+"""The replay buffer on the device, and the uploads from CPU envs."""
 
 import gc
 from functools import partial
@@ -26,72 +26,80 @@ def seeded():
     return torch.Generator().manual_seed(0)
 
 
-def play(ring, ticks, random):
-    """Agents come, wait, move, end and are lost at random. Returns each moment's life and place in it, by its frame."""
-    lives, found = [None] * ROWS, {}
-    for tick in range(ticks):
-        flags, frames = np.zeros((ROWS, 4), bool), ROWS * tick + np.arange(ROWS)
+def play(replay, num_steps, random):
+    """Let agents join, wait, act, finish and be lost at random.
+
+    Return each time step's episode and its position there, keyed by its frame.
+    """
+    episodes, found = [None] * ROWS, {}
+    for step in range(num_steps):
+        flags, frames = np.zeros((ROWS, 4), bool), ROWS * step + np.arange(ROWS)
         rewards, actions, legal = random.integers(8, size=ROWS), random.integers(2, size=ROWS), random.random((ROWS, 2))
         for row in np.flatnonzero(random.random(ROWS) < [0.9, 0.9, 0.3]):
-            life = lives[row] or []
-            fate = (
-                random.choice(["moves", "terminated", "truncated", "lost"], p=[0.7, 0.1, 0.1, 0.1]) if life else "moves"
+            episode = episodes[row] or []
+            outcome = (
+                random.choice(["acts", "terminated", "truncated", "lost"], p=[0.7, 0.1, 0.1, 0.1])
+                if episode
+                else "acts"
             )
-            flags[row] = fate == "moves", fate == "terminated", fate in ("truncated", "lost"), fate == "lost"
-            lives[row] = life if fate == "moves" else None
-            if fate != "lost":
-                found[frames[row]] = life, len(life)
-                life.append((frames[row], actions[row], rewards[row], (legal[row] < 0.5).tolist(), fate))
+            flags[row] = outcome == "acts", outcome == "terminated", outcome in ("truncated", "lost"), outcome == "lost"
+            episodes[row] = episode if outcome == "acts" else None
+            if outcome != "lost":
+                found[frames[row]] = episode, len(episode)
+                episode.append((frames[row], actions[row], rewards[row], (legal[row] < 0.5).tolist(), outcome))
         tensors = map(torch.from_numpy, (flags, rewards.astype(np.float32), legal < 0.5, frames, actions))
         flags, rewards, legal, frames, actions = tensors
-        ring.add(flags, rewards, legal, [frames], actions)
+        replay.add(flags, rewards, legal, [frames], actions)
     return found
 
 
 @settings(max_examples=30)
 @given(st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([12, 61, 2000]))
-def test_every_transition_is_a_true_stretch_of_one_life(seed, steps, size):
-    ring, ticks = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, size, seeded()), 60
-    found = play(ring, ticks, np.random.default_rng(seed))
-    batch = ring.sample(3000, steps, GAMMA)
+def test_every_transition_is_a_run_of_steps_from_one_episode(seed, steps, size):
+    replay = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, size, seeded())
+    num_steps = 60
+    found = play(replay, num_steps, np.random.default_rng(seed))
+    batch = replay.sample(3000, steps, GAMMA)
     starts = batch.obs[0].tolist()
-    oldest = ROWS * (ticks - size // ROWS)
-    assert set(starts) == {start for start, (life, place) in found.items() if place + 1 < len(life) and start >= oldest}
+    oldest = ROWS * (num_steps - size // ROWS)
+    assert set(starts) == {
+        start for start, (episode, position) in found.items() if position + 1 < len(episode) and start >= oldest
+    }
     for start, index in {start: index for index, start in enumerate(starts)}.items():
-        life, place = found[start]
-        (_, action, *_), *rest = life[place : place + steps + 1]
-        frame, _, _, legal, fate = rest[-1]
+        episode, position = found[start]
+        (_, action, *_), *rest = episode[position : position + steps + 1]
+        frame, _, _, legal, outcome = rest[-1]
         assert (batch.action[index], batch.next_obs[0][index], batch.next_legal[index].tolist()) == (
             action,
             frame,
             legal,
         )
-        assert batch.reward[index] == sum(GAMMA**k * moment[2] for k, moment in enumerate(rest))
-        assert batch.discount[index] == (0 if fate == "terminated" else GAMMA ** len(rest))
+        assert batch.reward[index] == sum(GAMMA**k * time_step[2] for k, time_step in enumerate(rest))
+        assert batch.discount[index] == (0 if outcome == "terminated" else GAMMA ** len(rest))
 
 
-def test_the_ring_draws_in_proportion_to_priority():
-    ring = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, seeded())
-    play(ring, 10, np.random.default_rng(0))
-    slots = ring.priorities[:-1].nonzero()[:, 0]
+def test_the_replay_draws_in_proportion_to_priority():
+    replay = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, seeded())
+    play(replay, 10, np.random.default_rng(0))
+    slots = replay.priorities[:-1].nonzero()[:, 0]
     errors = torch.tensor([1.0, 3.0] + [0.0] * (len(slots) - 2))
-    ring.update_priorities(ring.sample(1, 1, GAMMA)._replace(slots=slots, error=errors), exponent=1)
-    drawn = ring.sample(10_000, 1, GAMMA).slots
+    replay.update_priorities(replay.sample(1, 1, GAMMA)._replace(slots=slots, error=errors), exponent=1)
+    drawn = replay.sample(10_000, 1, GAMMA).slots
     assert [(drawn == slot).float().mean() for slot in slots[:2]] == pytest.approx([0.25, 0.75], abs=0.02)
 
 
 def test_a_last_bit_change_in_a_priority_leaves_the_batch_as_it_was():
-    ring = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, generator := seeded())
-    play(ring, 50, np.random.default_rng(0))
-    before = ring.sample(64, 1, GAMMA).slots
-    ring.priorities[before[0]] += 1
+    replay = DeviceReplayBuffer(spaces.Discrete(10**6), 2, ROWS, 300, generator := seeded())
+    play(replay, 50, np.random.default_rng(0))
+    before = replay.sample(64, 1, GAMMA).slots
+    replay.priorities[before[0]] += 1
     generator.manual_seed(0)
-    assert torch.equal(ring.sample(64, 1, GAMMA).slots, before)
+    assert torch.equal(replay.sample(64, 1, GAMMA).slots, before)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("pinned", [False, True])
-def test_a_tick_arrives_whole_in_its_own_dtypes_and_at_the_same_addresses(pinned, device, monkeypatch):
+def test_a_step_arrives_whole_in_its_own_dtypes_and_at_the_same_addresses(pinned, device, monkeypatch):
     monkeypatch.setattr(upload, "is_pinned", lambda _: pinned)
     uploader, random, addresses = upload.Uploader(torch.device(device)), np.random.default_rng(0), []
     for rows in (20, 20, 3, 20):

@@ -23,8 +23,8 @@ from tests.zoo import tictactoe
 
 GAME, BIRD = "parenv/2048-v0", "parenv/FlappyBird-v0"
 ENVS = {
-    "resident 2048": partial(parenv.make_vec, GAME, 8, device="cuda", max_episode_steps=30),
-    "resident pixels": partial(parenv.make_vec, BIRD, 4, device="cuda", obs_type="pixels", frame_skip=4),
+    "2048 on device": partial(parenv.make_vec, GAME, 8, device="cuda", max_episode_steps=30),
+    "pixels on device": partial(parenv.make_vec, BIRD, 4, device="cuda", obs_type="pixels", frame_skip=4),
     "CartPole": partial(parenv.make_vec, "CartPole-v1", 8, "serial"),
     "Pendulum": partial(parenv.make_vec, "Pendulum-v1", 8, "serial"),
     "turns": partial(parenv.SerialVecEnv, [tictactoe] * 4),
@@ -54,16 +54,16 @@ def tiny(kind, envs, device, **changes):
 @pytest.mark.parametrize(
     ("kind", "env", "changes"),
     [
-        ("ppo", "resident 2048", {}),
-        ("ppo", "resident 2048", {"net": "afterstates", "survival": True}),
-        ("ppo", "resident 2048", {"bfloat16": True, "max_reward": 8}),
+        ("ppo", "2048 on device", {}),
+        ("ppo", "2048 on device", {"net": "afterstates", "survival": True}),
+        ("ppo", "2048 on device", {"bfloat16": True, "max_reward": 8}),
         ("ppo", "Pendulum", {"final_noise": 0.1, "nearness": 0.1}),
         ("ppo", "turns", {}),
         ("ppo", "births", {}),
-        ("gail", "resident 2048", {"spectral_norm": True}),
+        ("gail", "2048 on device", {"spectral_norm": True}),
         ("gail", "Pendulum", {}),
-        ("c51", "resident 2048", {"prioritized": True}),
-        ("c51", "resident pixels", {"net": "cnn", "batch_size": 4}),
+        ("c51", "2048 on device", {"prioritized": True}),
+        ("c51", "pixels on device", {"net": "cnn", "batch_size": 4}),
         ("c51", "CartPole", {}),
         ("c51", "turns", {"prioritized": True}),
     ],
@@ -83,7 +83,7 @@ def test_replayed_graphs_do_what_their_python_would(kind, env, changes, device, 
         assert len(captures) >= 2
         assert (replayed.losses, replayed.episodes) == (plain.losses, plain.episodes)
         torch.testing.assert_close(weights, expected, rtol=0, atol=0)
-    else:  # a GPU adds in no fixed order, so this run is short; one step of Adam is 1e-3
+    else:  # A GPU adds in no fixed order, so this run is short; one step of Adam is 1e-3.
         assert replayed.episodes == plain.episodes
         torch.testing.assert_close(weights, expected, rtol=1e-3, atol=3e-4)
 
@@ -91,7 +91,7 @@ def test_replayed_graphs_do_what_their_python_would(kind, env, changes, device, 
 def test_each_replay_draws_new_noise_and_obeys_the_learning_rate(device, monkeypatch):
     if device == "cpu":
         tape_graphs(monkeypatch)
-    agent = tiny("ppo", ENVS["resident 2048"](), device)
+    agent = tiny("ppo", ENVS["2048 on device"](), device)
     agent.learn(steps=300)
     (buffer,) = agent.buffers.values()
     noise, weights = buffer.noise.clone(), [each.clone() for each in agent.policy.parameters()]
@@ -103,9 +103,9 @@ def test_each_replay_draws_new_noise_and_obeys_the_learning_rate(device, monkeyp
 
 def test_what_a_game_on_the_device_cannot_do_is_refused(device):
     with pytest.raises(ValueError, match="vector wrapper"):
-        tiny("ppo", RecordEpisodeStatistics(ENVS["resident 2048"]()), device)
+        tiny("ppo", RecordEpisodeStatistics(ENVS["2048 on device"]()), device)
     with pytest.raises(ValueError, match="leave first_ready off"):
-        tiny("ppo", ENVS["resident 2048"](), device, first_ready=True)
+        tiny("ppo", ENVS["2048 on device"](), device, first_ready=True)
     with pytest.raises(ValueError, match="only with no wrappers"):
         parenv.make_vec(GAME, 2, device="cuda", wrappers=[lambda env: env])
 
@@ -143,29 +143,29 @@ def test_where_every_sample_is_valid_fixed_shapes_give_the_references_update(dev
 
 
 @pytest.mark.parametrize("kind", ["ppo", "c51"])
-def test_a_game_on_the_device_is_tallied_as_on_the_host(kind, device):
+def test_a_game_on_the_device_has_the_same_episode_stats_as_on_the_host(kind, device):
     envs = [parenv.make_vec(BIRD, 6, device=place, frame_skip=3) for place in ("cuda", "cpu")]
     still = {"learning_rate": 0.0} | ({"epsilon_start": 0.0, "epsilon_end": 0.0} if kind == "c51" else {})
     agents = [tiny(kind, each, device, normalize_observations=False, **still) for each in envs]
     for agent in agents:
         agent.stats.finished = []
         agent.learn(episodes=20)
-    lives = [
+    episodes = [
         [
-            life
+            episode
             for e in agent.stats.finished
-            for life in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)
+            for episode in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)
         ]
         for agent in agents
     ]
-    np.testing.assert_allclose(lives[0][:20], lives[1][:20])
+    np.testing.assert_allclose(episodes[0][:20], episodes[1][:20])
 
 
 @pytest.mark.parametrize("kind", ["ppo", "c51", "gail"])
 def test_a_run_on_the_device_resumes_exactly(kind, tmp_path, monkeypatch):
     pretend_cuda(monkeypatch)
     config = quiet(steps=900, save_replay=kind == "c51")
-    whole, first, second = (tiny(kind, ENVS["resident 2048"](), "cpu") for _ in range(3))
+    whole, first, second = (tiny(kind, ENVS["2048 on device"](), "cpu") for _ in range(3))
     Run(whole, config, tmp_path / "whole").train()
     run = Run(first, config, tmp_path / "broken", on_update=lambda progress: progress.steps > 300 and run.stop())
     assert run.train().steps < 600
@@ -194,13 +194,13 @@ def test_a_replay_with_another_layout_is_refilled_after_a_warning():
 @pytest.mark.gpu
 def test_a_game_and_an_agent_on_different_devices_are_refused():
     with pytest.raises(ValueError, match="give both the same device"):
-        tiny("ppo", ENVS["resident 2048"](), "cpu")
+        tiny("ppo", ENVS["2048 on device"](), "cpu")
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["ppo", "c51", "gail"])
 def test_memory_stays_flat_once_the_graphs_are_captured(kind):
-    updates = tiny(kind, ENVS["resident 2048"](), "cuda").train(steps=10**6)
+    updates = tiny(kind, ENVS["2048 on device"](), "cuda").train(steps=10**6)
     reserved = [torch.cuda.memory_reserved() for _ in zip(range(30), updates, strict=False)]
     assert reserved[-1] == reserved[10]
 

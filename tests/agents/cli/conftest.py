@@ -8,7 +8,7 @@ from parenv.cli import main
 
 @pytest.fixture
 def parenv(tmp_path, monkeypatch, capsys):
-    """Runs a command line in a scratch folder. It gives the output, or the message of an exit that is not 0."""
+    """Run a command line in a scratch folder, and return its output, or its message if the exit status is not 0."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):

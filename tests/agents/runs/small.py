@@ -1,4 +1,4 @@
-"""Agents that take milliseconds over an update."""
+"""Agents that take milliseconds done an update."""
 
 import json
 from functools import partial
@@ -29,18 +29,19 @@ class Scripted(gymnasium.Env):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        over, self.last = self.last, True
-        info = {"level": self.episode, "name": "text"} if over else {}
-        return np.zeros(1, np.float32), self.total(self.episode) if over else 0.0, over, False, info
+        done, self.last = self.last, True
+        info = {"level": self.episode, "name": "text"} if done else {}
+        return np.zeros(1, np.float32), self.total(self.episode) if done else 0.0, done, False, info
 
 
 def scripted(total=float):
-    """One episode for each update."""
+    """Return a PPO agent that finishes one `Scripted` episode in each update."""
     return PPO(parenv.SerialVecEnv([partial(Scripted, total)]), PPOConfig(rollout_steps=3, hidden=(4,)), seed=0)
 
 
 def small(kind, env="parenv/2048-v0", count=8, seed=0, device="cpu", settings=None, **options):
-    envs, common = parenv.make_vec(env, count, **options), {"hidden": (16,), "net": "mlp"}
+    envs = parenv.make_vec(env, count, **options)
+    common = {"hidden": (16,), "net": "mlp"}
     if kind == "c51":
         own = {"replay_size": 300, "learning_starts": 50, "batch_size": 16, "target_every": 7, "prioritized": True}
         config = C51Config(**common | own | {"train_every": 20} | (settings or {}))

@@ -18,6 +18,7 @@ from safetensors.torch import load_file, save_file
 import parenv
 from parenv import snapshots
 from parenv.agents import PPO, PPOConfig, Run, evaluate, load
+from parenv.files import PARTIAL
 from tests.agents.runs.small import Scripted, logged, quiet, scripted, small
 from tests.helpers import ROOT, assert_identical
 
@@ -59,8 +60,11 @@ def test_training_again_after_a_stop_goes_on_exactly_though_the_envs_were_used(k
     Run(small(kind), quiet(steps=600), "whole").train()
     agent = small(kind)
     run = Run(agent, quiet(steps=600), "halves", on_update=lambda now: 250 < now.steps < 350 and run.stop())
+    stops = 0
     while run.train().done < 1:
         evaluate(agent, agent.envs, 2)
+        stops += 1
+    assert stops > 0
     assert_same_weights("halves", "whole")
 
 
@@ -130,7 +134,7 @@ def test_what_was_logged_after_the_checkpoint_is_dropped():
 
 def test_a_generator_of_another_device_becomes_a_seed():
     agents = [small("ppo", seed=seed) for seed in (0, 1)]
-    state = agents[0].state_dict() | {"random": torch.arange(16, dtype=torch.uint8)}  # the size of CUDA's
+    state = agents[0].state_dict() | {"random": torch.arange(16, dtype=torch.uint8)}  # CUDA's state has this size.
     for agent in agents:
         agent.load_state_dict(state)
     assert torch.equal(*(agent.state_dict()["random"] for agent in agents))
@@ -160,7 +164,7 @@ def test_a_checkpoint_for_something_else_is_refused(agent, message):
 
 def test_a_changed_learning_rate_is_taken_with_a_warning():
     Run(small("ppo"), quiet(steps=1), "run").train()
-    with pytest.warns(UserWarning, match=r"learning_rate=0.0, in place of 0.001"):
+    with pytest.warns(UserWarning, match=r"learning_rate=0.0, in position of 0.001"):
         run = Run.reopen(small("ppo", settings={"learning_rate": 0.0}), "run", steps=200)
     before = [weight.clone() for weight in run.agent.policy.parameters()]
     run.train()
@@ -169,9 +173,9 @@ def test_a_changed_learning_rate_is_taken_with_a_warning():
 
 def test_any_flipped_bit_or_cut_is_noticed_and_the_best_checkpoint_can_stand_in():
     Run(agent := scripted(), quiet(episodes=3), "run").train()
-    whole, chance = (path := Path("run/latest.safetensors")).read_bytes(), np.random.default_rng(0)
-    for place in chance.integers(len(whole), size=60).tolist():
-        for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
+    whole, rng = (path := Path("run/latest.safetensors")).read_bytes(), np.random.default_rng(0)
+    for position in rng.integers(len(whole), size=60).tolist():
+        for damaged in (whole[:position], whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :]):
             path.write_bytes(damaged)
             with pytest.raises(ValueError, match=r"latest.safetensors is damaged.*copy best.safetensors over it"):
                 Run.reopen(agent, "run")
@@ -226,11 +230,17 @@ def test_nan_is_never_scored(what):
 
 
 def test_nan_in_an_observation_never_reaches_the_env_as_an_action():
+    actions = []
+
     def poisoned():
-        return gymnasium.wrappers.TransformObservation(gymnasium.make("Pendulum-v1"), lambda obs: obs * np.nan, None)
+        env = gymnasium.make("Pendulum-v1")
+        env = gymnasium.wrappers.TransformAction(env, lambda action: actions.append(action.copy()) or action, None)
+        return gymnasium.wrappers.TransformObservation(env, lambda obs: obs if len(actions) < 3 else obs * np.nan, None)
 
     with pytest.raises(FloatingPointError, match="an env gave an observation that is NaN"):
         PPO(parenv.SerialVecEnv([poisoned]), PPOConfig(rollout_steps=10**4)).learn(steps=1)
+    assert len(actions) >= 3
+    assert np.isfinite(actions).all()
 
 
 def test_an_env_that_fails_does_not_cost_the_training_so_far():
@@ -252,12 +262,13 @@ def test_a_write_that_fails_leaves_the_checkpoint_and_no_draft():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert Path("run/latest.safetensors").read_bytes() == kept
-    assert not list(Path("run").glob(".*partial"))
+    assert not list(Path("run").glob(f".*{PARTIAL}"))
     assert run.train().done == 1
 
 
 def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one():
     done = subprocess.run([sys.executable, "-m", "benchmarks.kills", "--kills", "6"], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done
     assert done.stdout.endswith(b"ends as an unbroken run: True\n"), done
 
 

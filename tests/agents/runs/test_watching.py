@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +43,8 @@ def test_each_agent_of_a_world_has_its_own_episodes_also_first_ready():
 @pytest.mark.parametrize(
     ("total", "episodes", "status"),
     [
-        (lambda n: min(n, 5), 6 + 4, "plateaued"),  # the mean of two last rises at episode 6
-        (lambda n: -100 + 0.1 * n, 2 + 4, "plateaued"),  # by 0.4 in 4 episodes, where 1% is 1
+        (lambda n: min(n, 5), 6 + 4, "plateaued"),  # The mean of two episodes last rises at episode 6.
+        (lambda n: -100 + 0.1 * n, 2 + 4, "plateaued"),  # It rises by 0.4 in 4 episodes, and 1% is 1.
         (lambda n: -100 + 0.3 * n, 20, "finished"),
     ],
 )
@@ -86,7 +87,6 @@ def test_the_folder_has_the_settings_the_metrics_the_curve_and_the_best_checkpoi
 
     records, events = logged("run"), EventAccumulator("run/tensorboard").Reload()
     assert [record["env/level"] for record in records] == [1, *np.arange(1.5, 8)]
-    assert sum(records[-1][f"time/{part}"] for part in ("envs", "inference", "learning")) == pytest.approx(1)
     for key in ("mean_return", "loss/entropy"):
         expected = [(record["steps"], pytest.approx(record[key])) for record in records]
         assert [(event.step, event.value) for event in events.Scalars(key)] == expected
@@ -100,6 +100,19 @@ def test_the_folder_has_the_settings_the_metrics_the_curve_and_the_best_checkpoi
     assert Path("run/latest.safetensors").stat().st_mode == Path("run/metrics.jsonl").stat().st_mode
 
 
+def test_the_time_in_a_slow_env_is_charged_to_the_envs():
+    def slow_total(episode):
+        time.sleep(0.1)
+        return episode
+
+    # The shares cover the last ten reports, which leaves out the first update and its compilation.
+    Run(scripted(slow_total), quiet(episodes=12), "run").train()
+    shares = {part: logged("run")[-1][f"time/{part}"] for part in ("envs", "inference", "learning")}
+    assert shares["envs"] > shares["inference"] + shares["learning"]
+    assert min(shares.values()) > 0
+    assert sum(shares.values()) == pytest.approx(1)
+
+
 def test_a_new_run_never_takes_an_old_ones_folder():
     paths = {Run(scripted(), quiet(episodes=1)).path for _ in range(3)}
     assert len(paths) == 3
@@ -110,14 +123,14 @@ def test_a_new_run_never_takes_an_old_ones_folder():
             attempt()
 
 
-def test_outside_a_terminal_it_prints_plain_lines_with_the_envs_figures(capsys):
+def test_outside_a_terminal_it_prints_plain_lines_with_the_envs_metrics(capsys):
     Run(small("ppo", max_episode_steps=5), RunConfig(steps=200), "run").train()
     out = capsys.readouterr().out
     assert re.search(r"100% .* steps .*/s   mean return [\d.]+   score \d+   largest tile \d+   finished\n$", out)
     assert "\x1b" not in out
 
 
-def test_the_panel_has_progress_speed_returns_figures_losses_and_time(capsys, monkeypatch):
+def test_the_panel_has_progress_speed_returns_metrics_losses_and_time(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     Run(scripted(), RunConfig(episodes=4, display="panel"), "[red]run").train()
     out = capsys.readouterr().out.replace("\N{NO-BREAK SPACE}", " ")

@@ -86,7 +86,8 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
     observations, info = envs.reset(seed=seed)
     rewards, terminated, truncated = np.zeros(envs.num_envs), nobody, nobody
     for step in itertools.count():
-        active, cut_short = view.active(terminated, truncated, info), info.get(RESTARTED, nobody)
+        active = view.active(terminated, truncated, info)
+        cut_short = info.get(RESTARTED, nobody)
         if step == max_steps:
             active, truncated = nobody, truncated | active
         wanted = (to_play > 0).repeat(view.rows_per_world) & ~cut_short

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from parenv.agents.agent import Agent
@@ -11,7 +12,7 @@ from parenv.agents.c51.model import QNetwork
 from parenv.agents.data.collector import Collector, TimeStep
 from parenv.agents.data.replay import NONE, ReplayStep
 from parenv.agents.data.rows import check_finite, legal_actions
-from parenv.agents.data.upload import uploader_for
+from parenv.agents.data.upload import Uploader
 from parenv.agents.device import leave_cores_to
 from parenv.agents.nets.encoders import leaves, stored_dtype
 from parenv.vector import VecEnv
@@ -39,7 +40,7 @@ class ReplayCollector(Collector):
         self.actors: dict[str, GreedyActor] = dict(self.models)
         self.epsilon = 1.0
         self._random = random
-        self._upload = uploader_for(agent.device)
+        self._upload = None if agent.device.type == "cpu" else Uploader(agent.device)
         # These are copies, since `share_memory` frees a buffer from under its views.
         self._action_parts = {name: model.action_parts.cpu().numpy().copy() for name, model in self.models.items()}
 
@@ -96,8 +97,8 @@ class ReplayCollector(Collector):
         )
         check_finite(step.reward[own], obs)
         masks = legal_actions(step.action_mask, step.obs, len(chosen), model.mask_width)[own]
-        arrays = (np.array(x, stored_dtype(leaf), order="C") for leaf, x in zip(spaces, obs, strict=True))
-        mask, *tensors = self._upload([masks, *arrays])
+        arrays = [masks, *(np.array(x, stored_dtype(leaf), order="C") for leaf, x in zip(spaces, obs, strict=True))]
+        mask, *tensors = self._upload(arrays) if self._upload else map(torch.from_numpy, arrays)
         legal_on_device = model.legal(mask)
         actions = self.actors[group].best_actions(tensors, legal_on_device).numpy(force=True)
         legal = legal_on_device.numpy(force=True)

@@ -22,7 +22,8 @@ class KeyboardPlayer:
     def __init__(self, window: Window, envs: VecEnv) -> None:
         self._window = window
         self._envs = envs
-        self._keys, self._idle = envs.metadata["keys"], envs.metadata.get("idle_action")
+        self._keys = envs.metadata["keys"]
+        self._idle = envs.metadata.get("idle_action")
         self._typed: deque[int] = deque()
 
     def games(self, seed: int | None) -> Iterator[PlayStep]:

@@ -91,7 +91,8 @@ class EpisodeStats:
         if not ranks.is_distributed:
             yield
             return
-        steps, episodes, recent, wanted = self.steps, self.episodes, self.recent_returns.copy(), self.finished
+        steps, episodes, recent = self.steps, self.episodes, self.recent_returns.copy()
+        wanted = self.finished
         own = self.finished = []
         try:
             yield

@@ -33,12 +33,15 @@ class Dataset(Protocol):
     """
 
     @property
-    def observation_space(self) -> Space: ...
+    def observation_space(self) -> Space:
+        """This is the space of one observation."""
 
     @property
-    def action_space(self) -> Space: ...
+    def action_space(self) -> Space:
+        """This is the space of one action."""
 
-    def iterate_episodes(self) -> Iterable[Any]: ...
+    def iterate_episodes(self) -> Iterable[Any]:
+        """Yield every episode."""
 
 
 def record(policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RECORDING_SEED) -> Demonstrations:

@@ -271,7 +271,8 @@ def _record_steps(stores: Any, added: Any, oldest: int) -> np.ndarray:
     """Store new time steps, link each row's previous one to them, and return the slots of the completed transitions."""
     all_serials, following, all_actions, all_rewards, all_terminated, awaiting = stores
     rows, earlier, serials, actions, rewards, terminated = added
-    complete, count = np.empty_like(earlier), 0
+    complete = np.empty_like(earlier)
+    count = 0
     for index in range(len(rows)):
         newest = serials[index, -1]
         slot = newest % len(following)

@@ -55,7 +55,8 @@ def _sum_upwards(nodes: np.ndarray, starts: np.ndarray, leaves: np.ndarray) -> N
 @kernel
 def _find(nodes: np.ndarray, starts: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     """Return the leaves at which the cumulative weight reaches these `fractions` of the total."""
-    found, remainders = np.zeros(len(fractions), np.int64), fractions * nodes[-1]
+    found = np.zeros(len(fractions), np.int64)
+    remainders = fractions * nodes[-1]
     for level in range(len(starts) - 2, -1, -1):
         for index in range(len(fractions)):
             children = nodes[starts[level] + FANOUT * found[index] :]

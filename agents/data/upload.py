@@ -1,13 +1,11 @@
 """Copying a time step from CPU envs to the device, in one non-blocking transfer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from parenv.agents.device import on_device
 
 ALIGNMENT = 64
 LARGE = 2**16
@@ -54,13 +52,6 @@ class Uploader:
             self._staged.append(staged := np.ndarray(array.shape, array.dtype, self._host.numpy(), start))
             dtype = torch.from_numpy(staged).dtype
             self._tensors.append(self._on_device[start : start + array.nbytes].view(dtype).view(array.shape))
-
-
-def uploader_for(device: torch.device) -> Callable[[Sequence[np.ndarray]], list[Tensor]]:
-    """Return an `Uploader`, or for the CPU a function that shares the arrays' memory."""
-    if device.type == "cpu":
-        return lambda arrays: [on_device(array, device) for array in arrays]
-    return Uploader(device)
 
 
 def is_pinned(array: np.ndarray) -> bool:

@@ -152,6 +152,7 @@ class Standardized(nn.Module):
         self.moments = RunningMeanStd((2 * shape[0],) if self.nearness else shape)
 
     def forward(self, raw: Tensor) -> Tensor:
+        """Return the standardised features of a leaf [batch, *shape]."""
         return self.moments.standardize(self.features(raw))
 
     def features(self, raw: Tensor) -> Tensor:

@@ -18,7 +18,8 @@ from parenv.agents.config import AgentConfig
 from parenv.agents.nets.encoders import Spaces
 from parenv.agents.nets.model import ActorCriticModel
 
-SIDE, ACTIONS, LEVELS = 4, 4, 16
+SIDE = ACTIONS = 4
+LEVELS = 16
 """A cell above the last level counts as the last."""
 CELLS = SIDE * SIDE
 TUPLES: dict[int, list[tuple[int, ...]]] = {

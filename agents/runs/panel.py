@@ -20,7 +20,8 @@ CURVE_WIDTH = 40
 
 def panel(title: str, report: Report, history: Sequence[Record], note: str) -> Panel:
     """Lay out a report as a panel, with a curve of the mean returns in `history`."""
-    progress, returns = report.progress, report.statistics.returns
+    progress = report.progress
+    returns = report.statistics.returns
     left = f"{_clock(progress.seconds * (1 / progress.done - 1))} left" if progress.done else "starting"
     top = Table.grid(Column(ratio=1), Column(), padding=(0, 2), expand=True)
     status = Text(f"{progress.done:.0%}   {_clock(progress.seconds)}   {note or left}")

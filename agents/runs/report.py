@@ -34,18 +34,18 @@ class Report:
 
     def record(self) -> Record:
         """Return the metrics to log."""
-        progress, statistics = self.progress, self.statistics
+        progress = self.progress
         record: Record = {
             "steps": progress.steps,
             "episodes": progress.episodes,
             "seconds": progress.seconds,
             "steps_per_second": self.speed,
-            "mean_return": statistics.mean_return,
-            "mean_length": statistics.mean_length,
+            "mean_return": self.statistics.mean_return,
+            "mean_length": self.statistics.mean_length,
         }
         if progress.evaluation is not None:
             record["greedy_return"] = progress.evaluation.mean
-        groups = {"env": statistics.mean_infos, "loss": progress.losses, "train": progress.metrics}
+        groups = {"env": self.statistics.mean_infos, "loss": progress.losses, "train": progress.metrics}
         for kind, values in (groups | {"time": self.time_shares}).items():
             record |= {f"{kind}/{key}": value for key, value in values.items()}
         return record

@@ -34,10 +34,12 @@ class DeviceReplayBuffer:
             return torch.zeros(shape, dtype=dtype, device=device)
 
         self.frames = [zeros(size, *(leaf.shape or ()), dtype=stored_torch_dtype(leaf)) for leaf, _ in leaves(space)]
-        self._legal, self._terminated = zeros(size, actions, dtype=torch.bool), zeros(size, dtype=torch.bool)
+        self._legal = zeros(size, actions, dtype=torch.bool)
+        self._terminated = zeros(size, dtype=torch.bool)
         self._actions, self._rewards = zeros(size), zeros(size, dtype=torch.float32)
-        self._next, self.priorities = zeros(size + 1) + NONE, zeros(size + 1)
-        """Rows that complete no transition write to the spare slot at the end."""
+        self._next = zeros(size + 1) + NONE
+        self.priorities = zeros(size + 1)
+        """This and `_next` end with a spare slot, to which rows that complete no transition write."""
         self._size = size
         self._new_priority = zeros() + UNIT
         self._slots = torch.arange(num_rows, device=device)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam
+from torch.optim.adam import Adam, adam
 
 from parenv.agents.distributed import Ranks
 from parenv.agents.jit import kernel
@@ -25,26 +25,29 @@ def is_plain(model: Model, *torsos: nn.Module | None) -> bool:
 
 
 class Gradients:
-    """This keeps the `grad` of each of an optimizer's parameters in one flat array, which the backward passes fill."""
+    """Keeps the gradient of each of an optimizer's parameters in one flat array, which the backward passes fill."""
 
     def __init__(self, optimizer: Adam, ranks: Ranks) -> None:
         self._optimizer = optimizer
         self._ranks = ranks
-        parameters = optimizer.param_groups[0]["params"]
-        sizes = [each.numel() for each in parameters]
+        self._parameters = optimizer.param_groups[0]["params"]
+        sizes = [each.numel() for each in self._parameters]
         self._flat = torch.zeros(sum(sizes))
-        self._grads = {each: part.view_as(each) for each, part in zip(parameters, self._flat.split(sizes), strict=True)}
-        self.of = {parameter: grad.numpy() for parameter, grad in self._grads.items()}
+        self._grads = [part.view_as(each) for each, part in zip(self._parameters, self._flat.split(sizes), strict=True)]
+        self.of = {parameter: grad.numpy() for parameter, grad in zip(self._parameters, self._grads, strict=True)}
 
     def step(self, max_norm: float, weight: float = 1.0) -> None:
         """Average the gradients over the ranks, clip their norm, and take the optimizer's step."""
         if self._ranks.is_distributed:
             self._ranks.average([self._flat], weight)
         _clip(self._flat.numpy(), float(max_norm))
-        for parameter, grad in self._grads.items():
-            if parameter.grad is not grad:  # A caller's `zero_grad` drops them.
-                parameter.grad = grad
-        self._optimizer.step()
+        # This is the function that `Adam.step` calls. Its checks and hooks would take longer than the step itself.
+        group, states = self._optimizer.param_groups[0], self._optimizer.state.values()
+        means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+        settings = {name: group[name] for name in ("lr", "eps", "weight_decay", "maximize", "amsgrad", "fused")}
+        beta1, beta2 = group["betas"]
+        with torch.no_grad():
+            adam(self._parameters, self._grads, means, squares, [], steps, beta1=beta1, beta2=beta2, **settings)
 
 
 class FusedEncoder:

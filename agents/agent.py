@@ -23,7 +23,6 @@ from parenv.agents.device import one_thread
 from parenv.agents.distributed import is_wanted, join
 from parenv.agents.evaluation import Evaluation
 from parenv.agents.metrics import MetricAverages
-from parenv.agents.nets.encoders import Spaces
 from parenv.agents.nets.model import Model
 from parenv.agents.nets.normalizers import share_normalizers
 from parenv.agents.nets.torsos import Network, NetworkInputError
@@ -31,6 +30,7 @@ from parenv.agents.placement import choose_device, is_light_mlp
 from parenv.agents.policy import Policy
 from parenv.agents.progress import NOT_STARTED, Budget, Progress
 from parenv.agents.registry import register
+from parenv.agents.spaces import Spaces
 from parenv.arguments import seeds_by_world
 
 MAX_IDLE_UPDATES = 1000

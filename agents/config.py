@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal, Self, get_args
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.data.rows import RowView
-from parenv.agents.nets.encoders import Spaces
 from parenv.agents.presets import Preset, find_preset, settings_by_env
+from parenv.agents.spaces import Spaces
 from parenv.options import check_choice, check_count, suggestion
 
 Net = Literal["auto", "mlp", "cnn", "transformer", "afterstates"]

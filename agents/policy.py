@@ -15,10 +15,10 @@ from parenv.agents.device import pick_device
 from parenv.agents.io import tensor_file
 from parenv.agents.io.errors import reading
 from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME, Description, only_weights
-from parenv.agents.nets.encoders import Spaces, leaves
 from parenv.agents.nets.model import Model
 from parenv.agents.nets.torsos import Network
 from parenv.agents.registry import ALGORITHMS, Algorithm, model_owner
+from parenv.agents.spaces import Spaces, leaves
 
 
 class Policy(nn.Module):

@@ -3,9 +3,9 @@
 from typing import Protocol
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.nets.encoders import Spaces
 from parenv.agents.nets.model import Model
 from parenv.agents.nets.torsos import Network
+from parenv.agents.spaces import Spaces
 
 
 class Algorithm(Protocol):

@@ -14,7 +14,7 @@ from parenv.agents.data.replay import NONE, ReplayStep
 from parenv.agents.data.rows import check_finite, legal_actions
 from parenv.agents.data.upload import Uploader
 from parenv.agents.device import leave_cores_to
-from parenv.agents.nets.encoders import leaves, stored_dtype
+from parenv.agents.spaces import leaves, stored_dtype
 from parenv.vector import VecEnv
 
 MAX_STEPS_PER_UPDATE = 16

@@ -9,9 +9,9 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from parenv.agents.c51.config import C51Config
-from parenv.agents.nets.encoders import Spaces
 from parenv.agents.nets.model import Model
 from parenv.agents.nets.torsos import Network, build_torso, features, linear
+from parenv.agents.spaces import Spaces
 
 MAX_ACTIONS = 2**15
 

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 from parenv.agents.data.episode_stats import EpisodeStats
 from parenv.agents.data.rows import RowView, legal_actions
 from parenv.agents.device import on_host
-from parenv.agents.nets.encoders import Spaces, leaves, stored_dtype
+from parenv.agents.spaces import Spaces, leaves, stored_dtype
 from parenv.batch.autoreset import RESTARTED
 from parenv.batch.rows import mask_width
 

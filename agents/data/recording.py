@@ -17,7 +17,7 @@ from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.data.rows import RowView, legal_actions
 from parenv.agents.data.trajectories import Trajectories, Trajectory
 from parenv.agents.evaluation import Actor, PlayStep, play
-from parenv.agents.nets.encoders import leaves, nest
+from parenv.agents.spaces import leaves, nest
 from parenv.batch.rows import mask_width
 from parenv.batch.spec import SOLE_GROUP
 from parenv.errors import require_extra

@@ -13,7 +13,7 @@ from torch import Tensor
 from parenv.agents.data.sum_tree import SumTree
 from parenv.agents.device import on_device
 from parenv.agents.jit import kernel
-from parenv.agents.nets.encoders import leaves
+from parenv.agents.spaces import leaves
 from parenv.limits import MemoryLimit, format_bytes, tightest_memory_limit
 
 NONE = -1

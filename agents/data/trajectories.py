@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import Space, spaces
 
-from parenv.agents.nets.encoders import leaves, nest
+from parenv.agents.spaces import leaves, nest
 from parenv.batch.rows import mask_width
 
 

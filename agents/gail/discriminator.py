@@ -12,9 +12,10 @@ from torch.nn.utils.parametrizations import spectral_norm
 from parenv.agents.config import Net
 from parenv.agents.data.trajectories import Trajectories
 from parenv.agents.gail.config import GAILConfig
-from parenv.agents.nets.encoders import Encoder, to_tensors
+from parenv.agents.nets.encoders import Encoder
 from parenv.agents.nets.torsos import build_torso, features, linear
 from parenv.agents.ppo.buffer import RolloutBuffer
+from parenv.agents.spaces import to_tensors
 
 
 class Samples(NamedTuple):

@@ -11,8 +11,8 @@ from torch import Tensor
 from parenv.agents.config import AgentConfig
 from parenv.agents.io import space_json
 from parenv.agents.io.errors import check_version
-from parenv.agents.nets.encoders import Spaces
 from parenv.agents.registry import ALGORITHMS
+from parenv.agents.spaces import Spaces
 
 FILE_NAME, CHECKPOINT_NAME = "policy.safetensors", "latest.safetensors"
 FORMAT_VERSION = 4

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from parenv.agents.config import AgentConfig
 from parenv.agents.data.rows import legal_actions
 from parenv.agents.nets.distributions import build_distribution
-from parenv.agents.nets.encoders import Encoder, Spaces, to_tensors
+from parenv.agents.nets.encoders import Encoder
 from parenv.agents.nets.normalizers import RunningMeanStd
+from parenv.agents.spaces import Spaces, to_tensors
 from parenv.batch.rows import mask_width
 
 

@@ -15,8 +15,8 @@ from gymnasium import spaces as gym_spaces
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.nets.encoders import Spaces
 from parenv.agents.nets.model import ActorCriticModel
+from parenv.agents.spaces import Spaces
 
 SIDE = ACTIONS = 4
 LEVELS = 16

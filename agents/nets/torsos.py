@@ -10,7 +10,8 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.nets.encoders import Encoder, is_image, leaves, nest
+from parenv.agents.nets.encoders import Encoder
+from parenv.agents.spaces import is_image, leaves, nest
 
 Network = nn.Module | Callable[[Space], nn.Module]
 """The user's own torso, or a function that makes one from the space of its inputs."""

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from parenv.agents.data.rows import not_finite
 from parenv.agents.data.upload import Uploader
-from parenv.agents.nets.encoders import leaves, stored_torch_dtype
 from parenv.agents.nets.model import ActorCriticModel
 from parenv.agents.ppo import losses
+from parenv.agents.spaces import leaves, stored_torch_dtype
 
 Index = int | tuple[Tensor, ...]
 """One step of all rows, or a tensor of steps and a tensor of rows."""

@@ -6,7 +6,7 @@ from numbers import Real
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.nets.encoders import Spaces
+from parenv.agents.spaces import Spaces
 from parenv.options import check_choice
 
 

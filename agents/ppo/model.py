@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.nets.encoders import Encoder, Spaces
+from parenv.agents.nets.encoders import Encoder
 from parenv.agents.nets.model import ActorCriticModel
 from parenv.agents.nets.ntuple import NTupleModel
 from parenv.agents.nets.torsos import Network, build_torso, features, linear
+from parenv.agents.spaces import Spaces
 
 
 class ActorCritic(ActorCriticModel):

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
-from parenv.agents.nets.encoders import is_image, leaves
+from parenv.agents.spaces import is_image, leaves
 from parenv.tools.target import SHORT_NAMES
 
 TABLE: dict[str, dict[str, Any]] = tomllib.loads(files(__name__).joinpath("presets.toml").read_text("utf-8"))

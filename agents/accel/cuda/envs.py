@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS, EpisodeStats, FinishedEpisodes
-from parenv.agents.nets.encoders import leaves, stored_torch_dtype
+from parenv.agents.spaces import leaves, stored_torch_dtype
 from parenv.batch.rows import mask_width
 
 

@@ -9,7 +9,7 @@ from gymnasium import Space
 from torch import Tensor
 
 from parenv.agents.data.replay import NONE, Transitions
-from parenv.agents.nets.encoders import leaves, stored_dtype, stored_torch_dtype
+from parenv.agents.spaces import leaves, stored_dtype, stored_torch_dtype
 
 UNIT = 2**20
 """This stands for a priority of 1. Priorities are integers, so sums are exact and a slot with 0 is never drawn."""

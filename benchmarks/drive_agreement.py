@@ -11,41 +11,43 @@ from benchmarks.drive_traces import last_errors, state_of, windows
 from benchmarks.drivers import careless_driver, layout_of
 from benchmarks.metadrive_agreement import Agreement
 from parenv.envs import drive, metadrive
-from parenv.envs.drive.bicycle import SUBSTEPS, Model
+from parenv.envs.drive.bicycle import Model
 from parenv.envs.drive.map_files import SHIPPED
 from parenv.envs.drive.slots import DRIVING, ENDED
+from parenv.envs.traffic.records import SUBSTEPS
 
 RAY_TOLERANCE, STATE_TOLERANCE = 0.1, 0.01
 
 
 @dataclass
-class Likeness(Agreement):
+class DriveAgreement(Agreement):
     observations: int = 0
     observations_off: int = 0
     """Those with a value other than a ray that is out of tolerance, which `state_error` then leaves out."""
 
 
-def compare(steps: int, seed: int, **options: Any) -> Likeness:
+def compare(steps: int, seed: int, **options: Any) -> DriveAgreement:
     """Before each step, the simulator's cars are put where MetaDrive's will be after it, and held there."""
     stock, ours = (
         make(allow_respawn=False, **options)
         for make in (lambda **given: metadrive.parallel_env(fast=False, **given), drive.parallel_env)
     )
     try:
-        seen, driver, result = stock.reset(seed=seed)[0], careless_driver(stock, seed), Likeness()
+        obs, driver, result = stock.reset(seed=seed)[0], careless_driver(stock, seed), DriveAgreement()
         vehicles, ranges = _start_alike(stock, ours), layout_of(stock).ranges
-        seats = ours._batch._shared.seats[0]
+        slots = ours._batch._state.shared.slots[0]
         for _ in range(steps):
             if not stock.agents:
                 break
-            actions = driver(seen)
-            theirs = seen, *_ = _step_keeping_cars(stock, actions, {name: vehicles[name] for name in actions}, ours)
-            seats["falling"] = SUBSTEPS
+            actions = driver(obs)
+            theirs = obs, *_ = _step_keeping_cars(stock, actions, {name: vehicles[name] for name in actions}, ours)
+            slots["falling"] = SUBSTEPS
             _add(result, ours.step(actions), theirs, ranges)
             for agent in actions:  # a close call must not part the two
-                place, goes_on = int(agent[5:]), agent in stock.agents
-                seats["status"][place], ours._rows.active[place] = DRIVING if goes_on else ENDED, goes_on
-                seats["stay"][place] = 0 if theirs[4][agent]["arrive_dest"] else 25
+                index, goes_on = int(agent[5:]), agent in stock.agents
+                slots["status"][index], ours._rows.active[index] = DRIVING if goes_on else ENDED, goes_on
+                slots["stay"][index] = 0 if theirs[4][agent]["arrive_dest"] else 25
+            ours.agents = ours._rows.agent_ids[ours._rows.active].tolist()
         return result
     finally:
         stock.close()
@@ -56,12 +58,12 @@ def _start_alike(stock: Any, ours: Any) -> dict[str, Any]:
 
     ours.reset(seed=0)
     core, batch = stock._world._engine.env, ours._batch
-    exported, vehicles, rules = ExportedMap(core.current_map), dict(core.agents), batch._rules
+    exported, vehicles, params = ExportedMap(core.current_map), dict(core.agents), batch._params
     for car, vehicle in zip(batch._state.cars[0], vehicles.values(), strict=True):
         nodes, lane = vehicle.navigation.checkpoints, exported.lane_numbers[vehicle.lane_index]
         roads = [exported.road_numbers[road] for road in zip(nodes, nodes[1:], strict=False)]  # noqa: RUF007
         length, route, legs = next(
-            each for each in rules.journeys.tolist() if list(rules.routes[each[1] :][: each[2]]) == roads
+            each for each in params.journeys.tolist() if list(params.layout.routes[each[1] :][: each[2]]) == roads
         )
         car["route"], car["legs"], car["route_length"], car["lane"] = route, legs, length, lane
         car["x"], car["y"], car["heading"] = *vehicle.position, vehicle.heading_theta
@@ -71,15 +73,15 @@ def _start_alike(stock: Any, ours: Any) -> dict[str, Any]:
 
 def _step_keeping_cars(stock: Any, actions: Any, vehicles: dict[str, Any], ours: Any) -> tuple[Any, ...]:
     """Copy the cars across as soon as Bullet has moved them, since MetaDrive then takes some away."""
-    core, shared = stock._world._engine.env, ours._batch._shared
-    places, retire = [int(name[5:]) for name in vehicles], core._after_vehicle_done
+    core, shared = stock._world._engine.env, ours._batch._state.shared
+    indices, retire = [int(name[5:]) for name in vehicles], core._after_vehicle_done
 
     def copy_then_retire(*results: Any) -> Any:
         x, y, heading, speed, slip, turn_rate = state_of(list(vehicles.values())).T
         fields = {"x": x, "y": y, "heading": heading, "speed": speed, "turn_rate": turn_rate}
         for name, values in fields.items():
-            shared.bodies[name][0, places] = values
-        shared.seats["slip"][0, places] = slip
+            shared.grid.bodies[name][0, indices] = values
+        shared.slots["slip"][0, indices] = slip
         return retire(*results)
 
     core._after_vehicle_done = copy_then_retire
@@ -89,9 +91,9 @@ def _step_keeping_cars(stock: Any, actions: Any, vehicles: dict[str, Any], ours:
         del core._after_vehicle_done
 
 
-def _add(result: Likeness, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray) -> None:
-    seen, expected = (np.array([each[0][agent] for agent in theirs[0]]) for each in (ours, theirs))
-    errors, is_ray = np.abs(seen - expected), ranges > 0
+def _add(result: DriveAgreement, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray) -> None:
+    obs, expected = (np.array([each[0][agent] for agent in theirs[0]]) for each in (ours, theirs))
+    errors, is_ray = np.abs(obs - expected), ranges > 0
     worst = errors[:, ~is_ray].max(axis=1)
     result.state_error = max(result.state_error, worst[worst <= STATE_TOLERANCE].max(initial=0))
     result.observations += len(worst)
@@ -125,9 +127,9 @@ def main() -> None:
         from parenv.agents import load
         from parenv.agents.cli.saved import Saved
 
-        stretches = windows(load(run).act, 600, 10**9, **Saved(run=run, env="metadrive").job().env_args)
-        median, high = np.percentile(last_errors(Model(), stretches), [50, 90])
-        print(f"{run}: after 3 s, half of {len(stretches):,} within {median:.2f} m, and 90% within {high:.2f} m")
+        segments = windows(load(run).act, 600, 10**9, **Saved(run=run, env="metadrive").job().env_args)
+        median, high = np.percentile(last_errors(Model(), segments), [50, 90])
+        print(f"{run}: after 3 s, half of {len(segments):,} within {median:.2f} m, and 90% within {high:.2f} m")
 
 
 if __name__ == "__main__":

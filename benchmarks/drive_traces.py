@@ -7,10 +7,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from parenv.envs.drive.bicycle import BRAKE_FORCE, FALL, SUBSTEP, TOP_KMH, Model, roll
-from parenv.envs.drive.slots import SEAT
+from parenv.envs.drive.bicycle import BRAKE_FORCE, FALL_SUBSTEPS, TOP_KMH, Model, step_car
+from parenv.envs.drive.slots import SLOT
 from parenv.envs.metadrive import parallel_env
-from parenv.envs.scenes.records import BODY
+from parenv.envs.traffic.records import BODY, SUBSTEP
 
 WINDOW = 30
 """Steps, which make 3 s."""
@@ -29,40 +29,47 @@ def state_of(vehicles: Sequence[Any]) -> np.ndarray:
 
 
 def windows(drive: Callable[[np.ndarray], np.ndarray], steps: int, seed: int, **options: Any) -> np.ndarray:
-    """[stretches, WINDOW + 1, 9]: Bullet's cars and their actions, from every tenth step on. None holds an ending."""
-    env, lives = parallel_env(**options), defaultdict(list)
+    """[segments, WINDOW + 1, 9]: Bullet's cars and their actions, from every tenth step on. None holds an ending."""
+    env, episodes = parallel_env(**options), defaultdict(list)
     observations = env.reset(seed=seed)[0]
     for _ in range(steps):
         actions = drive(np.array([observations[agent] for agent in env.agents])).clip(-1, 1)
         for agent, state, action in zip(env.agents, state_of(env._world._vehicles), actions, strict=True):
-            lives[agent].append([*state, len(lives[agent]), *action])
+            episodes[agent].append([*state, len(episodes[agent]), *action])
         observations = env.step(dict(zip(env.agents, actions, strict=True)))[0]
     env.close()
     return np.array(
-        [life[start : start + WINDOW + 1] for life in lives.values() for start in range(0, len(life) - WINDOW, 10)]
+        [
+            episode[start : start + WINDOW + 1]
+            for episode in episodes.values()
+            for start in range(0, len(episode) - WINDOW, 10)
+        ]
     )
 
 
-def misses(model: Model, stretches: np.ndarray) -> np.ndarray:
-    """[stretches, WINDOW, 2]: where the model's car is after each step, less where Bullet's is."""
-    bodies, seats, first = np.zeros(len(stretches), BODY), np.zeros(len(stretches), SEAT), stretches[:, 0].T
-    bodies["x"], bodies["y"], bodies["heading"], bodies["speed"], seats["slip"], bodies["turn_rate"] = first[:AGE]
+def position_errors(model: Model, segments: np.ndarray) -> np.ndarray:
+    """[segments, WINDOW, 2]: where the model's car is after each step, less where Bullet's is."""
+    bodies, slots, first = np.zeros(len(segments), BODY), np.zeros(len(segments), SLOT), segments[:, 0].T
+    bodies["x"], bodies["y"], bodies["heading"], bodies["speed"], slots["slip"], bodies["turn_rate"] = first[:AGE]
     bodies["ux"], bodies["uy"] = np.cos(first[HEADING]), np.sin(first[HEADING])
-    seats[["power", "brakes", "grip", "lock"]], seats["falling"] = (1, BRAKE_FORCE, 1, 1), FALL * (first[AGE] == 0)
-    return _replay(model, bodies, seats, stretches) - stretches[:, 1:, :HEADING]
+    slots[["power", "brakes", "grip", "lock"]], slots["falling"] = (
+        (1, BRAKE_FORCE, 1, 1),
+        FALL_SUBSTEPS * (first[AGE] == 0),
+    )
+    return _replay(model, bodies, slots, segments) - segments[:, 1:, :HEADING]
 
 
-def last_errors(model: Model, stretches: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(misses(model, stretches)[:, -1], axis=1)
+def last_errors(model: Model, segments: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(position_errors(model, segments)[:, -1], axis=1)
 
 
 @numba.njit
-def _replay(model: Model, bodies: np.ndarray, seats: np.ndarray, stretches: np.ndarray) -> np.ndarray:
-    places = np.empty((len(bodies), WINDOW, 2))
+def _replay(model: Model, bodies: np.ndarray, slots: np.ndarray, segments: np.ndarray) -> np.ndarray:
+    positions = np.empty((len(bodies), WINDOW, 2))
     for car in range(len(bodies)):
         for step in range(WINDOW):
-            roll(
-                model, bodies[car], seats[car], stretches[car, step, STEERING], stretches[car, step, THROTTLE], TOP_KMH
+            step_car(
+                model, bodies[car], slots[car], segments[car, step, STEERING], segments[car, step, THROTTLE], TOP_KMH
             )
-            places[car, step, 0], places[car, step, 1] = bodies[car].x, bodies[car].y
-    return places
+            positions[car, step, 0], positions[car, step, 1] = bodies[car].x, bodies[car].y
+    return positions

@@ -17,7 +17,7 @@ class Columns(NamedTuple):
 
 def layout_of(env: Any) -> Columns:
     engine = env._world._engine
-    vehicle, toll = engine.config["vehicle_config"], engine.plan.kind == "tollgate"
+    vehicle, toll = engine.config["vehicle_config"], engine.setup.kind == "tollgate"
     side, line, lidar = (
         [vehicle[name]["distance"]] * vehicle[name]["num_lasers"]
         for name in ("side_detector", "lane_line_detector", "lidar")
@@ -27,24 +27,24 @@ def layout_of(env: Any) -> Columns:
     return Columns(len(side) or 2, None if toll else len(before), np.array(ranges, dtype=float))
 
 
-def follow_road(seen: np.ndarray, motion: int, waypoint: int | None, pace: float | np.ndarray) -> np.ndarray:
+def follow_road(obs: np.ndarray, motion: int, waypoint: int | None, pace: float | np.ndarray) -> np.ndarray:
     """Steering and throttle [cars, 2]. `pace` is the share of the top speed to hold."""
-    steering = 6 * (seen[:, motion] - 0.5)
+    steering = 6 * (obs[:, motion] - 0.5)
     if waypoint is not None:
-        steering += 1.5 * (seen[:, waypoint + 1] - 0.5)
-    return np.stack([steering, 8 * (pace - seen[:, motion + 1])], axis=1).astype(np.float32)
+        steering += 1.5 * (obs[:, waypoint + 1] - 0.5)
+    return np.stack([steering, 8 * (pace - obs[:, motion + 1])], axis=1).astype(np.float32)
 
 
 def careless_driver(env: Any, seed: int) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """Follows the road at a speed of each car's own, and ignores the others. Some crawl, race or wander."""
-    columns, random, space = layout_of(env), np.random.default_rng(seed), env.action_space("agent0")
-    styles = random.choice([0.05, *[0.3] * 12, 1.2, 1.2], 101), random.choice([*[0.02] * 7, 0.6], 101)
+    columns, rng, space = layout_of(env), np.random.default_rng(seed), env.action_space("agent0")
+    styles = rng.choice([0.05, *[0.3] * 12, 1.2, 1.2], 101), rng.choice([*[0.02] * 7, 0.6], 101)
 
     def drive(observations: dict[str, Any]) -> dict[str, Any]:
-        seen = np.array([observations[agent] for agent in env.agents])
+        obs = np.array([observations[agent] for agent in env.agents])
         pace, wander = (style[[int(agent[5:]) % 101 for agent in env.agents]] for style in styles)
-        controls = follow_road(seen, columns.motion, columns.waypoint, pace)
-        controls[:, 0] += wander * random.normal(size=len(seen))
+        controls = follow_road(obs, columns.motion, columns.waypoint, pace)
+        controls[:, 0] += wander * rng.normal(size=len(obs))
         if isinstance(space, spaces.Box):
             return dict(zip(env.agents, controls, strict=True))
         levels = np.rint(2 * controls.clip(-1, 1) + 2).astype(int)

@@ -12,7 +12,7 @@ import parenv
 from benchmarks.harness import Contender, Stepper, hardware, race, report
 
 ENV = "parenv/FlappyBird-v0"
-FLAP_CHANCE = 0.06
+FLAP_PROB = 0.06
 """About as often as a player flaps."""
 
 
@@ -23,14 +23,14 @@ def peer_env(obs_type: str) -> gymnasium.Env:
         return flappy_bird_gymnasium.FlappyBirdEnv(use_lidar=False)
     import cv2
 
-    def shrunk(picture: np.ndarray) -> np.ndarray:
-        grey = cv2.cvtColor(cv2.resize(picture[:404], (36, 52)), cv2.COLOR_RGB2GRAY)
+    def shrunk(image: np.ndarray) -> np.ndarray:
+        grey = cv2.cvtColor(cv2.resize(image[:404], (36, 52)), cv2.COLOR_RGB2GRAY)
         return cv2.threshold(grey, 190, 255, cv2.THRESH_BINARY_INV)[1]
 
     env = flappy_bird_gymnasium.FlappyBirdEnv(use_lidar=False, render_mode="rgb_array", background=None)
     space = gymnasium.spaces.Box(0, 255, (52, 36), np.uint8)
-    seen = gymnasium.wrappers.TransformObservation(env, lambda _: shrunk(env.render()), space)
-    return gymnasium.wrappers.FrameStackObservation(seen, 4)
+    obs = gymnasium.wrappers.TransformObservation(env, lambda _: shrunk(env.render()), space)
+    return gymnasium.wrappers.FrameStackObservation(obs, 4)
 
 
 def contender(ours: bool, obs_type: str, count: int) -> Contender:
@@ -40,11 +40,11 @@ def contender(ours: bool, obs_type: str, count: int) -> Contender:
         parenv.make_vec(ENV, count, obs_type=obs_type) if ours else SyncVectorEnv([partial(peer_env, obs_type)] * count)
     )
     envs.reset(seed=0)
-    actions = itertools.cycle((np.random.default_rng(0).random((101, count)) < FLAP_CHANCE).astype(np.int64))
+    actions = itertools.cycle((np.random.default_rng(0).random((101, count)) < FLAP_PROB).astype(np.int64))
 
     def step() -> int:
         _, _, terminated, _, _ = envs.step(next(actions))
-        return count - np.count_nonzero(terminated)  # the tick that each reset will take is no step
+        return count - np.count_nonzero(terminated)  # the call that each reset will take is not counted
 
     return Stepper(step, envs.close)
 

@@ -71,8 +71,8 @@ def _same_endings(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> bool:
 
 
 def _add(result: Agreement, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray, actions: Any) -> None:
-    seen, expected = (np.array(list(each[0].values())) for each in (ours, theirs))
-    errors, is_ray = np.abs(seen - expected), ranges > 0
+    obs, expected = (np.array(list(each[0].values())) for each in (ours, theirs))
+    errors, is_ray = np.abs(obs - expected), ranges > 0
     result.state_error = max(result.state_error, errors[:, ~is_ray].max())
     result.rays += errors[:, is_ray].size
     result.rays_that_hit += np.count_nonzero(expected[:, is_ray] < 1)

@@ -14,14 +14,14 @@ import parenv
 from benchmarks.drivers import follow_road
 from benchmarks.harness import Contender, Stepper, hardware, race, report
 from parenv.envs.metadrive import parallel_env
-from parenv.envs.traffic.beams import BEAM_PRESETS
+from parenv.envs.traffic.options import BEAM_PRESETS
 
 REFERENCE_LOAD: dict[str, Any] = {"num_agents": 51, "beams": 100, "map_config": {"exit_length": 70}}
 
 
-def drive(seen: np.ndarray, beams: int) -> np.ndarray:
+def drive(obs: np.ndarray, beams: int) -> np.ndarray:
     _, side, line = BEAM_PRESETS[beams]
-    return follow_road(seen, side, side + 6 + line, pace=0.25)
+    return follow_road(obs, side, side + 6 + line, pace=0.25)
 
 
 def one_core(**changes: Any) -> Contender:

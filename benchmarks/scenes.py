@@ -9,9 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Contender, Stepper, hardware, race, report
 from parenv.envs.metadrive import parallel_env
-from parenv.envs.scenes import recorded_drives
-from parenv.envs.scenes.dataset import SceneSet
-from parenv.envs.scenes.dynamics import COAST
+from parenv.envs.scenes import COAST, SceneSet, recorded_drives
 
 REPLAY_STEPS = 20
 
@@ -49,23 +47,23 @@ def replay_errors(folder: Path) -> np.ndarray:
 
     Each drives alone, so that no crash can cut a bad replay short.
     """
-    from parenv.envs.metadrive.internals.vehicle_pool import Fleet
+    from parenv.envs.metadrive.internals.vehicle_pool import VehiclePool
 
-    scenes, fleet, errors = SceneSet(folder), Fleet(), []
+    scenes, pool, errors = SceneSet(folder), VehiclePool(), []
     try:
         for index in range(len(scenes)):
             tracks = scenes[index].tracks
-            for track, drive in zip(tracks.movers, Script(folder, index).drives.values(), strict=True):
+            for track, drive in zip(tracks.moving, Script(folder, index).drives.values(), strict=True):
                 if len(drive.actions) >= REPLAY_STEPS:
                     body, end = (tracks.bodies[[tracks.first[track] + age], track] for age in (0, REPLAY_STEPS))
                     travel = _apart(body, end)
-                    fleet.add(body[0])
+                    pool.add(body[0])
                     for action in drive.actions[:REPLAY_STEPS]:
-                        fleet.drive(action[None], body)
-                    fleet.keep(np.zeros(0, int))
+                        pool.drive(action[None], body)
+                    pool.keep(np.zeros(0, int))
                     errors.append((_apart(body, end), travel))
     finally:
-        fleet.close()
+        pool.close()
     return np.array(errors)
 
 

@@ -1,66 +1,56 @@
-"""One world behind PettingZoo's parallel API: a batch of one, so that its rules exist once."""
+"""One world behind PettingZoo's parallel API. It is a batch of one, so that the rules exist once."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
-from gymnasium.error import ResetNeeded
-from pettingzoo import ParallelEnv
 
 from parenv.arguments import seeds_by_world
 from parenv.batch.protocol import RESET, STEP
 from parenv.batch.rows import Rows
-from parenv.envs.drive.batch import Traffic
-from parenv.envs.drive.factory import Place, worlds_of
-from parenv.envs.traffic.actions import stack_actions
+from parenv.envs.drive.batch import DriveBatch
+from parenv.envs.drive.factory import StrPath, batch_factory
+from parenv.envs.traffic.env import TrafficEnv
 from parenv.infos.assemble import assemble, split
 
 
-def parallel_env(map: Place = "roundabout", num_agents: int | None = None, **options: Any) -> "DriveEnv":
-    """One world of the simulator. It takes `make`'s options, but for the vector env's."""
-    return DriveEnv(worlds_of(map, num_agents=num_agents, **options)(1))
+def parallel_env(map: StrPath = "roundabout", num_agents: int | None = None, **options: Any) -> "DriveEnv":
+    """Make one world of the simulator as a PettingZoo env. It takes `make`'s options, except the vector env's."""
+    return DriveEnv(batch_factory(map, num_agents=num_agents, **options)(1))
 
 
-class DriveEnv(ParallelEnv):
-    """Make one with `parallel_env`."""
+class DriveEnv(TrafficEnv):
+    """One world of the driving simulator, which `parallel_env` makes."""
 
-    def __init__(self, batch: Traffic) -> None:
-        (spec,) = batch.specs
-        self._batch, self._rows, self._group = batch, Rows(spec, 1, range(1)), spec.groups[0]
-        self.metadata, self.render_mode = spec.metadata | {"max_agents": spec.num_seats}, spec.render_mode
-        self.agents: list[str] = []
-        if batch.most_names is not None:
-            self.possible_agents = [f"agent{number}" for number in range(batch.most_names)]
-
-    def observation_space(self, agent: str) -> Space:
-        return self._group.observation_space
-
-    def action_space(self, agent: str) -> Space:
-        return self._group.action_space
+    def __init__(self, batch: DriveBatch) -> None:
+        spec, (group,) = batch.spec, batch.spec.groups
+        super().__init__(group.observation_space, group.action_space, batch.max_agent_ids, spec.render_mode)
+        self.metadata = spec.metadata | {"max_agents": batch.num_slots}
+        self._batch = batch
+        self._rows = Rows(spec, 1, range(1))
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict[str, Any], ...]:
-        (own,) = seeds_by_world(seed, 1)
-        observations, *_, infos = self._advance(RESET, {} if own is None else {0: own})
+        """Start an episode, and return the observations and the infos by agent."""
+        (seed,) = seeds_by_world(seed, 1)
+        observations, *_, infos = self._advance(RESET, {} if seed is None else {0: seed})
         return observations, infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
-        rows, space = self._rows, self._group.action_space
-        if not rows.active.any():
-            raise ResetNeeded("no car is driving; call reset()")
-        stacked = stack_actions(actions, rows.agent_ids[rows.active].tolist(), space)
+        """Apply an action for each of `agents`. The results also have any cars that have just spawned."""
+        stacked = self._stack_actions(actions)
         assert stacked is not None
-        rows.inputs[0][rows.active] = stacked.clip(-1, 1) if space.shape else stacked
+        self._rows.inputs[0][self._rows.active] = stacked.clip(-1, 1) if self._action_space.shape else stacked
         return self._advance(STEP, {})
 
     def render(self) -> np.ndarray | None:
-        return self._batch.envs[0].render()
+        """Return the view from above, or None if there is no render mode."""
+        return self._batch.render(0)
 
     def _advance(self, order: int, seeds: dict[int, int]) -> tuple[dict[str, Any], ...]:
-        rows, count = self._rows, len(self._rows.active)
+        rows, count = self._rows, self._batch.num_slots
         infos = split(count, assemble(count, self._batch.advance(rows, np.array([order], np.int8), seeds, None)))
         self.agents = rows.agent_ids[rows.active].tolist()
         outcomes = (array.tolist() for array in (rows.rewards, rows.terminated, rows.truncated))
-        seated = [(name, row) for row, name in enumerate(rows.agent_ids) if name is not None]
+        occupied = [(agent, row) for row, agent in enumerate(rows.agent_ids) if agent is not None]
         columns = rows.observation_arrays[0].copy(), *outcomes, infos
-        return tuple({name: column[row] for name, row in seated} for column in columns)
+        return tuple({agent: column[row] for agent, row in occupied} for column in columns)

@@ -7,7 +7,7 @@ from typing import Any
 
 from parenv.envs.metadrive.requirements import require_metadrive
 from parenv.envs.metadrive.settings import resolve
-from parenv.envs.traffic.beams import Beams
+from parenv.envs.traffic.options import Beams
 
 
 def export_map(
@@ -19,15 +19,19 @@ def export_map(
     overwrite: bool = False,
     **map_config: Any,
 ) -> Path:
-    """Whatever the simulator cannot represent is an error.
+    """Write one of MetaDrive's maps to a file, and return its path. This needs MetaDrive.
 
     Args:
-        map: As `parenv.envs.metadrive.parallel_env` takes it.
+        map: A map as `parenv.envs.metadrive.parallel_env` takes it.
         path: The file to write.
-        seed: Which procedural map.
-        beams: The map's usual sensors, if not MetaDrive's.
+        seed: The seed of a procedural map.
+        beams: The map's default numbers of beams, in place of MetaDrive's.
         overwrite: Replace the file if it exists.
-        **map_config: MetaDrive's, such as `exit_length=70` or `lane_num=3`.
+        **map_config: The keys of MetaDrive's `map_config`, such as `exit_length=70` or `lane_num=3`.
+
+    Raises:
+        FileExistsError: The file exists, and `overwrite` is false.
+        ValueError: The map has something that the simulator cannot represent. No file is written.
     """
     if (path := Path(path)).exists() and not overwrite:
         raise FileExistsError(f"{path} exists; choose another name, or give overwrite=True")
@@ -38,7 +42,7 @@ def export_map(
             raise ValueError(f"{name} must be a positive number, not {size!r}")
     kind, settings = resolve(map, beams, {"map_config": map_config, "start_seed": seed, "num_agents": 1})
     require_metadrive("mpmath")
-    from parenv.envs.metadrive.internals.roadmap import survey
+    from parenv.envs.metadrive.internals.roadmap import export_road_map
 
-    survey(kind, settings).save(path)
+    export_road_map(kind, settings).save(path)
     return path

@@ -1,4 +1,4 @@
-"""Many worlds on one map."""
+"""A batch of worlds on one map."""
 
 import math
 from functools import cached_property
@@ -6,74 +6,73 @@ from functools import cached_property
 import numpy as np
 from gymnasium import spaces
 
-from parenv.envs.drive import map_rules
-from parenv.envs.drive.batch import Plan, Traffic
-from parenv.envs.drive.bicycle import HALF_LENGTH, HALF_WIDTH, Model
+from parenv.envs.drive import bicycle, map_rules
+from parenv.envs.drive.batch import DriveBatch
+from parenv.envs.drive.map_files import checksum
 from parenv.envs.drive.options import MapOptions
-from parenv.envs.drive.render import MapPicture
-from parenv.envs.drive.slots import BORN, DRIVING, EMPTY
-from parenv.envs.jit.batch import NO_LIMIT
-from parenv.envs.jit.streams import Streams
-from parenv.envs.traffic.beams import beam_counts
+from parenv.envs.drive.render import draw_cars, draw_map
+from parenv.envs.drive.shared import SETTINGS
+from parenv.envs.jit.batch import parse_limit
+from parenv.envs.traffic.canvas import Canvas
 from parenv.envs.traffic.observation import MOTION, WAYPOINT
-from parenv.envs.traffic.rays import beam_fan
-from parenv.envs.traffic.records import CAR, INFO_KEYS, OUTCOME, TAPER, Rectangle
+from parenv.envs.traffic.options import beam_counts, max_agent_ids
+from parenv.envs.traffic.rays import beam_directions
+from parenv.envs.traffic.records import CAR, INFO_KEYS, OUTCOME, TAPER, Rectangle, record_from
 from parenv.envs.traffic.roadmap import RoadMap
 
 
-class OnMap(Traffic):
-    _kernel, _phases = staticmethod(map_rules.advance), map_rules.PHASES
+class MapBatch(DriveBatch):
+    """A batch of worlds in which cars spawn on a map, follow a route across it, and respawn."""
+
+    _name = "drive_v0"
+    _step = map_rules.MAP_STEP
+    _info_keys = INFO_KEYS
 
     def __init__(self, num_worlds: int, map: RoadMap, options: MapOptions) -> None:
-        self._map, layout, sensing, scoring = map, map.layout(), _sensing(map, options), map.scoring.copy()
+        sensing, scoring = _sensing(map, options), map.scoring.copy()
         for name, value in {**options.scoring, "horizon": options.horizon or math.inf}.items():
             scoring[name] = value
-        cars, delay = map.usual[0].item()
-        cars, delay = int(options.num_agents or cars), delay if options.delay_done is None else options.delay_done
-        if not 0 < cars <= len(map.slots):
+        num_cars = int(options.num_agents or map.defaults["num_agents"][0])
+        if not 0 < num_cars <= len(map.spawn_points):
             raise ValueError(
-                f"this map holds {len(map.slots)} cars, not {cars}; lower num_agents, or export it with a longer "
-                "exit_length"
+                f"this map holds {len(map.spawn_points)} cars, not {num_cars}; lower num_agents, or export it with a "
+                "longer exit_length"
             )
-        respawns, horizon = bool(options.allow_respawn), options.horizon and int(options.horizon)
-        seats = cars + respawns  # a car can appear on the tick on which another arrives
+        respawns = bool(options.allow_respawn)
+        num_slots = num_cars + respawns  # A car can spawn on the step on which another arrives.
         lidar, side, line, toll = sensing[["lidar", "side", "line", "toll"]][0].item()
         space = spaces.Box(0.0, 1.0, ((side or 2) + MOTION + (line or 1) + lidar + (2 if toll else 2 * WAYPOINT),))
-        bodies = seats + len(map.buildings)
-        room = max(bodies, int(np.diff(layout.patch_grid.starts).max()))
-        names = cars if not respawns else horizon and cars + horizon - 1
-        data = *map.fields().values(), np.array(cars)  # with more cars than it allows, a world has no seat to spare
-        plan = Plan("drive_v0", space, seats, names, bodies, room, OUTCOME, INFO_KEYS, data)
-        super().__init__(plan, options, Streams(num_worlds))
+        super().__init__(num_worlds, num_slots, space, options)
+        self._map = map
+        self.max_agent_ids = max_agent_ids(num_cars, respawns, options.horizon)
+        # The number of cars counts too, because a world with more than it allows would have no slot to spare.
+        self._checksum = checksum([*map.fields().values(), np.array(num_cars)])
+
+        layout, num_bodies = map.layout(), num_slots + len(map.buildings)
+        shared = self._allocate(OUTCOME, num_bodies, max(num_bodies, layout.max_patches))
         for name in Rectangle._fields:
-            self._shared.bodies[name][:, seats:] = map.buildings[name]
-        reaches = np.hypot(map.buildings["half_length"], map.buildings["half_width"])
-        until = (horizon or NO_LIMIT) * respawns
-        self._rules = map_rules.Rules(
-            layout,
-            map.routes["road"].copy(),
-            map.journeys,
-            map.slots,
-            beam_fan(lidar),
-            Model(),
-            scoring,
-            sensing,
-            self._traffic(options, cars, reaches.max(initial=math.hypot(HALF_LENGTH, HALF_WIDTH))),
-            np.array([(min(until, NO_LIMIT), delay)], map_rules.RESPAWNS),
-            np.zeros(1, CAR),
-            np.zeros(1, OUTCOME),
-        )
-        clocks = np.zeros(num_worlds, map_rules.CLOCK), np.zeros((num_worlds, seats), np.int64)
-        self._state = map_rules.State(self._shared, np.zeros((num_worlds, seats), CAR), *clocks)
+            shared.grid.bodies[name][:, num_slots:] = map.buildings[name]
+        cars, toll_clocks = (np.zeros((num_worlds, num_slots), dtype) for dtype in (CAR, np.int64))
+        self._state = map_rules.State(shared, cars, np.zeros(num_worlds, map_rules.CLOCK), toll_clocks)
+
+        radii = np.hypot(map.buildings["half_length"], map.buildings["half_width"])
+        settings = vars(options) | {
+            "num_agents": num_cars,
+            "max_radius": radii.max(initial=math.hypot(bicycle.HALF_LENGTH, bicycle.HALF_WIDTH)),
+            "until": parse_limit("horizon", options.horizon) * respawns,
+            "delay_done": map.defaults["delay_done"][0] if options.delay_done is None else options.delay_done,
+        }
+        tables = layout, map.journeys, map.spawn_points, beam_directions(lidar)
+        records = scoring, sensing, record_from(SETTINGS, settings), np.zeros(1, CAR), np.zeros(1, OUTCOME)
+        self._params = map_rules.Params(*tables, bicycle.Model(), *records)
 
     @cached_property
-    def _picture(self) -> MapPicture:
-        return MapPicture(self._map)
+    def _canvas(self) -> Canvas:
+        return draw_map(self._map)
 
-    def _draw(self, world: int) -> np.ndarray:
-        status = self._shared.seats["status"][world]
-        bodies, driving = self._shared.bodies[world, : len(status)], np.isin(status, (BORN, DRIVING))
-        return self._picture.of(bodies[driving], bodies[~driving & (status != EMPTY)])
+    def _render(self, world: int) -> np.ndarray:
+        shared = self._state.shared
+        return draw_cars(self._canvas, shared.grid.bodies[world, : self.num_slots], shared.slots["status"][world])
 
 
 def _sensing(map: RoadMap, options: MapOptions) -> np.ndarray:

@@ -20,6 +20,7 @@ Their first files started some outlines at another corner, which has no effect o
 
 
 def load_map(map: str | os.PathLike[str]) -> RoadMap:
+    """Read a shipped map by its name, or any other map from its file."""
     path = FOLDER / f"{map}.npz" if map in SHIPPED else Path(str(map))
     if not path.is_file():
         raise FileNotFoundError(

@@ -1,7 +1,4 @@
-"""A tick on a map, in phases. Within one, no row or world writes what another reads, so a GPU runs them all at once.
-
-Each takes a row or a world, and then `orders`, `actions`, `Rules`, `State` and `Out`.
-"""
+"""The phases of a step on a map. `phases.build_step` says what each does."""
 
 import math
 from typing import NamedTuple
@@ -9,26 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from parenv.batch.protocol import RESET, SKIP, STEP
-from parenv.envs.drive import spatial_hash
-from parenv.envs.drive.bicycle import BRAKE_FORCE, FALL, HALF_LENGTH, HALF_WIDTH, SUBSTEP, TOP_KMH, Model, roll
-from parenv.envs.drive.slots import (
-    BORN,
-    DRIVING,
-    EMPTY,
-    ENDED,
-    WRECK,
-    Out,
-    Shared,
-    around,
-    controls,
-    give_car,
-    pay,
-    place_of,
-    report,
-    room_of,
-    uniform,
-)
-from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.drive import bicycle
+from parenv.envs.drive.bicycle import HALF_LENGTH, HALF_WIDTH
+from parenv.envs.drive.phases import build_step
+from parenv.envs.drive.shared import Shared, locate_row, scratch_index, spawn_car, uniform
+from parenv.envs.drive.slots import DRIVING, EMPTY, ENDED, SPAWNED, WRECK
+from parenv.envs.drive.spatial_hash import clear, find_nearby, insert
+from parenv.envs.jit.batch import Outputs
+from parenv.envs.jit.decorators import rule
 from parenv.envs.jit.streams import below, next_random
 from parenv.envs.traffic.contact import lines_touched, overlap
 from parenv.envs.traffic.lanes import from_lane, to_lane
@@ -36,251 +21,214 @@ from parenv.envs.traffic.layout import Layout
 from parenv.envs.traffic.navigation import follow_route, lanes_under
 from parenv.envs.traffic.observation import lidar_part, write_lines, write_state, write_toll
 from parenv.envs.traffic.rays import scan_bodies
-from parenv.envs.traffic.records import BUILDING, VEHICLE, Record, Rectangle, record_type
-from parenv.envs.traffic.scoring import score
+from parenv.envs.traffic.records import BUILDING, SUBSTEP, VEHICLE, Record, Rectangle, record_type
+from parenv.envs.traffic.scoring import score_car
 
 LANE_MARGIN = 0.04
-"""Bullet grows a lane by this."""
+"""Bullet grows a lane by this many metres."""
 CLEAR_AHEAD, CLEAR_BESIDE = 4.0, 1.5
-"""From a slot's middle. Nobody may be there when a car respawns."""
-SCATTER_AHEAD, SCATTER_BESIDE = 1.0, 0.25
-"""Of an episode's first cars, from their slots' middles."""
+"""A car respawns only if no other is this near the spawn point."""
+JITTER_AHEAD, JITTER_BESIDE = 1.0, 0.25
+"""An episode's first cars start up to this far from their spawn points."""
 
 CLOCK = record_type("", "step born")
-"""A world's steps, and its cars so far."""
-RESPAWNS = record_type("", "until delay_done")
+"""The number of steps in a world's episode so far, and the number of cars that have spawned in it."""
 
 
-class Rules(NamedTuple):
+class Params(NamedTuple):
+    """What the worlds on a map have in common. Each array from `scoring` on holds one record."""
+
     layout: Layout
-    routes: np.ndarray
     journeys: np.ndarray
-    slots: np.ndarray
-    fan: np.ndarray
-    model: Model
+    spawn_points: np.ndarray
+    beams: np.ndarray
+    model: bicycle.Model
     scoring: np.ndarray
     sensing: np.ndarray
-    traffic: np.ndarray
-    respawns: np.ndarray
+    settings: np.ndarray
     blank_car: np.ndarray
     blank_outcome: np.ndarray
-    """These last six hold one record each."""
 
 
 class State(NamedTuple):
+    """The worlds' arrays. The bodies are the slots' cars and then the buildings. Checkpoints store these names."""
+
     shared: Shared
-    """Its bodies are the seats', and then the buildings."""
     cars: np.ndarray
     clocks: np.ndarray
     toll_clocks: np.ndarray
 
 
 @rule
-def move(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    world, place = place_of(state.shared, row)
-    seat, car, body = state.shared.seats[world, place], state.cars[world, place], state.shared.bodies[world, place]
-    if orders[world] != STEP or seat.status == EMPTY:
+def _move(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
+    world, index = locate_row(state.shared, row)
+    slot, car, body = state.shared.slots[world, index], state.cars[world, index], state.shared.grid.bodies[world, index]
+    if orders[world] != STEP or slot.status == EMPTY:
         return
-    if seat.status == ENDED or seat.status == WRECK:
-        seat.stay -= 1
-        seat.status = WRECK if seat.stay > 0 else EMPTY
+    if slot.status == ENDED or slot.status == WRECK:
+        slot.stay -= 1
+        slot.status = WRECK if slot.stay > 0 else EMPTY
         return
-    seat.status = DRIVING
-    car.steering, car.throttle = controls(actions, row)
+    slot.status = DRIVING
+    car.steering, car.throttle = bicycle.controls(actions, row)
     car.last_x, car.last_y, car.last_heading = car.x, car.y, car.heading
-    roll(rules.model, body, seat, car.steering, car.throttle, TOP_KMH)
-    locate(car, body, seat.slip)
+    bicycle.step_car(params.model, body, slot, car.steering, car.throttle, bicycle.TOP_KMH)
+    _update_pose(car, body, slot.slip)
 
 
 @rule
-def locate(car: Record, body: Record, slip: float) -> None:
-    """MetaDrive senses and scores from a pose that is one substep older than the body's."""
+def _update_pose(car: Record, body: Record, slip: float) -> None:
+    """Set the pose from which MetaDrive senses and scores, which is one substep older than the body's."""
     car.x = body.x - SUBSTEP * (body.speed * body.ux - slip * body.uy)
     car.y = body.y - SUBSTEP * (body.speed * body.uy + slip * body.ux)
-    car.heading, car.speed = body.heading - SUBSTEP * body.turn_rate, math.hypot(body.speed, slip)
+    car.heading = body.heading - SUBSTEP * body.turn_rate
+    car.speed = math.hypot(body.speed, slip)
     car.ahead_x, car.ahead_y = math.cos(car.heading), math.sin(car.heading)
     car.left_x, car.left_y = -car.ahead_y, car.ahead_x
 
 
 @rule
-def gather(world: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
+def _index(world: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
     if orders[world] == SKIP:
         return
-    shared = state.shared
-    seats, bodies, grid = shared.seats[world], shared.bodies[world], (shared.firsts[world], shared.following[world])
-    spatial_hash.clear(grid)
-    for index in range(len(bodies)):
-        if index >= len(seats) or (orders[world] == STEP and seats[index].status != EMPTY):
-            spatial_hash.enter(grid, bodies, index)
+    slots, grid = state.shared.slots[world], state.shared.grid
+    clear(grid, world)
+    for index in range(grid.bodies.shape[1]):
+        if index >= len(slots) or (orders[world] == STEP and slots[index].status != EMPTY):
+            insert(grid, world, index)
 
 
 @rule
-def judge(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    shared = state.shared
-    world, place = place_of(shared, row)
-    seat, car, body = shared.seats[world, place], state.cars[world, place], shared.bodies[world, place]
-    if orders[world] != STEP or seat.status != DRIVING:
+def _score(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
+    shared, layout, settings = state.shared, params.layout, params.settings[0]
+    world, index = locate_row(shared, row)
+    slot, car, body = shared.slots[world, index], state.cars[world, index], shared.grid.bodies[world, index]
+    if orders[world] != STEP or slot.status != DRIVING:
         return
-    car.touches = lines_touched(rules.layout.lines, body)
-    room = shared.rooms[room_of(shared, row)]
-    others = room[
-        : around(
-            shared, world, body.x, body.y, math.hypot(HALF_LENGTH, HALF_WIDTH) + rules.traffic[0].widest, place, room
-        )
-    ]
-    for index in range(len(others)):
-        if overlap(body, shared.bodies[world, others[index]]):
-            car.touches |= VEHICLE if others[index] < shared.seats.shape[1] else BUILDING
-    outcome = shared.outcomes[world, place]
-    follow_route(
-        rules.layout, rules.routes, car, room, lanes_under(rules.layout, car, LANE_MARGIN, LANE_MARGIN, room)[0]
-    )
-    score(rules.layout, rules.routes, rules.scoring[0], car, outcome)
+    car.touches = lines_touched(layout.lines, body)
+    found = shared.scratch[scratch_index(shared, row)]
+    radius = math.hypot(HALF_LENGTH, HALF_WIDTH) + settings.max_radius
+    for entry in range(find_nearby(shared.grid, world, body.x, body.y, radius, index, found)):
+        if overlap(body, shared.grid.bodies[world, found[entry]]):
+            car.touches |= VEHICLE if found[entry] < shared.slots.shape[1] else BUILDING
+    outcome = shared.outcomes[world, index]
+    follow_route(layout, car, found, lanes_under(layout, car, LANE_MARGIN, LANE_MARGIN, found)[0])
+    score_car(layout, params.scoring[0], car, outcome)
     if outcome.terminated or outcome.max_step:
-        seat.status, seat.stay = ENDED, 0 if outcome.arrive_dest else rules.respawns[0].delay_done
+        slot.status = ENDED
+        slot.stay = 0 if outcome.arrive_dest else settings.delay_done
 
 
 @rule
-def observe(row: int, newborn: bool, rules: Rules, state: State, out: Out) -> None:
-    """For the cars that have just acted, who do not yet see a new one; or for the `newborn`."""
-    shared, sensing = state.shared, rules.sensing[0]
-    world, place = place_of(shared, row)
-    status, car, seen = shared.seats[world, place].status, state.cars[world, place], out.observations[row]
-    if status < BORN or (status == BORN) != newborn:
-        return
-    write_state(rules.layout, rules.routes, sensing, car, seen)
-    write_lines(rules.layout, sensing, car, seen)
+def _observe(row: int, params: Params, state: State, obs: np.ndarray) -> None:
+    shared, sensing = state.shared, params.sensing[0]
+    world, index = locate_row(shared, row)
+    car = state.cars[world, index]
+    write_state(params.layout, sensing, car, obs)
+    write_lines(params.layout, sensing, car, obs)
     if sensing.lidar:
-        room = shared.rooms[room_of(shared, row)]
-        others = room[: around(shared, world, car.x, car.y, sensing.lidar_range + rules.traffic[0].widest, place, room)]
-        eye = car.x, car.y, car.ahead_x, car.ahead_y
-        scan_bodies(eye, shared.bodies[world], others, rules.fan, sensing.lidar_range, seen[lidar_part(sensing)])
+        found = shared.scratch[scratch_index(shared, row)]
+        radius = sensing.lidar_range + params.settings[0].max_radius
+        others = found[: find_nearby(shared.grid, world, car.x, car.y, radius, index, found)]
+        pose = car.x, car.y, car.ahead_x, car.ahead_y
+        lidar = obs[lidar_part(sensing)]
+        scan_bodies(pose, shared.grid.bodies[world], others, params.beams, sensing.lidar_range, lidar)
 
 
 @rule
-def turn_over(world: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    """Bring in new cars, and find whether any is left."""
+def _spawn(world: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
     if orders[world] == SKIP:
         return
-    seats, clock, resets = state.shared.seats[world], state.clocks[world], orders[world] == RESET
+    slots, clock = state.shared.slots[world], state.clocks[world]
+    resets = orders[world] == RESET
     if resets:
         clock.step = clock.born = 0
-        for place in range(len(seats)):
-            seats[place].status = EMPTY
+        for index in range(len(slots)):
+            slots[index].status = EMPTY
     else:
         clock.step += 1
-        _time_tolls(world, False, rules, state, out)
-    respawn = -1 if resets else _free_slot(world, rules, state.shared, clock.step)
-    for slot in range(len(rules.slots)):
-        # At a reset, each set of slots is equally likely (Knuth's algorithm S).
-        wanted, left = rules.traffic[0].num_agents - clock.born, len(rules.slots) - slot
-        if slot == respawn or (resets and below(next_random(state.shared.streams, world), left) < wanted):
-            _spawn(world, rules.slots[slot], resets, rules, state)
-    _time_tolls(world, True, rules, state, out)
+        _observe_tolls(world, False, params, state, out)
+    respawn = -1 if resets else _free_entrance(world, params, state.shared, clock.step)
+    for point in range(len(params.spawn_points)):
+        # At a reset, each set of spawn points is equally likely (Knuth's algorithm S).
+        wanted, remaining = params.settings[0].num_agents - clock.born, len(params.spawn_points) - point
+        if point == respawn or (resets and below(next_random(state.shared.streams, world), remaining) < wanted):
+            _add_car(world, params.spawn_points[point], resets, params, state)
+    _observe_tolls(world, True, params, state, out)
     out.ended[world] = True
-    for place in range(len(seats)):
-        if BORN <= seats[place].status < ENDED:
+    for index in range(len(slots)):
+        if SPAWNED <= slots[index].status < ENDED:
             out.ended[world] = False
 
 
 @rule
-def _time_tolls(world: int, newborn: bool, rules: Rules, state: State, out: Out) -> None:
-    """By the world, since cars share clocks."""
-    seats = state.shared.seats[world]
-    for place in range(len(seats) if rules.sensing[0].toll else 0):
-        if seats[place].status >= BORN and (seats[place].status == BORN) == newborn:
-            seen = out.observations[world * len(seats) + place]
-            write_toll(rules.sensing[0], state.cars[world, place], state.toll_clocks[world], seen)
+def _observe_tolls(world: int, spawned: bool, params: Params, state: State, out: Outputs) -> None:
+    """Write the toll values of the cars that have acted, or of the new ones. Cars share clocks, so this is serial."""
+    slots = state.shared.slots[world]
+    for index in range(len(slots) if params.sensing[0].toll else 0):
+        if slots[index].status >= SPAWNED and (slots[index].status == SPAWNED) == spawned:
+            obs = out.observations[world * len(slots) + index]
+            write_toll(params.sensing[0], state.cars[world, index], state.toll_clocks[world], obs)
 
 
 @rule
-def _free_slot(world: int, rules: Rules, shared: Shared, step: int) -> int:
-    """Any entrance that is clear, if there is room for a car. Otherwise -1."""
-    seats, taken = shared.seats[world], 0
-    for place in range(len(seats)):
-        taken += _takes_room(seats[place])
-    chosen, free = -1, 0
-    for index in range(
-        len(rules.slots) if taken < rules.traffic[0].num_agents and step < rules.respawns[0].until else 0
-    ):
-        slot, lane = rules.slots[index], rules.layout.lanes[rules.slots[index].lane]
-        if not slot.entrance:
+def _free_entrance(world: int, params: Params, shared: Shared, step: int) -> int:
+    """Pick a spawn point among the entrances that are clear. Return -1 if there is none, or no car may respawn."""
+    slots, settings = shared.slots[world], params.settings[0]
+    num_cars = 0
+    for index in range(len(slots)):
+        num_cars += _is_on_road(slots[index])
+    chosen, num_clear = -1, 0
+    found = shared.scratch[scratch_index(shared, world * len(slots))]
+    for index in range(len(params.spawn_points) if num_cars < settings.num_agents and step < settings.until else 0):
+        point = params.spawn_points[index]
+        if not point.entrance:
             continue
-        x, y = from_lane(lane, slot.along, 0.0)
-        space, clear = Rectangle(x, y, lane.ux, lane.uy, CLEAR_AHEAD, CLEAR_BESIDE), True
-        room = shared.rooms[room_of(shared, world * len(seats))]
-        others = room[: around(shared, world, x, y, CLEAR_AHEAD + CLEAR_BESIDE + HALF_LENGTH + HALF_WIDTH, -1, room)]
-        for place in range(len(others)):
-            if others[place] < len(seats) and _takes_room(seats[others[place]]):
-                clear = clear and not overlap(space, shared.bodies[world, others[place]])
-        free += clear
-        if clear and below(next_random(shared.streams, world), free) == 0:
+        lane = params.layout.lanes[point.lane]
+        x, y = from_lane(lane, point.along, 0.0)
+        area, is_clear = Rectangle(x, y, lane.ux, lane.uy, CLEAR_AHEAD, CLEAR_BESIDE), True
+        radius = CLEAR_AHEAD + CLEAR_BESIDE + HALF_LENGTH + HALF_WIDTH
+        for entry in range(find_nearby(shared.grid, world, x, y, radius, -1, found)):
+            if found[entry] < len(slots) and _is_on_road(slots[found[entry]]):
+                is_clear = is_clear and not overlap(area, shared.grid.bodies[world, found[entry]])
+        num_clear += is_clear
+        if is_clear and below(next_random(shared.streams, world), num_clear) == 0:
             chosen = index
     return chosen
 
 
 @rule
-def _takes_room(seat: Record) -> bool:
-    return seat.status != EMPTY and (seat.status != ENDED or seat.stay > 0)
+def _is_on_road(slot: Record) -> bool:
+    return slot.status != EMPTY and (slot.status != ENDED or slot.stay > 0)
 
 
 @rule
-def _spawn(world: int, slot: Record, first: bool, rules: Rules, state: State) -> None:
-    shared, clock, lane, place = state.shared, state.clocks[world], rules.layout.lanes[slot.lane], 0
-    while shared.seats[world, place].status != EMPTY:
-        place += 1
-    state.cars[world, place], shared.outcomes[world, place] = rules.blank_car[0], rules.blank_outcome[0]
-    seat, car, body = shared.seats[world, place], state.cars[world, place], shared.bodies[world, place]
-    give_car(shared, world, seat, rules.traffic[0].vary, BRAKE_FORCE)
-    seat.number, seat.falling = clock.born, FALL
+def _add_car(world: int, point: Record, at_reset: bool, params: Params, state: State) -> None:
+    shared, clock, lane = state.shared, state.clocks[world], params.layout.lanes[point.lane]
+    index = 0
+    while shared.slots[world, index].status != EMPTY:
+        index += 1
+    state.cars[world, index], shared.outcomes[world, index] = params.blank_car[0], params.blank_outcome[0]
+    slot, car, body = shared.slots[world, index], state.cars[world, index], shared.grid.bodies[world, index]
+    spawn_car(shared, world, slot, params.settings[0].vary, bicycle.BRAKE_FORCE)
+    slot.number, slot.falling = clock.born, bicycle.FALL_SUBSTEPS
     clock.born += 1
-    along = slot.along + first * SCATTER_AHEAD * uniform(shared, world)
-    body.x, body.y = from_lane(lane, along, first * SCATTER_BESIDE * uniform(shared, world))
+    along = point.along + at_reset * JITTER_AHEAD * uniform(shared, world)
+    body.x, body.y = from_lane(lane, along, at_reset * JITTER_BESIDE * uniform(shared, world))
     body.ux, body.uy, body.heading = lane.ux, lane.uy, math.atan2(lane.uy, lane.ux)
-    body.half_length, body.half_width, body.speed, body.turn_rate = HALF_LENGTH, HALF_WIDTH, 0.0, 0.0
-    spatial_hash.enter((shared.firsts[world], shared.following[world]), shared.bodies[world], place)
+    body.half_length, body.half_width = HALF_LENGTH, HALF_WIDTH
+    body.speed = body.turn_rate = 0.0
+    insert(shared.grid, world, index)
 
-    locate(car, body, 0.0)
-    journey = rules.journeys[slot.first_journey + below(next_random(shared.streams, world), slot.journeys)]
-    car.route, car.legs, car.route_length, car.lane = journey.route, journey.legs, journey.length, slot.lane
-    road = rules.layout.roads[lane.road]
-    car.along = car.travelled = to_lane(rules.layout.lanes[road.first_lane], car.x, car.y)[0]
-    car.last_heading, car.top_speed, car.road_kind = car.heading, TOP_KMH, road.kind
-    car.toll_clock = place if first else 0  # in MetaDrive, respawned cars share the first car's, and restart it
+    _update_pose(car, body, 0.0)
+    journey = params.journeys[point.first_journey + below(next_random(shared.streams, world), point.journeys)]
+    car.route, car.legs, car.route_length = journey.route, journey.legs, journey.length
+    road = params.layout.roads[lane.road]
+    car.lane, car.road_kind = point.lane, road.kind
+    car.along = car.travelled = to_lane(params.layout.lanes[road.first_lane], car.x, car.y)[0]
+    car.last_heading, car.top_speed = car.heading, bicycle.TOP_KMH
+    car.toll_clock = index if at_reset else 0  # In MetaDrive, respawned cars share the first car's, and restart it.
     state.toll_clocks[world, car.toll_clock] = 0
 
 
-@rule
-def look(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    if orders[place_of(state.shared, row)[0]] == STEP:
-        observe(row, False, rules, state, out)
-        pay(state.shared, rules.traffic[0], row, out)
-
-
-@rule
-def finish(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    if orders[place_of(state.shared, row)[0]] != SKIP:
-        observe(row, True, rules, state, out)
-        report(state.shared, row, out)
-
-
-PHASES = (move, True), (gather, False), (judge, True), (look, True), (turn_over, False), (finish, True)
-"""Each, and whether it is by the row."""
-
-
-@kernel
-def advance(orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    """The `PHASES`, a world at a time."""
-    seats = state.shared.seats.shape[1]
-    for world in range(len(orders)):
-        rows = range(world * seats, (world + 1) * seats)
-        for row in rows:
-            move(row, orders, actions, rules, state, out)
-        gather(world, orders, actions, rules, state, out)
-        for row in rows:
-            judge(row, orders, actions, rules, state, out)
-        for row in rows:
-            look(row, orders, actions, rules, state, out)
-        turn_over(world, orders, actions, rules, state, out)
-        for row in rows:
-            finish(row, orders, actions, rules, state, out)
+MAP_STEP = build_step(_move, _index, _score, _observe, _spawn)

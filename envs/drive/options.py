@@ -1,26 +1,26 @@
-"""The simulator's options."""
+"""The driving simulator's options. docs/drive.md says what each does."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Self
 
-from parenv.envs.traffic.beams import Beams, beam_counts
-from parenv.options import check_choice, check_count, suggestion
+from parenv.envs.traffic.options import Beams, beam_counts, check_names, check_number, field_names
+from parenv.options import check_choice, check_count
 
-AMOUNTS = (
+SCORING_NUMBERS = (
     *("driving_reward", "speed_reward", "success_reward", "out_of_road_cost", "crash_vehicle_cost"),
     *("out_of_road_penalty", "crash_vehicle_penalty", "crash_sidewalk_penalty", "overspeed_penalty"),
 )
-SWITCHES = ("use_lateral_reward", "truncate_as_terminate")
-"""These and the `AMOUNTS` are MetaDrive's settings, by its names."""
-LEFT_OUT = ("crash_done", "out_of_road_done", "traffic_density", "accident_prob", "sensor_every", "fast")
+SCORING_FLAGS = ("use_lateral_reward", "truncate_as_terminate")
+"""These and the `SCORING_NUMBERS` are MetaDrive's settings, under its own names."""
+METADRIVE_ONLY = ("crash_done", "out_of_road_done", "traffic_density", "accident_prob", "sensor_every", "fast")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """On a map and in scenes."""
+    """The options that apply both on a map and in scenes."""
 
     num_agents: int | None = None
     beams: Beams | None = None
@@ -37,13 +37,15 @@ class Options:
         if self.beams is not None:
             beam_counts(self.beams)
         check_choice("discrete_action", self.discrete_action, [False, True])
-        check_choice("render_mode", self.render_mode, [None, "rgb_array"])
-        for name, most in (("vary", 0.5), ("idle_penalty", math.inf), ("reward_sharing", 1), ("sharing_radius", 1000)):
-            _check_number(name, getattr(self, name), 0, most)
+        check_choice("render_mode", self.render_mode, [None, "rgb_array"])  # now, since scenes are slow to load
+        for name, high in (("vary", 0.5), ("idle_penalty", math.inf), ("reward_sharing", 1), ("sharing_radius", 1000)):
+            check_number(name, getattr(self, name), 0, high)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MapOptions(Options):
+    """The options on a map. `scoring` holds those of MetaDrive's rewards and costs that the user has changed."""
+
     horizon: int | None = 1000
     allow_respawn: bool = True
     delay_done: int | None = None
@@ -51,13 +53,13 @@ class MapOptions(Options):
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
-        own, scored = [each.name for each in fields(cls) if each.name != "scoring"], (*AMOUNTS, *SWITCHES)
-        for name in given.keys() - {*own, *scored}:
-            cure = suggestion(name, [*own, *scored]) or f"; it has {', '.join([*own, *scored])}"
-            cure = "; for that, use parenv.envs.metadrive" if name in LEFT_OUT else cure
-            raise TypeError(f"on a map, the driving simulator has no option {name!r}{cure}")
-        scoring = {name: value for name, value in given.items() if name in scored}
-        return cls(scoring=scoring, **{name: value for name, value in given.items() if name in own})
+        """Make the options from a user's keyword arguments. An unknown name is a `TypeError`."""
+        names = [name for name in field_names(cls) if name != "scoring"]
+        for name in given.keys() & METADRIVE_ONLY:
+            raise TypeError(f"the driving simulator has no option {name!r}; for that, use parenv.envs.metadrive")
+        check_names(given, [*names, *SCORING_NUMBERS, *SCORING_FLAGS], "on a map, the driving simulator has")
+        scoring = {name: value for name, value in given.items() if name not in names}
+        return cls(scoring=scoring, **{name: value for name, value in given.items() if name in names})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,13 +69,7 @@ class MapOptions(Options):
         if self.delay_done is not None and not (isinstance(self.delay_done, Integral) and 0 <= self.delay_done < 2**62):
             raise ValueError(f"delay_done must be the steps that a wreck stays, such as 25, not {self.delay_done!r}")
         for name, value in self.scoring.items():
-            if name in SWITCHES:
+            if name in SCORING_FLAGS:
                 check_choice(name, value, [False, True])
             else:
-                _check_number(name, value, -math.inf, math.inf)
-
-
-def _check_number(name: str, value: object, least: float, most: float) -> None:
-    if not (isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most):
-        wanted = f"a number from {least} to {most}" if math.isfinite(least) else "a finite number"
-        raise ValueError(f"{name} must be {wanted}, not {value!r}")
+                check_number(name, value)

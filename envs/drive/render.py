@@ -1,37 +1,38 @@
-"""A map from above."""
+"""Draws a map and its cars from above."""
 
 import math
 
 import numpy as np
 
-from parenv.envs.traffic.canvas import AGENT, EDGE, PAINT, ROAD, Canvas
+from parenv.envs.drive.slots import DRIVING, ENDED, SPAWNED, WRECK
+from parenv.envs.traffic.canvas import AGENT, EDGE, PAINT, RED, ROAD, Canvas
 from parenv.envs.traffic.lanes import from_lane
 from parenv.envs.traffic.records import KERB, RECTANGLE, YELLOW
 from parenv.envs.traffic.roadmap import RoadMap
 
-MARGIN, PIECE = 5.0, 1.0
-YELLOW_PAINT, WALL, WRECK = (240, 200, 70), (150, 110, 80), (235, 60, 50)
+MARGIN = 5.0
+PIECE_LENGTH = 1.0
+YELLOW_PAINT, WALL = (240, 200, 70), (150, 110, 80)
 
 
-class MapPicture:
-    def __init__(self, map: RoadMap) -> None:
-        canvas = Canvas(map.corners, MARGIN)
-        self._draw, self._roads, kinds = canvas.draw, canvas.blank(), map.lines["kind"]
-        self._draw(self._roads, np.array([piece for lane in map.lanes for piece in _pieces(lane)], RECTANGLE), ROAD)
-        for chosen, shade in ((kinds & KERB == 0, PAINT), (kinds & YELLOW != 0, YELLOW_PAINT), (kinds == KERB, EDGE)):
-            self._draw(self._roads, map.lines[chosen], shade)
-        self._draw(self._roads, map.buildings, WALL)
+def draw_map(map: RoadMap) -> Canvas:
+    """Return a canvas with the map's roads, lines and buildings on it."""
+    canvas, kinds = Canvas(map.corners, MARGIN), map.lines["kind"]
+    canvas.draw(np.array([piece for lane in map.lanes for piece in _pieces(lane)], RECTANGLE), ROAD)
+    for mask, colour in ((kinds & KERB == 0, PAINT), (kinds & YELLOW != 0, YELLOW_PAINT), (kinds == KERB, EDGE)):
+        canvas.draw(map.lines[mask], colour)
+    return canvas.draw(map.buildings, WALL)
 
-    def of(self, cars: np.ndarray, wrecks: np.ndarray) -> np.ndarray:
-        image = self._roads.copy()
-        self._draw(image, wrecks, WRECK)
-        self._draw(image, cars, AGENT)
-        return image
+
+def draw_cars(background: Canvas, cars: np.ndarray, status: np.ndarray) -> np.ndarray:
+    """Return an image of a map with the cars of one world's slots, given each one's body and status."""
+    canvas = background.copy().draw(cars[np.isin(status, (WRECK, ENDED))], RED)
+    return canvas.draw(cars[np.isin(status, (SPAWNED, DRIVING))], AGENT).image
 
 
 def _pieces(lane: np.void) -> list[tuple[float, ...]]:
-    """They overlap, so that a bend has no cracks."""
-    marks, step = np.linspace(0, lane["length"], math.ceil(lane["length"] / PIECE) + 1, retstep=True)
+    """Cover a lane with rectangles. They overlap, so that a bend has no cracks."""
+    marks, step = np.linspace(0, lane["length"], math.ceil(lane["length"] / PIECE_LENGTH) + 1, retstep=True)
     points = np.array([from_lane(lane, along, 0.0) for along in marks])
-    middles, directions = (points[1:] + points[:-1]) / 2, np.diff(points, axis=0) / step
-    return [(*middle, *way, 0.7 * step, lane["width"] / 2, 0) for middle, way in zip(middles, directions, strict=True)]
+    centres, directions = (points[1:] + points[:-1]) / 2, np.diff(points, axis=0) / step
+    return [(*xy, *unit, 0.7 * step, lane["width"] / 2, 0) for xy, unit in zip(centres, directions, strict=True)]

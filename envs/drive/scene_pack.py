@@ -7,70 +7,77 @@ import numpy as np
 
 from parenv.envs.jit.decorators import rule
 from parenv.envs.scenes.scene import Scene
-from parenv.envs.scenes.scoring import start_drives
-from parenv.envs.traffic.grid import Grid
-from parenv.envs.traffic.layout import Indexed
+from parenv.envs.scenes.scoring import initial_outcomes
+from parenv.envs.traffic.grid import Grid, IndexedShapes
 from parenv.envs.traffic.records import record_type
 
-PART = record_type("x y", "columns rows first_piece first_start first_item")
-"""One scene's grid, and where its arrays begin."""
-SCENE = record_type("", "frames tracks movers lights first_body first_mover first_colour")
-MOVER = record_type("", "track first")
+GRID = record_type("x y", "columns rows first_piece first_start first_item")
+"""One scene's grid, and the index at which each of its arrays begins."""
+SCENE = record_type("", "frames tracks moving lights first_body first_moving first_light")
+"""One scene's sizes, and the index at which each of its arrays begins."""
+MOVING = record_type("", "track first_frame")
 
 
-class Shelf(NamedTuple):
-    """An `Indexed` for each scene."""
+class PackedShapes(NamedTuple):
+    """The `IndexedShapes` of every scene, end to end."""
 
-    parts: np.ndarray
+    grids: np.ndarray
     pieces: np.ndarray
     starts: np.ndarray
     items: np.ndarray
 
 
-class Pack(NamedTuple):
+class PackedScenes(NamedTuple):
+    """The arrays of every scene, flattened and joined end to end.
+
+    Attributes:
+        scenes: A `SCENE` record for each.
+        bodies, present: Each scene's [frames, tracks].
+        moving, outcomes: A record for each moving vehicle, and its outcome before its first step.
+        lights: Each scene's [frames, lights].
+    """
+
     scenes: np.ndarray
     bodies: np.ndarray
     present: np.ndarray
-    """These two are each scene's [frames, tracks], flattened."""
-    movers: np.ndarray
-    drives: np.ndarray
-    """Each mover's, before its first step."""
-    colours: np.ndarray
-    lines: Shelf
-    lanes: Shelf
+    moving: np.ndarray
+    outcomes: np.ndarray
+    lights: np.ndarray
+    lines: PackedShapes
+    lanes: PackedShapes
 
 
-def pack(scenes: Sequence[Scene]) -> Pack:
-    table, logs = np.zeros(len(scenes), SCENE), [scene.tracks for scene in scenes]
-    table["frames"], table["tracks"] = np.transpose([log.present.shape for log in logs])
-    table["movers"], table["lights"] = [len(log.movers) for log in logs], [scene.lights.shape[1] for scene in scenes]
-    bodies, table["first_body"] = _joined([log.bodies for log in logs])
-    colours, table["first_colour"] = _joined([scene.lights for scene in scenes])
-    movers = [np.array(list(zip(log.movers, log.first[log.movers], strict=True)), MOVER) for log in logs]
-    movers_joined, table["first_mover"] = _joined(movers)
-    drives = _joined([start_drives(scene)[scene.tracks.movers] for scene in scenes])[0]
-    shelves = _shelf([scene.lines for scene in scenes]), _shelf([scene.lanes for scene in scenes])
-    return Pack(table, bodies, _joined([log.present for log in logs])[0], movers_joined, drives, colours, *shelves)
+def pack_scenes(scenes: Sequence[Scene]) -> PackedScenes:
+    """Copy scenes into one set of arrays."""
+    logs = [scene.tracks for scene in scenes]
+    sizes = [(*scene.tracks.present.shape, len(scene.tracks.moving), scene.lights.shape[1]) for scene in scenes]
+    table = np.array([(*each, 0, 0, 0) for each in sizes], SCENE)
+    bodies, table["first_body"] = _join([log.bodies for log in logs])
+    lights, table["first_light"] = _join([scene.lights for scene in scenes])
+    vehicles = [np.array(list(zip(log.moving, log.first[log.moving], strict=True)), MOVING) for log in logs]
+    moving, table["first_moving"] = _join(vehicles)
+    outcomes, _ = _join([initial_outcomes(scene)[scene.tracks.moving] for scene in scenes])
+    shapes = _pack_shapes([scene.lines for scene in scenes]), _pack_shapes([scene.lanes for scene in scenes])
+    return PackedScenes(table, bodies, _join([log.present for log in logs])[0], moving, outcomes, lights, *shapes)
 
 
 @rule
-def take(shelf: Shelf, scene: int) -> Indexed:
-    part = shelf.parts[scene]
-    grid = Grid(
-        part.x, part.y, part.columns, part.rows, shelf.starts[part.first_start :], shelf.items[part.first_item :]
-    )
-    return Indexed(shelf.pieces[part.first_piece :], grid)
+def shapes_of(packed: PackedShapes, scene: int) -> IndexedShapes:
+    """Return a view of one scene's shapes."""
+    own = packed.grids[scene]
+    grid = Grid(own.x, own.y, own.columns, own.rows, packed.starts[own.first_start :], packed.items[own.first_item :])
+    return IndexedShapes(packed.pieces[own.first_piece :], grid)
 
 
-def _shelf(own: Sequence[Indexed]) -> Shelf:
-    parts = np.array([(*each.grid[:4], 0, 0, 0) for each in own], PART)
-    pieces, parts["first_piece"] = _joined([each.pieces for each in own])
-    starts, parts["first_start"] = _joined([each.grid.starts for each in own])
-    items, parts["first_item"] = _joined([each.grid.items for each in own])
-    return Shelf(parts, pieces, starts, items)
+def _pack_shapes(shapes: Sequence[IndexedShapes]) -> PackedShapes:
+    grids = np.array([(*each.grid[:4], 0, 0, 0) for each in shapes], GRID)
+    pieces, grids["first_piece"] = _join([each.pieces for each in shapes])
+    starts, grids["first_start"] = _join([each.grid.starts for each in shapes])
+    items, grids["first_item"] = _join([each.grid.items for each in shapes])
+    return PackedShapes(grids, pieces, starts, items)
 
 
-def _joined(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """And where each begins."""
+def _join(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Flatten and concatenate arrays. Also return the index at which each begins."""
     starts = np.cumsum([0, *(array.size for array in arrays[:-1])])
     return np.concatenate([array.reshape(-1) for array in arrays], dtype=arrays[0].dtype), starts

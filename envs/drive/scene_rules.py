@@ -1,4 +1,4 @@
-"""A tick in logged scenes, in the same phases as on a map."""
+"""The phases of a step in logged scenes. `phases.build_step` says what each does."""
 
 import math
 from typing import NamedTuple
@@ -6,218 +6,171 @@ from typing import NamedTuple
 import numpy as np
 
 from parenv.batch.protocol import RESET, SKIP, STEP
-from parenv.envs.drive import spatial_hash
-from parenv.envs.drive.bicycle import Model, roll
-from parenv.envs.drive.scene_pack import Pack, take
-from parenv.envs.drive.slots import (
-    BORN,
-    DRIVING,
-    EMPTY,
-    ENDED,
-    WAITING,
-    Out,
-    Shared,
-    around,
-    controls,
-    give_car,
-    pay,
-    place_of,
-    report,
-    room_of,
-)
-from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.drive import bicycle
+from parenv.envs.drive.phases import build_step
+from parenv.envs.drive.scene_pack import PackedScenes, shapes_of
+from parenv.envs.drive.shared import Shared, locate_row, scratch_index, spawn_car
+from parenv.envs.drive.slots import DRIVING, EMPTY, ENDED, SPAWNED, WAITING
+from parenv.envs.drive.spatial_hash import clear, find_nearby, insert
+from parenv.envs.jit.batch import Outputs
+from parenv.envs.jit.decorators import rule
 from parenv.envs.jit.streams import below, next_random
 from parenv.envs.scenes.dynamics import BRAKE_FORCE, TOP_KMH
-from parenv.envs.scenes.scoring import judge_one
-from parenv.envs.scenes.sensing import LIDAR_RANGE, NEIGHBOUR_RANGE, describe_one, sense_one
+from parenv.envs.scenes.records import Sensors
+from parenv.envs.scenes.scoring import score_car
+from parenv.envs.scenes.sensing import LIDAR_RANGE, NEIGHBOUR_RANGE, observe_car
 from parenv.envs.traffic.records import record_type
 
 CLOCK = record_type("", "scene frame next_scene")
-"""A seed picks the `next_scene`. It is -1 where chance will."""
+"""Where a world is in the data set. A seed sets `next_scene`, and while it is -1 the next scene is drawn at random."""
 
 
-class Rules(NamedTuple):
-    pack: Pack
-    fan: np.ndarray
-    model: Model
-    sensors: np.ndarray
-    traffic: np.ndarray
-    agents: np.ndarray
-    """[scenes]: how many of each one's movers are agents."""
+class Params(NamedTuple):
+    """What the worlds have in common. `num_agents` [scenes] is how many of a scene's moving vehicles are agents."""
+
+    pack: PackedScenes
+    model: bicycle.Model
+    sensors: Sensors
+    settings: np.ndarray
+    num_agents: np.ndarray
 
 
 class State(NamedTuple):
+    """The worlds' arrays. The bodies are the slots' cars and then every track. Checkpoints store the fields' names.
+
+    Attributes:
+        before: [worlds, bodies], each body in the previous frame.
+        present: [worlds, bodies], whether a body is in this frame.
+        staying: [worlds, bodies], whether it is in both frames.
+        replayed: [worlds, bodies], whether it follows the log.
+        arrivals: [worlds, slots], the frame in which each slot's car appears.
+    """
+
     shared: Shared
-    """Its bodies are the seats', and then each track's as it is replayed. So are the next four [worlds, bodies]."""
     before: np.ndarray
     present: np.ndarray
     staying: np.ndarray
     replayed: np.ndarray
     clocks: np.ndarray
     arrivals: np.ndarray
-    """[worlds, seats]: the frame in which each one's car appears."""
 
 
 @rule
-def move(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    world, place = place_of(state.shared, row)
-    seat = state.shared.seats[world, place]
-    if orders[world] != STEP or seat.status < BORN:
+def _move(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
+    world, index = locate_row(state.shared, row)
+    slot = state.shared.slots[world, index]
+    if orders[world] != STEP or slot.status < SPAWNED:
         return
-    seat.status = EMPTY if seat.status == ENDED else DRIVING
-    if seat.status == DRIVING:
-        state.before[world, place] = state.shared.bodies[world, place]
-        steering, throttle = controls(actions, row)
-        roll(rules.model, state.shared.bodies[world, place], seat, steering, throttle, TOP_KMH)
+    slot.status = EMPTY if slot.status == ENDED else DRIVING
+    if slot.status == DRIVING:
+        state.before[world, index] = state.shared.grid.bodies[world, index]
+        steering, throttle = bicycle.controls(actions, row)
+        bicycle.step_car(params.model, state.shared.grid.bodies[world, index], slot, steering, throttle, TOP_KMH)
 
 
 @rule
-def gather(world: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
+def _index(world: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
     if orders[world] == STEP:
-        _go_to(world, state.clocks[world].frame + 1, rules, state)
+        _load_frame(world, state.clocks[world].frame + 1, params, state)
 
 
 @rule
-def _go_to(world: int, frame: int, rules: Rules, state: State) -> None:
-    """Replay a frame, and bring in the agents that appear in it."""
-    shared, pack, clock = state.shared, rules.pack, state.clocks[world]
-    scene, seats, bodies = pack.scenes[clock.scene], shared.seats[world], shared.bodies[world]
-    clock.frame, first = frame, scene.first_body + frame * scene.tracks
-    grid = shared.firsts[world], shared.following[world]
-    spatial_hash.clear(grid)
-    for index in range(len(seats) + scene.tracks):
-        if index < len(seats):
-            if seats[index].status == WAITING and state.arrivals[world, index] == frame:
-                bodies[index] = pack.bodies[first + seats[index].track]
-                give_car(shared, world, seats[index], rules.traffic[0].vary, BRAKE_FORCE)
-            present = BORN <= seats[index].status < ENDED
+def _load_frame(world: int, frame: int, params: Params, state: State) -> None:
+    """Replay a frame, spawn the agents that appear in it, and rebuild the spatial hash."""
+    shared, pack, clock = state.shared, params.pack, state.clocks[world]
+    scene, slots, bodies = pack.scenes[clock.scene], shared.slots[world], shared.grid.bodies[world]
+    clock.frame = frame
+    first = scene.first_body + frame * scene.tracks
+    clear(shared.grid, world)
+    for index in range(len(slots) + scene.tracks):
+        if index < len(slots):
+            if slots[index].status == WAITING and state.arrivals[world, index] == frame:
+                bodies[index] = pack.bodies[first + slots[index].track]
+                spawn_car(shared, world, slots[index], params.settings[0].vary, BRAKE_FORCE)
+            present = SPAWNED <= slots[index].status < ENDED
         else:
-            present = state.replayed[world, index] and pack.present[first + index - len(seats)]
+            present = state.replayed[world, index] and pack.present[first + index - len(slots)]
             if present:
                 state.before[world, index] = bodies[index]
-                bodies[index] = pack.bodies[first + index - len(seats)]
+                bodies[index] = pack.bodies[first + index - len(slots)]
         state.staying[world, index], state.present[world, index] = present and state.present[world, index], present
         if present:
-            spatial_hash.enter(grid, bodies, index)
+            insert(shared.grid, world, index)
 
 
 @rule
-def judge(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    shared, pack = state.shared, rules.pack
-    world, place = place_of(shared, row)
-    seat, car, drive, clock = (
-        shared.seats[world, place],
-        shared.bodies[world, place],
-        shared.outcomes[world, place],
-        state.clocks[world],
-    )
-    if orders[world] != STEP or seat.status != DRIVING:
+def _score(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
+    shared, pack = state.shared, params.pack
+    world, index = locate_row(shared, row)
+    slot, car, outcome = shared.slots[world, index], shared.grid.bodies[world, index], shared.outcomes[world, index]
+    if orders[world] != STEP or slot.status != DRIVING:
         return
-    scene = pack.scenes[clock.scene]
-    log = scene.first_body + clock.frame * scene.tracks + seat.track
-    room = shared.rooms[room_of(shared, row)]
-    others = room[
-        : around(
-            shared,
-            world,
-            car.x,
-            car.y,
-            math.hypot(car.half_length, car.half_width) + rules.traffic[0].widest,
-            place,
-            room,
-        )
-    ]
-    bodies = state.before[world], shared.bodies[world], state.staying[world]
-    judge_one(take(pack.lines, clock.scene), bodies, others, place, pack.bodies[log], pack.present[log], drive)
-    drive.max_step = clock.frame == scene.frames - 1 and not drive.terminated
-    if drive.terminated or drive.max_step:
-        seat.status = ENDED
+    clock = state.clocks[world]
+    scene, lines = pack.scenes[clock.scene], shapes_of(pack.lines, clock.scene)
+    logged = scene.first_body + clock.frame * scene.tracks + slot.track
+    found = shared.scratch[scratch_index(shared, row)]
+    radius = math.hypot(car.half_length, car.half_width) + params.settings[0].max_radius
+    others = found[: find_nearby(shared.grid, world, car.x, car.y, radius, index, found)]
+    bodies = state.before[world], shared.grid.bodies[world], state.staying[world]
+    score_car(lines, bodies, others, index, pack.bodies[logged], pack.present[logged], outcome)
+    outcome.max_step = clock.frame == scene.frames - 1 and not outcome.terminated
+    if outcome.terminated or outcome.max_step:
+        slot.status = ENDED
 
 
 @rule
-def observe(row: int, newborn: bool, rules: Rules, state: State, out: Out) -> None:
-    shared, pack, sensors = state.shared, rules.pack, rules.sensors[0]
-    world, place = place_of(shared, row)
-    status, bodies, clock = shared.seats[world, place].status, shared.bodies[world], state.clocks[world]
-    if status < BORN or (status == BORN) != newborn:
-        return
-    scene, car, drive = pack.scenes[clock.scene], bodies[place], shared.outcomes[world, place]
-    reach = max(LIDAR_RANGE + rules.traffic[0].widest, NEIGHBOUR_RANGE if sensors.nearest else 0.0)
-    room = shared.rooms[room_of(shared, row)]
-    others = room[: around(shared, world, car.x, car.y, reach, place, room)]
-    colours = scene.first_colour + clock.frame * scene.lights
-    roads = take(pack.lines, clock.scene), take(pack.lanes, clock.scene), pack.colours[colours:]
-    sense_one(roads, sensors, rules.fan, car, bodies, others, out.observations[row])
-    describe_one(sensors, car, bodies, others, drive.goal_x, drive.goal_y, out.observations[row])
+def _observe(row: int, params: Params, state: State, obs: np.ndarray) -> None:
+    shared, pack, sensors = state.shared, params.pack, params.sensors
+    world, index = locate_row(shared, row)
+    bodies, clock = shared.grid.bodies[world], state.clocks[world]
+    scene, car = pack.scenes[clock.scene], bodies[index]
+    found = shared.scratch[scratch_index(shared, row)]
+    radius = max(LIDAR_RANGE + params.settings[0].max_radius, NEIGHBOUR_RANGE if sensors.nearest else 0.0)
+    others = found[: find_nearby(shared.grid, world, car.x, car.y, radius, index, found)]
+    lights = pack.lights[scene.first_light + clock.frame * scene.lights :]
+    view = shapes_of(pack.lines, clock.scene), shapes_of(pack.lanes, clock.scene), lights, bodies
+    observe_car(view, sensors, car, shared.outcomes[world, index], others, obs)
 
 
 @rule
-def turn_over(world: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    """Skip any time in which no agent drives."""
+def _spawn(world: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
+    """Start a scene if the world resets, and skip any time in which no agent drives."""
     if orders[world] == SKIP:
         return
     if orders[world] == RESET:
-        _cast(world, rules, state)
-    seats, driving, soonest = state.shared.seats[world], False, -1
-    for place in range(len(seats)):
-        driving = driving or BORN <= seats[place].status < ENDED
-        if soonest < 0 and seats[place].status == WAITING:
-            soonest = state.arrivals[world, place]
-    if not driving and soonest >= 0:
-        _go_to(world, soonest, rules, state)
-    out.ended[world] = not driving and soonest < 0
+        _start_scene(world, params, state)
+    slots = state.shared.slots[world]
+    driving, next_arrival = False, -1
+    for index in range(len(slots)):
+        driving = driving or SPAWNED <= slots[index].status < ENDED
+        if next_arrival < 0 and slots[index].status == WAITING:
+            next_arrival = state.arrivals[world, index]
+    if not driving and next_arrival >= 0:
+        _load_frame(world, next_arrival, params, state)
+    out.ended[world] = not driving and next_arrival < 0
 
 
 @rule
-def _cast(world: int, rules: Rules, state: State) -> None:
-    """Pick a scene, and which of its movers are agents (by Knuth's algorithm S). They are seated as they appear."""
-    shared, pack, clock = state.shared, rules.pack, state.clocks[world]
-    seats, drawn = shared.seats[world], below(next_random(shared.streams, world), len(pack.scenes))
+def _start_scene(world: int, params: Params, state: State) -> None:
+    """Pick a scene, and pick its agents by Knuth's algorithm S. They take the slots in order of appearance."""
+    shared, pack = state.shared, params.pack
+    slots, clock = shared.slots[world], state.clocks[world]
+    drawn = below(next_random(shared.streams, world), len(pack.scenes))
     clock.scene, clock.next_scene = drawn if clock.next_scene < 0 else clock.next_scene, -1
     for index in range(state.present.shape[1]):
-        state.present[world, index], state.replayed[world, index] = False, index >= len(seats)
-    for place in range(len(seats)):
-        seats[place].status = EMPTY
-    scene, place = pack.scenes[clock.scene], 0
-    for index in range(scene.movers):
-        if below(next_random(shared.streams, world), scene.movers - index) < rules.agents[clock.scene] - place:
-            mover, seat = pack.movers[scene.first_mover + index], seats[place]
-            seat.status, seat.number, seat.track = WAITING, place, mover.track
-            shared.outcomes[world, place] = pack.drives[scene.first_mover + index]
-            state.arrivals[world, place], state.replayed[world, len(seats) + mover.track] = mover.first, False
-            place += 1
+        state.present[world, index], state.replayed[world, index] = False, index >= len(slots)
+    for index in range(len(slots)):
+        slots[index].status = EMPTY
+    scene = pack.scenes[clock.scene]
+    count = 0
+    for index in range(scene.moving):
+        if below(next_random(shared.streams, world), scene.moving - index) < params.num_agents[clock.scene] - count:
+            vehicle, slot = pack.moving[scene.first_moving + index], slots[count]
+            slot.status, slot.number, slot.track = WAITING, count, vehicle.track
+            shared.outcomes[world, count] = pack.outcomes[scene.first_moving + index]
+            state.arrivals[world, count] = vehicle.first_frame
+            state.replayed[world, len(slots) + vehicle.track] = False
+            count += 1
 
 
-@rule
-def look(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    if orders[place_of(state.shared, row)[0]] == STEP:
-        observe(row, False, rules, state, out)
-        pay(state.shared, rules.traffic[0], row, out)
-
-
-@rule
-def finish(row: int, orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    if orders[place_of(state.shared, row)[0]] != SKIP:
-        observe(row, True, rules, state, out)
-        report(state.shared, row, out)
-
-
-PHASES = (move, True), (gather, False), (judge, True), (look, True), (turn_over, False), (finish, True)
-
-
-@kernel
-def advance(orders: np.ndarray, actions: np.ndarray, rules: Rules, state: State, out: Out) -> None:
-    """The `PHASES`, a world at a time."""
-    seats = state.shared.seats.shape[1]
-    for world in range(len(orders)):
-        rows = range(world * seats, (world + 1) * seats)
-        for row in rows:
-            move(row, orders, actions, rules, state, out)
-        gather(world, orders, actions, rules, state, out)
-        for row in rows:
-            judge(row, orders, actions, rules, state, out)
-        for row in rows:
-            look(row, orders, actions, rules, state, out)
-        turn_over(world, orders, actions, rules, state, out)
-        for row in rows:
-            finish(row, orders, actions, rules, state, out)
+SCENE_STEP = build_step(_move, _index, _score, _observe, _spawn)

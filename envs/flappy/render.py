@@ -1,4 +1,4 @@
-"""The game at full size and in colour, for people: a paper-cut dusk, drawn from shapes."""
+"""Draws the game at full size and in colour."""
 
 from functools import cache
 
@@ -17,7 +17,7 @@ _Y, _X = np.mgrid[:HEIGHT, :WIDTH]
 
 
 def as_image(key: np.uint64, frame: int, y: int, speed: int, gap: int) -> np.ndarray:
-    """[512, 288, 3] uint8."""
+    """Draw one frame of a game, as [512, 288, 3] uint8."""
     image = _sky().copy()
     first = rules.first_pipe_past(0, frame)
     for pipe in range(first, first + rules.PIPES_IN_VIEW):
@@ -47,7 +47,7 @@ def _draw_pillars(image: np.ndarray, x: int, top: int, gap: int) -> None:
 
 
 def _draw_bird(image: np.ndarray, y: int, rising: bool) -> None:
-    """It fills the box that it collides with."""
+    """Draw the bird so that it fills its collision box."""
     area = slice(max(y, 0), max(y + BIRD_HEIGHT, 0)), slice(BIRD_X, BIRD_X + BIRD_WIDTH)
     across, down = _X[area] - BIRD_X + 0.5, _Y[area] - y + 0.5
 

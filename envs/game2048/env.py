@@ -1,32 +1,28 @@
 """2048 as a batch, as a vector env, and as a single Gymnasium env."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from parenv.batch.protocol import SKIP, ResetOptions
+from parenv.batch.protocol import SKIP
 from parenv.batch.rows import Rows
-from parenv.batch.single import BatchOfOne
 from parenv.batch.spec import WorldSpec
-from parenv.batch.stores import ArrayStore
 from parenv.envs.game2048 import kernels, render
 from parenv.envs.game2048.rules import MAX_EXPONENT
-from parenv.envs.jit.batch import NO_LIMIT, Outcomes, Portable, Views
-from parenv.envs.jit.factory import make_game
-from parenv.envs.jit.streams import Streams
-from parenv.infos.columns import Column
-from parenv.options import check_choice, check_count
-from parenv.vector import VecEnv
+from parenv.envs.jit.batch import CompiledBatch, Portable, array_of, parse_limit
+from parenv.envs.jit.entry_points import CompiledEnv, make_game
+from parenv.options import check_choice
 
 
 def line_moves(levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The moves as data, for a network that judges the boards that they leave. Cells are capped at `levels - 1`.
+    """Return the moves as data, for a network that evaluates afterstates. Cells are capped at `levels - 1`.
 
-    Returns each move's lines [moves, 4, 4], as cells' indices from the end that the tiles slide towards; and what any
-    move leaves of a line [levels ** 4, 4], by the number that has the line's first cell as its last digit.
+    Returns:
+        Each move's lines [moves, 4, 4], as indices of cells, starting from the end that the tiles slide towards.
+        What a slide makes of each line [levels ** 4, 4], indexed by the number in base `levels` whose last digit is
+        the line's first cell.
     """
     grid = np.arange(16).reshape(4, 4)
     lines = np.ascontiguousarray(np.indices([levels] * 4, np.uint8).reshape(4, -1)[::-1].T)
@@ -43,17 +39,20 @@ METADATA = {
 }
 
 
-class Game2048:
-    """Many games, as a `Batch`.
+class Game2048(CompiledBatch):
+    """A batch of 2048 games.
 
     Args:
-        num_worlds: How many.
-        score_features: Observe `{"board", "features"}`: the score over 50,000 and the board's quality over 200, each
-            capped at 1.
+        num_worlds: The number of games.
+        score_features: Observe `{"board", "features"}`. The features are the score over 50,000 and the board's quality
+            over 200, each capped at 1.
         shaped_reward: Reward the rise in the sum of those two features, in place of the points.
-        max_episode_steps: Truncate a game after this many steps, illegal ones included.
+        max_episode_steps: Truncate a game after this many steps, illegal moves included.
         render_mode: "ansi" for text, "human" to print that text, or "rgb_array".
     """
+
+    _kernel = staticmethod(kernels.advance)
+    _phases = ((kernels.step_world, 1),)
 
     def __init__(
         self,
@@ -66,107 +65,66 @@ class Game2048:
     ) -> None:
         check_choice("score_features", score_features, [False, True])
         check_choice("shaped_reward", shaped_reward, [False, True])
-        check_choice("render_mode", render_mode, [None, "ansi", "rgb_array", "human"])
-        if max_episode_steps is not None:
-            check_count("max_episode_steps", max_episode_steps)
-        self._score_features, self._shaped_reward, self._render_mode = score_features, shaped_reward, render_mode
-        self._max_steps = int(max_episode_steps or NO_LIMIT)
-
-        observations: Space = spaces.Box(0, MAX_EXPONENT, (4, 4), np.uint8)
+        max_steps = parse_limit("max_episode_steps", max_episode_steps)
+        self._params = kernels.Params(max_steps, int(score_features), int(shaped_reward))
+        space: Space = spaces.Box(0, MAX_EXPONENT, (4, 4), np.uint8)
         if score_features:
-            observations = spaces.Dict(board=observations, features=spaces.Box(0, 1, (2,), np.float32))
-        spec = replace(WorldSpec.single(observations, spaces.Discrete(4), METADATA, render_mode), strict_actions=True)
-        self.specs = [spec] * num_worlds
-        self._streams = Streams(num_worlds)
-        self.envs = Views(spec, self._streams, self._render)
+            space = spaces.Dict(board=space, features=spaces.Box(0, 1, (2,), np.float32))
+        super().__init__(num_worlds, WorldSpec.single(space, spaces.Discrete(4), METADATA, render_mode))
+        boards, results, masks = (np.zeros(size * num_worlds, "<i4") for size in (4, 1, 1))
+        scores, moves, steps = (np.zeros(num_worlds, np.int64) for _ in range(3))
+        features, finals = np.zeros((num_worlds, 2)), np.zeros((3, num_worlds), np.int64)
+        self._state = kernels.State(boards, results, masks, scores, moves, steps, features, finals, self._streams)
 
-        self._worlds = np.arange(num_worlds)
-        self._boards, self._results = np.zeros(4 * num_worlds, "<i4"), np.zeros(num_worlds, np.int32)
-        self._scores, self._moves, self._steps = (np.zeros(num_worlds, np.int64) for _ in range(3))
-        self._mask_words = np.zeros(num_worlds, "<i4")
-        self._features, self._gains = np.zeros((num_worlds, 2)), np.zeros(num_worlds)
+    def infos(self) -> dict[str, np.ndarray]:
+        """Return each game's mask of legal moves."""
+        return {"action_mask": self._state.masks.view(bool).reshape(-1, 4)}
 
-    # Views are made on demand, because copying or pickling a game would part stored ones from their arrays.
+    def final_infos(self) -> dict[str, np.ndarray]:
+        """Return each finished game's score, largest tile and number of legal moves."""
+        finals = self._state.finals
+        return {"score": finals[0], "max_tile": finals[1], "moves": finals[2]}
+
+    def portable(self, actions: np.ndarray) -> Portable:
+        """Describe the step for a GPU, where the observations are the boards themselves."""
+        step = super().portable(actions)
+        out = step.out._replace(observations=np.zeros((len(actions), 2), np.float32))
+        return step._replace(out=out, observations=self._observations(out.observations))
+
     @property
     def _cells(self) -> np.ndarray:
-        return self._boards.view(np.uint8).reshape(-1, 4, 4)
+        return self._state.boards.view(np.uint8).reshape(-1, 4, 4)
 
-    @property
-    def _masks(self) -> np.ndarray:
-        return self._mask_words.view(bool).reshape(-1, 4)
+    def _observations(self, features: np.ndarray) -> Any:
+        return {"board": self._cells, "features": features} if self._params.score_features else self._cells
 
-    @property
-    def state(self) -> dict[str, np.ndarray]:
-        counts = {"scores": self._scores, "moves": self._moves, "steps": self._steps}
-        derived = {"results": self._results, "masks": self._mask_words, "features": self._features}
-        return {"cells": self._cells, "random": self._streams.state, **counts, **derived}
-
-    def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
-        assert isinstance(rows.actions[0], ArrayStore)
-        actions = rows.actions[0].array
-        self._streams.seed(seeds)
-        outputs = rows.rewards, rows.terminated, rows.truncated, self._mask_words
-        if (bad := kernels.advance(orders, actions, self._max_steps, self._kernel_state, outputs)) >= 0:
-            raise ValueError(
-                f"game {rows.worlds[bad]} got the action {actions[bad]}; use 0 up, 1 right, 2 down or 3 left"
-            )
-        if self._score_features or self._shaped_reward:
-            gains = rows.rewards if self._shaped_reward else self._gains
-            kernels.update_features(orders, self._boards, self._scores, self._features, gains)
-        observations = {"board": self._cells, "features": self._features} if self._score_features else self._cells
-        rows.observations[0].write_batch(slice(None), len(self._cells), observations)
-        rows.end_single_agent_tick()
-        if self._render_mode == "human":
+    def _run(self, rows: Rows, orders: np.ndarray) -> None:
+        self._call_kernel(rows, orders, array_of(rows.actions[0]), self._state.features)
+        rows.observations[0].write_batch(slice(None), len(orders), self._observations(self._state.features))
+        if self.spec.render_mode == "human":
             for world in np.flatnonzero(orders != SKIP).tolist():
                 self._render(world)
-        return self._infos(orders, rows.ended)
 
-    def last_observation(self, rows: Rows, world: int) -> Any:
-        return rows.observations[0].unbatch(slice(world, world + 1))[0]
-
-    def portable(self, orders: np.ndarray, actions: np.ndarray, outcomes: Outcomes) -> Portable:
-        count = len(orders)
-        shown, finals = np.zeros((count, 2), np.float32), np.zeros((3, count), np.int64)
-        extras = int(self._score_features or self._shaped_reward), int(self._shaped_reward), self._features, shown
-        arguments = orders, actions, self._max_steps, self._kernel_state, (*outcomes, self._mask_words), extras, finals
-        observations = {"board": self._cells, "features": shown} if self._score_features else self._cells
-        infos = {"action_mask": self._masks}, dict(zip(("score", "max_tile", "moves"), finals, strict=True))
-        return Portable([(kernels.tick, len(orders))], arguments, self._streams, observations, *infos)
-
-    @property
-    def _kernel_state(self) -> kernels.State:
-        return self._boards, self._results, self._scores, self._moves, self._steps, self._streams.state
-
-    def _infos(self, orders: np.ndarray, ended: np.ndarray) -> list[Column]:
-        if orders.max() == SKIP:
-            moved = np.flatnonzero(orders != SKIP)
-            columns, over = [Column(("action_mask",), moved, self._masks[moved])], moved[ended[moved]]
-        else:
-            columns, over = [Column(("action_mask",), self._worlds, self._masks.copy())], np.flatnonzero(ended)
-        if len(over):
-            largest = np.int64(1) << self._cells[over].max(axis=(1, 2)).astype(np.int64)
-            results = {"score": self._scores[over], "max_tile": largest, "moves": self._moves[over]}
-            columns += [Column((key,), over, values) for key, values in results.items()]
-        return columns
+    def _saved_arrays(self) -> dict[str, np.ndarray]:
+        state = self._state
+        arrays = {name: getattr(state, name) for name in ("scores", "moves", "steps", "results", "masks", "features")}
+        return {"cells": self._cells, "random": self._streams, **arrays}
 
     def _render(self, world: int) -> str | np.ndarray | None:
-        board, score = self._cells[world], int(self._scores[world])
-        if self._render_mode == "human":
-            print(render.as_text(board, score))
-        elif self._render_mode is not None:
-            return render.as_text(board, score) if self._render_mode == "ansi" else render.as_image(board, score)
+        draw = render.as_image if self.spec.render_mode == "rgb_array" else render.as_text
+        frame = draw(self._cells[world], int(self._state.scores[world]))
+        if self.spec.render_mode != "human":
+            return frame
+        print(frame)
         return None
 
 
-class Game2048Env(BatchOfOne):
-    """One game. It takes `Game2048`'s options."""
+class Game2048Env(CompiledEnv):
+    """One game of 2048. It takes `Game2048`'s options."""
 
+    game = Game2048
     metadata = METADATA
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(Game2048(1, **options))
+    action_hint = "; use 0 up, 1 right, 2 down or 3 left"
 
 
-def make_vector_env(num_envs: int = 1, backend: str = "auto", **kwargs: Any) -> VecEnv:
-    """The vector entry point, for `parenv.make_vec` and `gymnasium.make_vec`."""
-    return make_game(Game2048, num_envs, backend, kwargs)
+make_vector_env = partial(make_game, Game2048)

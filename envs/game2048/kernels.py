@@ -1,33 +1,91 @@
-"""One tick of many games of 2048. `boards` is [worlds * 4] int32, a row in each; other arrays are [worlds, ...]."""
+"""One step of many games of 2048.
+
+`out.observations` is only the two features, [worlds, 2]. The env takes the boards straight from the state.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from parenv.batch.protocol import RESET, SKIP, STEP
-from parenv.envs.game2048.rules import LEFT, Board, add_tile, choose, largest_exponent, legal_moves, quality, slide
+from parenv.envs.game2048.rules import LEFT, Board, add_tile, largest_exponent, legal_moves, quality, select, slide
+from parenv.envs.jit.batch import Arrays, Outputs
 from parenv.envs.jit.decorators import kernel, rule
 from parenv.envs.jit.streams import GOLDEN_GAMMA, mix, next_random
 
 FULL_SCORE, FULL_QUALITY = 50_000, 200
-"""Where the two features reach 1."""
+"""The score and the quality at which the two features reach 1."""
 _ADD_TILE, _STAY = 4, 5
-"""What a board does on a tick, where that is not a slide in one of the four directions."""
+"""A board's operation on a step is a slide in one of the four directions, or one of these."""
 
-State = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""Boards, results, scores, moves, steps and random states. A result is the points times 16, plus the legal moves."""
-Outputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""Rewards, terminated, truncated and masks."""
+
+class Params(NamedTuple):
+    """The options of `Game2048`, as integers."""
+
+    max_steps: int
+    score_features: int
+    shaped_reward: int
+
+
+class State(NamedTuple):
+    """The games' arrays, which are [worlds] unless a shape is given.
+
+    Attributes:
+        boards: [worlds * 4] int32, with a row of a board in each.
+        results: The last move's points times 16, plus a bit for each legal move.
+        masks: The legal moves again, as four bytes.
+        features: [worlds, 2].
+        finals: [3, worlds], the score, the largest tile and the number of moves of a game that has just ended.
+    """
+
+    boards: np.ndarray
+    results: np.ndarray
+    masks: np.ndarray
+    scores: np.ndarray
+    moves: np.ndarray
+    steps: np.ndarray
+    features: np.ndarray
+    finals: np.ndarray
+    streams: np.ndarray
+
+
+@kernel
+def advance(orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Arrays) -> None:
+    """Do what `step_world` does, in passes over all the worlds so that the slides can use SIMD."""
+    operations = np.empty(len(orders), np.int32)
+    for world in range(len(orders)):
+        operations[world] = _operation(orders[world] == STEP, actions[world], state.results[world])
+    for world in range(len(orders)):
+        if orders[world] == RESET:
+            operations[world] = _reset(world, state)
+    _move_all(operations, state.boards, state.streams, state.results)
+    for world in range(len(orders)):
+        if orders[world] != SKIP:
+            _write_outputs(world, orders[world], operations[world], params, state, Outputs(*out))
+
+
+@rule
+def step_world(world: int, orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Outputs) -> None:
+    """Step or reset one world, as a GPU's thread does. Its final infos are zero unless the game ends."""
+    order = orders[world]
+    if order != SKIP:
+        operation = _reset(world, state) if order == RESET else _operation(True, actions[world], state.results[world])
+        _move(world, operation, state.boards, state.streams, state.results)
+        state.finals[0, world] = state.finals[1, world] = state.finals[2, world] = 0
+        _write_outputs(world, order, operation, params, state, out)
+
+
+@kernel
+def slide_lines(rows: np.ndarray) -> None:
+    """Slide each packed row to the left, in place."""
+    for index in range(len(rows)):
+        rows[index] = slide((rows[index] + 0, 0, 0, 0), LEFT)[0][0]
 
 
 @rule
 def _load(boards: np.ndarray, world: int) -> Board:
-    first = 4 * world
-    rows = (
-        np.int64(boards[first]),
-        np.int64(boards[first + 1]),
-        np.int64(boards[first + 2]),
-        np.int64(boards[first + 3]),
-    )
-    return rows  # type: ignore[return-value]
+    a, b, c, d = boards[4 * world], boards[4 * world + 1], boards[4 * world + 2], boards[4 * world + 3]
+    return np.int64(a), np.int64(b), np.int64(c), np.int64(d)  # type: ignore[return-value]
 
 
 @rule
@@ -36,127 +94,54 @@ def _store(boards: np.ndarray, world: int, board: Board) -> None:
 
 
 @rule
-def _plan(stepping: bool, action: int, result: int) -> int:
+def _operation(stepping: bool, action: int, result: int) -> int:
+    """Return the action if the world steps and the move is legal, or else `_STAY`, without a branch."""
     return _STAY + (action - _STAY) * (stepping & result >> (action & 3))
 
 
 @rule
-def _restart(world: int, state: State) -> None:
-    """Place the first tile. The plan `_ADD_TILE` places the second."""
-    boards, _, scores, moves, steps, random_state = state
-    _store(boards, world, add_tile((0, 0, 0, 0), next_random(random_state, world)))
-    scores[world], moves[world], steps[world] = 0, 0, 0
+def _reset(world: int, state: State) -> int:
+    """Start a game with one tile, and return the operation that adds the second."""
+    _store(state.boards, world, add_tile((0, 0, 0, 0), next_random(state.streams, world)))
+    state.scores[world] = state.moves[world] = state.steps[world] = 0
+    return _ADD_TILE
 
 
 @rule
-def _move(world: int, plan: int, boards: np.ndarray, random_state: np.ndarray, results: np.ndarray) -> None:
+def _move(world: int, operation: int, boards: np.ndarray, streams: np.ndarray, results: np.ndarray) -> None:
     board = _load(boards, world)
-    slid, points = slide(board, plan & 3)
-    board = choose(plan < _ADD_TILE, slid, board)
-    state = random_state[world] + GOLDEN_GAMMA * np.uint64(plan != _STAY)
-    board = choose(plan != _STAY, add_tile(board, mix(state)), board)
-    random_state[world] = state
+    slid, points = slide(board, operation & 3)
+    board = select(operation < _ADD_TILE, slid, board)
+    stream = streams[world] + GOLDEN_GAMMA * np.uint64(operation != _STAY)
+    board = select(operation != _STAY, add_tile(board, mix(stream)), board)
+    streams[world] = stream
     _store(boards, world, board)
-    results[world] = 16 * points * (plan < _ADD_TILE) + legal_moves(board)
+    results[world] = 16 * points * (operation < _ADD_TILE) + legal_moves(board)
+
+
+@kernel
+def _move_all(operations: np.ndarray, boards: np.ndarray, streams: np.ndarray, results: np.ndarray) -> None:
+    """Move every board. With no branch and few arrays, LLVM turns this loop into SIMD code."""
+    for world in range(len(operations)):
+        _move(world, operations[world] + 0, boards, streams, results)
 
 
 @rule
-def _report(world: int, order: int, plan: int, max_steps: int, state: State, outputs: Outputs) -> None:
-    _, results, scores, moves, steps, _ = state
-    rewards, terminated, truncated, masks = outputs
-    points, legal, step = results[world] >> 4, results[world] & 15, steps[world] + (order == STEP)
-    steps[world], rewards[world] = step, points
-    scores[world] += points
-    moves[world] += plan < _ADD_TILE
-    terminated[world], truncated[world] = legal == 0, step >= max_steps
-    legal |= 15 * ((legal == 0) | (step >= max_steps))  # an inactive row's mask is all true
-    masks[world] = legal * 0x204081 & 0x01010101  # a bit becomes a byte
-
-
-@rule
-def _refresh_features(world: int, order: int, boards: np.ndarray, scores: np.ndarray, features: np.ndarray) -> float:
-    """Returns how much a step has raised their sum."""
-    before = features[world, 0] + features[world, 1]
-    features[world, 0] = min(scores[world] / FULL_SCORE, 1.0)
-    features[world, 1] = min(quality(_load(boards, world)) / FULL_QUALITY, 1.0)
-    return features[world, 0] + features[world, 1] - before if order == STEP else 0.0
-
-
-@kernel
-def _move_all(plans: np.ndarray, boards: np.ndarray, random_state: np.ndarray, results: np.ndarray) -> None:
-    """With no branch and few arrays, LLVM turns this loop into SIMD code that moves several boards at once."""
-    for world in range(len(plans)):
-        _move(world, plans[world] + 0, boards, random_state, results)
-
-
-@kernel
-def advance(orders: np.ndarray, actions: np.ndarray, max_steps: int, state: State, outputs: Outputs) -> int:
-    """Step or reset each world. Returns -1, or with nothing changed the first world whose action is no direction."""
-    boards, results, _, _, _, random_state = state
-    plans = np.empty(len(orders), np.int32)
-    for world in range(len(orders)):
-        action, stepping = actions[world], orders[world] == STEP
-        if stepping & (action >> 2 != 0):
-            return world
-        plans[world] = _plan(stepping, action, results[world])
-    for world in range(len(orders)):
-        if orders[world] == RESET:
-            _restart(world, state)
-            plans[world] = _ADD_TILE
-    _move_all(plans, boards, random_state, results)
-    for world in range(len(orders)):
-        if orders[world] != SKIP:
-            _report(world, orders[world], plans[world], max_steps, state, outputs)
-    return -1
-
-
-@kernel
-def update_features(
-    orders: np.ndarray, boards: np.ndarray, scores: np.ndarray, features: np.ndarray, gains: np.ndarray
-) -> None:
-    """Refresh `features` [worlds, 2], and write to `gains` how much a step has raised their sum."""
-    for world in range(len(orders)):
-        if orders[world] != SKIP:
-            gains[world] = _refresh_features(world, orders[world], boards, scores, features)
-
-
-@kernel
-def slide_lines(rows: np.ndarray) -> None:
-    """Slide each row to the left."""
-    for index in range(len(rows)):
-        rows[index] = slide((rows[index] + 0, 0, 0, 0), LEFT)[0][0]
-
-
-@rule
-def tick(
-    world: int,
-    orders: np.ndarray,
-    actions: np.ndarray,
-    max_steps: int,
-    state: State,
-    outputs: Outputs,
-    extras: tuple[int, int, np.ndarray, np.ndarray],
-    finals: np.ndarray,
-) -> None:
-    """All the passes above, for one world, as a GPU's thread makes them. `finals` is [3, worlds]."""
-    boards, results, scores, moves, _, random_state = state
-    rewards, terminated, truncated, _ = outputs
-    has_features, shaped, features, shown = extras
-    order = orders[world]
-    if order == SKIP:
-        return
-    plan = _plan(order == STEP, actions[world], results[world])
-    if order == RESET:
-        _restart(world, state)
-        plan = _ADD_TILE
-    _move(world, plan, boards, random_state, results)
-    _report(world, order, plan, max_steps, state, outputs)
-    if has_features:
-        gain = _refresh_features(world, order, boards, scores, features)
-        shown[world, 0], shown[world, 1] = features[world, 0], features[world, 1]
-        if shaped:
-            rewards[world] = gain
-    finals[0, world], finals[1, world], finals[2, world] = 0, 0, 0
-    if terminated[world] or truncated[world]:
-        finals[0, world], finals[2, world] = scores[world], moves[world]
-        finals[1, world] = 1 << largest_exponent(_load(boards, world))
+def _write_outputs(world: int, order: int, operation: int, params: Params, state: State, out: Outputs) -> None:
+    points, legal = state.results[world] >> 4, state.results[world] & 15
+    state.steps[world] = steps = state.steps[world] + (order == STEP)
+    state.scores[world] += points
+    state.moves[world] += operation < _ADD_TILE
+    out.rewards[world], out.terminated[world], out.truncated[world] = points, legal == 0, steps >= params.max_steps
+    if (legal == 0) | (steps >= params.max_steps):
+        legal = 15  # An inactive row's mask is all true.
+        state.finals[0, world], state.finals[2, world] = state.scores[world], state.moves[world]
+        state.finals[1, world] = 1 << largest_exponent(_load(state.boards, world))
+    state.masks[world] = legal * 0x204081 & 0x01010101  # Each bit becomes a byte.
+    if params.score_features or params.shaped_reward:
+        features = state.features[world]
+        before = features[0] + features[1]
+        out.observations[world, 0] = features[0] = min(state.scores[world] / FULL_SCORE, 1.0)
+        out.observations[world, 1] = features[1] = min(quality(_load(state.boards, world)) / FULL_QUALITY, 1.0)
+        if params.shaped_reward:
+            out.rewards[world] = features[0] + features[1] - before if order == STEP else 0.0

@@ -1,4 +1,4 @@
-"""A board of exponents [4, 4], drawn for people."""
+"""Draws a board of exponents [4, 4], as text or as an image."""
 
 import colorsys
 
@@ -13,12 +13,13 @@ BACKGROUND, EMPTY, DARK_INK, LIGHT_INK = (30, 34, 44), (48, 54, 68), (20, 22, 28
 
 
 def as_text(board: np.ndarray, score: int) -> str:
+    """Return the board's tiles and the score as lines of text."""
     lines = ["".join(f"{1 << exponent if exponent else '.':>7}" for exponent in row) for row in board.tolist()]
     return "\n".join([*lines, f"score {score:,}", ""])
 
 
 def as_image(board: np.ndarray, score: int) -> np.ndarray:
-    """[height, width, 3] uint8, with the score above the board."""
+    """Draw the board with the score above it, as [height, width, 3] uint8."""
     image = np.full((HEADER + WIDTH, WIDTH, 3), BACKGROUND, np.uint8)
     draw_number(image, score, ((HEADER + GAP) // 2, WIDTH // 2), 4, LIGHT_INK)
     for (row, column), exponent in np.ndenumerate(board.astype(int)):
@@ -31,7 +32,7 @@ def as_image(board: np.ndarray, score: int) -> np.ndarray:
 
 
 def _colour(exponent: int) -> Colour:
-    """From pale blue for a 2, round the colour wheel, growing stronger."""
+    """Return a tile's colour. It starts from pale blue for a 2, and goes round the colour wheel, growing stronger."""
     share = (exponent - 1) / (MAX_EXPONENT - 1)
     red, green, blue = colorsys.hsv_to_rgb((0.58 - 0.85 * share) % 1, 0.2 + 0.55 * share**0.5, 0.95)
     return int(255 * red), int(255 * green), int(255 * blue)

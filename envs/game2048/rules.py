@@ -20,13 +20,13 @@ _ONES = 0x01010101
 
 @rule
 def _empty(row: int) -> int:
-    """1 in each byte that is 0, and 0 in the others. Every byte must be under 128."""
+    """Return 1 in each byte that is 0, and 0 in the others. Every byte must be under 128."""
     return (128 * _ONES - row) >> 7 & _ONES
 
 
 @rule
 def _merging(near: int, far: int) -> int:
-    """1 in each byte where the two rows hold equal tiles."""
+    """Return 1 in each byte where the two rows hold equal tiles."""
     return _empty(near ^ far) & ~_empty(near)
 
 
@@ -37,7 +37,7 @@ def _pick(where: int, these: int, others: int) -> int:
 
 @rule
 def _points(tiles: int) -> int:
-    """The sum of a row's tiles."""
+    """Return the sum of a row's tiles."""
     left = (1 << (tiles & 63) & ~1) + (1 << (tiles >> 8 & 63) & ~1)
     return left + (1 << (tiles >> 16 & 63) & ~1) + (1 << (tiles >> 24 & 63) & ~1)
 
@@ -57,7 +57,8 @@ def _flip(board: Board) -> Board:
 
 
 @rule
-def choose(condition: int, this: Board, other: Board) -> Board:
+def select(condition: int, this: Board, other: Board) -> Board:
+    """Return `this` board if `condition` is 1, or the `other` if it is 0, without a branch."""
     where = condition * _ONES
     return (
         _pick(where, this[0], other[0]),
@@ -88,12 +89,12 @@ def _slide_up(board: Board) -> tuple[Board, int]:
 
 @rule
 def slide(board: Board, direction: int) -> tuple[Board, int]:
-    """The board after every tile has moved as far as it goes, and the points that the merges score."""
+    """Return the board after every tile has moved as far as it goes, and the points that the merges score."""
     sideways, backwards = direction & 1, (direction + 1) >> 1 & 1
-    board = choose(sideways, _transpose(board), board)
-    board, points = _slide_up(choose(backwards, _flip(board), board))
-    board = choose(backwards, _flip(board), board)
-    return choose(sideways, _transpose(board), board), points
+    board = select(sideways, _transpose(board), board)
+    board, points = _slide_up(select(backwards, _flip(board), board))
+    board = select(backwards, _flip(board), board)
+    return select(sideways, _transpose(board), board), points
 
 
 @rule
@@ -108,7 +109,7 @@ def _can_rise(board: Board) -> bool:
 
 @rule
 def legal_moves(board: Board) -> int:
-    """A bit for each direction in which a slide would change the board."""
+    """Return a bit for each direction in which a slide would change the board."""
     turned = _transpose(board)
     vertical = _can_rise(board) << UP | _can_rise(_flip(board)) << DOWN
     return vertical | _can_rise(turned) << LEFT | _can_rise(_flip(turned)) << RIGHT
@@ -135,6 +136,7 @@ def add_tile(board: Board, bits: np.uint64) -> Board:
 
 @rule
 def largest_exponent(board: Board) -> int:
+    """Return the exponent of the board's largest tile."""
     largest = 0
     for row in board:
         for shift in range(0, 32, 8):
@@ -144,10 +146,10 @@ def largest_exponent(board: Board) -> int:
 
 @rule
 def quality(board: Board) -> int:
-    """How promising a board is.
+    """Return a heuristic score of how promising a board is.
 
-    4 for each empty cell, 3 for each pair of neighbouring tiles of which one is twice the other, 5 for each doubling in
-    the largest tile, and 6 for each row or column that never rises or never falls.
+    It is 4 for each empty cell, 3 for each pair of neighbouring tiles of which one is twice the other, 5 for each
+    doubling in the largest tile, and 6 for each row or column that never rises or never falls.
     """
     empty = chains = monotonic = 0
     for row in board:

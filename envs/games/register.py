@@ -28,17 +28,21 @@ def register_game(
     """Register a game, which `parenv.make_vec` and `gymnasium.make` then compile.
 
     Args:
-        id: Such as "Catch-v0".
+        id: The Gymnasium id, such as "Catch-v0".
         state: The fields of one world, as a NumPy structured dtype. They are all that it may remember.
         reset: `reset(world)` begins an episode. The fields are zero when it is called.
         step: `step(world, action)` returns the reward, and whether the episode has terminated.
         observe: `observe(world, out)` fills the array `out`, which is zero when it is called.
-        observation_space: Of one array.
-        action_space: `Discrete` or `Box`.
+        observation_space: A space of one array, such as a `Box`.
+        action_space: A `Discrete` or a `Box`.
         max_episode_steps: Truncate an episode after this many steps.
         infos: The fields that every info holds. Agents take one named "action_mask" as the legal actions.
         render: `render(world)` returns an RGB image. It is not compiled.
-        metadata: The env's, such as "render_fps".
+        metadata: The env's metadata, such as "render_fps".
+
+    Raises:
+        TypeError: The state or a space is of a kind that a compiled game cannot have.
+        ValueError: `infos` names a field that the state lacks.
     """
     listed = (infos,) if isinstance(infos, str) else tuple(infos)
     spaces = observation_space, action_space

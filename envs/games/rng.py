@@ -18,11 +18,11 @@ def _bits(world: Any) -> np.uint64:
 
 @rule
 def random_below(world: Any, count: int) -> int:
-    """A whole number from 0 to count - 1, for a count from 1 to 2**31."""
+    """Draw an integer from 0 to `count - 1` from the world's own stream. `count` may be from 1 to 2**31."""
     return below(_bits(world), count)
 
 
 @rule
 def random_float(world: Any) -> float:
-    """From 0 up to but not including 1."""
+    """Draw a float in [0, 1) from the world's own stream."""
     return (_bits(world) >> np.uint64(11)) / 2.0**53

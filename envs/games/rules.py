@@ -1,4 +1,4 @@
-"""A user's game as data, and the kernel that its three functions make."""
+"""A user's game as data, and the rule that its three functions make."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,17 +12,16 @@ from gymnasium import Space, spaces
 from parenv.batch.protocol import RESET, SKIP
 from parenv.batch.stores import FIXED_SIZE
 from parenv.envs.games.rng import STREAM
-from parenv.envs.jit.decorators import RULE_OPTIONS, kernel
-from parenv.envs.jit.decorators import rule as unchecked_rule
+from parenv.envs.jit import decorators
+from parenv.envs.jit.batch import Outputs
 from parenv.options import suggestion
 
 Function = Callable[..., Any]
-STEPS = "_steps"
 
 
 @dataclass(frozen=True, repr=False)
 class Rules:
-    """See `register_game`."""
+    """The arguments of `register_game`, checked."""
 
     state: np.dtype
     reset: Function
@@ -51,45 +50,44 @@ class Rules:
 
     @property
     def record(self) -> np.dtype:
-        """One world: parenv's fields and the user's. Numba's records hold no boolean arrays, so those are bytes."""
-        fields = {name: self.state[name] for name in self.state.names or ()}
-        own = [(name, "u1" if it.shape and it.base.kind == "b" else it.base, it.shape) for name, it in fields.items()]
-        return np.dtype([(STREAM, np.uint64), (STEPS, np.int64), *own], align=True)
+        """One world's dtype: parenv's fields and the user's. Boolean arrays, which Numba's records lack, are bytes."""
+        types = {name: self.state[name] for name in self.state.names or ()}
+        fields = [(name, "u1" if it.shape and it.base.kind == "b" else it.base, it.shape) for name, it in types.items()]
+        return np.dtype([(STREAM, np.uint64), ("_steps", np.int64), *fields], align=True)
 
 
 def rule(function: Function) -> Function:
-    """Mark a function that a game's rules call."""
-    return numba.njit(function, boundscheck=True, **RULE_OPTIONS)
+    """Mark a function that a game's rules call. It is compiled with them, and on a CPU its indices are checked."""
+    return numba.njit(function, boundscheck=True, **decorators.RULE_OPTIONS)
 
 
 @cache
-def bind(reset: Function, step: Function, observe: Function) -> tuple[Function, Function]:
-    """Return the rule that advances one world, and the kernel that loops over all of them."""
+def bind(reset: Function, step: Function, observe: Function) -> Function:
+    """Compile a game's three functions into the rule that advances one world.
+
+    That rule's `state` is the worlds' records, and one more record that is all zeros.
+    """
     reset, step, observe = (rule(getattr(each, "py_func", each)) for each in (reset, step, observe))
 
-    @unchecked_rule
-    def tick(index: int, orders: Any, actions: Any, max_steps: int, worlds: Any, blank: Any, outputs: Any) -> None:
-        observations, rewards, terminated, truncated = outputs
+    @decorators.rule
+    def step_world(index: int, orders: np.ndarray, actions: np.ndarray, limit: int, state: Any, out: Outputs) -> None:
+        worlds, blank = state
         world = worlds[index]
         if orders[index] == SKIP:
             return
         if orders[index] == RESET:
             stream = world._random
             worlds[index] = blank[0]
-            world._random, rewards[index], terminated[index] = stream, 0.0, False
+            world._random = stream
+            out.rewards[index], out.terminated[index] = 0.0, False
             reset(world)
         else:
             world._steps += 1
-            rewards[index], terminated[index] = step(world, actions[index])
-        truncated[index] = world._steps >= max_steps
-        out = observations[index]
-        for place in range(out.size):  # its memory may have held any earlier tick's
-            out.flat[place] = 0
-        observe(world, out)
+            out.rewards[index], out.terminated[index] = step(world, actions[index])
+        out.truncated[index] = world._steps >= limit
+        obs = out.observations[index]
+        for position in range(obs.size):  # Its memory may hold any earlier step's observation.
+            obs.flat[position] = 0
+        observe(world, obs)
 
-    @kernel
-    def advance(orders: Any, actions: Any, max_steps: int, worlds: Any, blank: Any, outputs: Any) -> None:
-        for index in range(len(orders)):
-            tick(index, orders, actions, max_steps, worlds, blank, outputs)
-
-    return tick, advance
+    return step_world

@@ -21,15 +21,14 @@ COVERED = {*_NAMES.split(), *(f"vehicle_config.{name}.{key}" for name in SENSORS
 
 
 def uncovered(kind: str, settings: Mapping[str, Any], defaults: Mapping[str, Any], config: Any) -> list[str]:
-    """What rules the fast path out. `config` is the outcome of `settings` over MetaDrive's `defaults`."""
-    usual, vehicle = dict(leaves(defaults)), config["vehicle_config"]
-    changed = [path for path, value in leaves(settings) if path not in usual or repr(usual[path]) != repr(value)]
+    """List the settings that rule out the fast path. `config` is the result of `settings` over `defaults`."""
+    stock = {path: repr(value) for path, value in leaves(defaults)}
+    changed = [path for path, value in leaves(settings) if stock.get(path) != repr(value)]
     reasons = [".".join(path) for path in changed if not {path[0], ".".join(path)} & COVERED]
-    reasons += [
-        f"{name} beams with no range"
-        for name in SENSORS
-        if vehicle[name]["num_lasers"] > 0 >= vehicle[name]["distance"]
-    ]
+    vehicle = config["vehicle_config"]
+    for name in SENSORS:
+        if vehicle[name]["num_lasers"] > 0 >= vehicle[name]["distance"]:
+            reasons.append(f"{name} beams with no range")
     # Where lanes split or merge, MetaDrive finds the road's width with a further ray.
     blocks = config["map_config"]["config"]  # a count, letters, or a description of each
     spelled_with_taper = not isinstance(blocks, int) and "y" in str(blocks).lower()

@@ -22,6 +22,7 @@ MPMATH = "mpmath>=1.3"
 
 
 def main() -> None:
+    """Run the command."""
     argparse.ArgumentParser(INSTALL_COMMAND, description=__doc__).parse_args()
     if importlib.util.find_spec("pip") is None:
         raise ModuleNotFoundError("this environment has no pip: run `python -m ensurepip`, and then this command again")

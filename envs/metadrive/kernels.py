@@ -11,17 +11,20 @@ from parenv.envs.traffic.navigation import follow_route, lanes_under
 from parenv.envs.traffic.observation import lidar_part, write_lines, write_state, write_toll
 from parenv.envs.traffic.rays import scan_boxes
 from parenv.envs.traffic.records import KERB, RECTANGLE, Record
-from parenv.envs.traffic.scoring import score
+from parenv.envs.traffic.scoring import score_car
 
 SURELY_ON_LANE, MAYBE_ON_LANE = 0.02, 0.07
-"""Bullet grows a lane by 4 cm, give or take its tolerance. Between these distances outside one, it is asked."""
+"""Bullet grows a lane by 4 cm, give or take its tolerance. Between these distances outside one, Bullet is asked."""
 assert MAYBE_ON_LANE <= PATCH_BORDER
 CLEARANCE = 0.15
 """Footprints are grown by this, so that a car which they show to be clear is clear by Bullet's measure too."""
 
+State = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The cars, every body's box, and the toll clocks."""
+
 
 @kernel
-def place(poses: np.ndarray, motions: np.ndarray, lag: float, boxes: np.ndarray, cars: np.ndarray) -> None:
+def set_poses(poses: np.ndarray, motions: np.ndarray, lag: float, boxes: np.ndarray, cars: np.ndarray) -> None:
     """Set boxes and cars from Panda's matrices [bodies, 4, 4] and linear and angular velocities [bodies, 2, 3]."""
     for body in range(len(poses)):
         pose, velocity, spin, box = poses[body], motions[body, 0], motions[body, 1], boxes[body]
@@ -40,17 +43,17 @@ def place(poses: np.ndarray, motions: np.ndarray, lag: float, boxes: np.ndarray,
 
 
 @kernel
-def survey(
+def find_close_calls(
     layout: Layout, rules: np.ndarray, cars: np.ndarray, boxes: np.ndarray, lanes: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fill in the `lanes` under each car. Returns the cars whose lanes, and those whose contacts, are in doubt."""
+    """Fill in the `lanes` under each car. Return the cars whose lanes, and those whose contacts, Bullet must check."""
     footprints = np.empty(len(boxes), RECTANGLE)
     for body in range(len(boxes)):
-        _outline(boxes[body], footprints[body])
-    unsure, close = np.zeros(len(cars), np.bool_), np.zeros(len(cars), np.bool_)
+        _footprint(boxes[body], footprints[body])
+    ambiguous, close = np.zeros(len(cars), np.bool_), np.zeros(len(cars), np.bool_)
     for index in range(len(cars)):
         car, own = cars[index], footprints[index]
-        counts[index], unsure[index] = lanes_under(layout, car, SURELY_ON_LANE, MAYBE_ON_LANE, lanes[index])
+        counts[index], ambiguous[index] = lanes_under(layout, car, SURELY_ON_LANE, MAYBE_ON_LANE, lanes[index])
         for body in range(len(boxes)):
             close[index] |= body != index and overlap(own, footprints[body])
     for index in range(len(cars)):
@@ -60,64 +63,52 @@ def survey(
         own.half_length += abs(dx * own.ux + dy * own.uy) + CLEARANCE
         own.half_width += abs(dx * own.uy - dy * own.ux) + CLEARANCE
         close[index] |= lines_touched(layout.lines, own) & (rules[0].off_road | KERB) != 0
-    return np.flatnonzero(unsure), np.flatnonzero(close)
+    return np.flatnonzero(ambiguous), np.flatnonzero(close)
 
 
 @kernel
-def judge(
-    layout: Layout,
-    routes: np.ndarray,
-    rules: np.ndarray,
-    cars: np.ndarray,
-    lanes: np.ndarray,
-    counts: np.ndarray,
-    outcomes: np.ndarray,
+def score_cars(
+    layout: Layout, rules: np.ndarray, cars: np.ndarray, lanes: np.ndarray, counts: np.ndarray, outcomes: np.ndarray
 ) -> None:
+    """Update each car's progress along its route and its outcome, given the `counts` of `lanes` under it."""
     for index in range(len(cars)):
-        follow_route(layout, routes, cars[index], lanes[index], counts[index])
-        score(layout, routes, rules[0], cars[index], outcomes[index])
+        follow_route(layout, cars[index], lanes[index], counts[index])
+        score_car(layout, rules[0], cars[index], outcomes[index])
 
 
 @kernel
 def observe(
-    layout: Layout,
-    routes: np.ndarray,
-    sensing: np.ndarray,
-    cars: np.ndarray,
-    boxes: np.ndarray,
-    clocks: np.ndarray,
-    first: int,
-    fresh_beams: bool,
-    out: np.ndarray,
+    layout: Layout, sensing: np.ndarray, state: State, first: int, fresh_beams: bool, out: np.ndarray
 ) -> np.ndarray:
-    """Write the observations of the cars from `first` on. Returns those whose lidar is in doubt.
+    """Write the observations of the cars from `first` on. Return those whose lidar Bullet must cast instead.
 
     A car can spawn inside a wreck. Its beams then skim the wreck's faces, where a millimetre decides what they read.
     """
-    buried = np.zeros(len(cars), np.bool_)
+    cars, boxes, clocks = state
+    inside = np.zeros(len(cars), np.bool_)
     for index in range(first, len(cars)):
-        write_state(layout, routes, sensing[0], cars[index], out[index])
+        write_state(layout, sensing[0], cars[index], out[index])
         if fresh_beams:
             write_lines(layout, sensing[0], cars[index], out[index])
             if sensing[0].lidar:
                 scan_boxes(cars[index], boxes, index, sensing[0].lidar_range, out[index, lidar_part(sensing[0])])
             for body in range(len(boxes)):
-                buried[index] |= body != index and _stands_over(boxes[body], cars[index])
+                inside[index] |= body != index and _contains(boxes[body], cars[index])
         if sensing[0].toll:
             write_toll(sensing[0], cars[index], clocks, out[index])
-    return np.flatnonzero(buried)
+    return np.flatnonzero(inside)
 
 
 @rule
-def _stands_over(box: Record, car: Record) -> bool:
+def _contains(box: Record, car: Record) -> bool:
     dx, dy = car.x - box.centre[0], car.y - box.centre[1]
     across, along = dx * box.axes[0, 0] + dy * box.axes[0, 1], dx * box.axes[1, 0] + dy * box.axes[1, 1]
     return abs(across) < box.half[0] + CLEARANCE and abs(along) < box.half[1] + CLEARANCE
 
 
 @rule
-def _outline(box: Record, out: Record) -> None:
-    """A rectangle that holds a box's shadow, with `CLEARANCE` to spare."""
+def _footprint(box: Record, out: Record) -> None:
+    """Write a rectangle that holds a box's shadow, with `CLEARANCE` to spare."""
     heading = math.atan2(box.axes[1, 1], box.axes[1, 0])
     out.x, out.y, out.ux, out.uy = box.centre[0], box.centre[1], math.cos(heading), math.sin(heading)
     out.half_length = out.half_width = CLEARANCE

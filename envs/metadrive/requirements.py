@@ -1,4 +1,4 @@
-"""What MetaDrive needs of the machine."""
+"""Checks that MetaDrive is installed, and can be imported on this machine."""
 
 import importlib
 import importlib.metadata
@@ -12,7 +12,11 @@ INSTALL_COMMAND = "python -m parenv.envs.metadrive.install"
 
 
 def require_metadrive(*modules: str) -> None:
-    """Import MetaDrive and any other `modules` that are installed with it, or raise one line that says what to do."""
+    """Import MetaDrive, and any other `modules` that are installed with it.
+
+    Raises:
+        ImportError: MetaDrive is missing, is another version, or lacks a library. The message says what to run.
+    """
     if (spec := importlib.util.find_spec("metadrive")) is None:
         raise ModuleNotFoundError(f"MetaDrive is not installed: run `{INSTALL_COMMAND}`", name="metadrive")
     try:

@@ -1,4 +1,4 @@
-"""Makes up a small ScenarioNet data set, for trying things out: rule-following cars at a crossroads with lights."""
+"""Generates a small ScenarioNet data set for trying things out: rule-following cars at a crossroads with lights."""
 
 import os
 import pickle
@@ -8,54 +8,61 @@ from typing import Any
 import numpy as np
 
 from parenv.envs.scenes.dataset import SUMMARY
-from parenv.envs.scenes.records import STEP
+from parenv.envs.traffic.records import STEP_SECONDS
 
 FRAMES, ARM, JUNCTION, LANE = 200, 70.0, 9.0, 3.6
-"""The last three are metres: from the centre to a road's end and to its stop line, and across a lane."""
+"""The last three are in metres: from the centre to a road's end and to its stop line, and across a lane."""
 PHASE, GREEN_FOR, YELLOW_FOR = 90, 45, 20
-"""Frames. Opposite arms take turns."""
-CAR_SIZE, WALKER_SIZE = (4.6, 1.9), (0.6, 0.6)
+"""The lights' timing, in frames. The two pairs of opposite arms take turns."""
+CAR_SIZE, PEDESTRIAN_SIZE = (4.6, 1.9), (0.6, 0.6)
 TURNS = 1j ** np.arange(4)
 """Points are complex numbers, and each arm is the first one turned."""
 
 
 def write_crossroads(folder: str | os.PathLike[str], count: int, seed: int = 0) -> Path:
-    """Write `count` scenes of 20 s into a new folder."""
-    folder, random, summary = Path(folder), np.random.default_rng(seed), {}
+    """Write `count` synthetic scenes of 20 s into a new folder, and return its path.
+
+    Raises:
+        FileExistsError: The folder exists and is not empty.
+    """
+    folder = Path(folder)
     if folder.exists() and any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty; choose another folder for the scenes, or remove it")
     folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(seed)
+    summary = {}
     for index in range(count):
-        scene, name = _scene(f"{index:05}", random), f"sd_crossroads_v1_{index:05}.pkl"
+        scene, name = _scene(f"{index:05}", rng), f"sd_crossroads_v1_{index:05}.pkl"
         (folder / name).write_bytes(pickle.dumps(scene))
         summary[name] = scene["metadata"]
     (folder / SUMMARY).write_bytes(pickle.dumps(summary))
     return folder
 
 
-def _scene(name: str, random: np.random.Generator) -> dict[str, Any]:
+def _scene(name: str, rng: np.random.Generator) -> dict[str, Any]:
     features: dict[str, Any] = {}
-    lights, tracks, start = {}, [], random.integers(2 * PHASE)
+    lights, tracks = {}, []
+    start = rng.integers(2 * PHASE)
     for arm, turn in enumerate(TURNS):
         clock = (np.arange(FRAMES) + start + arm % 2 * PHASE) % (2 * PHASE)
         states = np.select([clock < GREEN_FOR, clock < GREEN_FOR + YELLOW_FOR], ["GO", "CAUTION"], "STOP")
-        own, routes = _arm(arm)
-        features |= own
+        arm_features, routes = _arm(arm)
+        features |= arm_features
         for way in ("ahead", "right"):
             lights[f"{way}{arm}"] = {
                 "type": "TRAFFIC_LIGHT",
                 "state": {"object_state": [f"LANE_STATE_{state}" for state in states]},
                 "lane": f"{way}{arm}",
-                "stop_point": own[f"{way}{arm}"]["polyline"][0],
+                "stop_point": arm_features[f"{way}{arm}"]["polyline"][0],
             }
-        tracks += _queue(routes, states == "GO", random)
-        parked = np.full(FRAMES, turn * (-random.uniform(20, 60) - 1.5j * LANE))
-        walking = turn * (-ARM + np.arange(FRAMES) * STEP * 1.4 + 1.4j * LANE)
+        tracks += _queue(routes, states == "GO", rng)
+        parked = np.full(FRAMES, turn * (-rng.uniform(20, 60) - 1.5j * LANE))
+        walking = turn * (-ARM + np.arange(FRAMES) * STEP_SECONDS * 1.4 + 1.4j * LANE)
         heading, always = np.full(FRAMES, np.angle(turn)), np.ones(FRAMES, bool)
         tracks += [_track("VEHICLE", parked, heading, always), _track("PEDESTRIAN", walking, heading, always)]
     metadata = {
         "scenario_id": name,
-        "ts": np.arange(FRAMES) * STEP,
+        "ts": np.arange(FRAMES) * STEP_SECONDS,
         "coordinate": "right-handed",
         "metadrive_processed": False,
         "sdc_id": "0",
@@ -73,7 +80,7 @@ def _scene(name: str, random: np.random.Generator) -> dict[str, Any]:
 
 
 def _arm(arm: int) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """One arm's features, and the routes that start on it."""
+    """Return one arm's map features, and the routes that start on it."""
 
     def corner(right_of_middle: float) -> np.ndarray:
         return -JUNCTION * (1 + 1j) + (JUNCTION - right_of_middle) * np.exp(1j * np.linspace(np.pi / 2, 0, 20))
@@ -97,21 +104,21 @@ def _arm(arm: int) -> tuple[dict[str, Any], list[np.ndarray]]:
     return features, [route * TURNS[arm] for route in routes]
 
 
-def _queue(routes: list[np.ndarray], green: np.ndarray, random: np.random.Generator) -> list[dict[str, Any]]:
-    """The cars of one arm, each after the last, by the intelligent driver model (Treiber et al. 2000)."""
+def _queue(routes: list[np.ndarray], green: np.ndarray, rng: np.random.Generator) -> list[dict[str, Any]]:
+    """Simulate the cars of one arm, each behind the last, by the intelligent driver model (Treiber et al. 2000)."""
     tracks, leader, stop = [], np.full(FRAMES + 1, np.inf), ARM - JUNCTION - CAR_SIZE[0] / 2
-    for first, start in ((0, random.uniform(30, 45)), (0, random.uniform(0, 12)), (random.integers(50, 100), 0.0)):
-        turning, wish = random.integers(2), random.uniform(8, 11)
+    for first, start in ((0, rng.uniform(30, 45)), (0, rng.uniform(0, 12)), (rng.integers(50, 100), 0.0)):
+        turning, desired_speed = rng.integers(2), rng.uniform(8, 11)
         along, speed = np.full(FRAMES + 1, start), 5.0
         for frame in range(first, FRAMES):
             to_stop, gap = stop - along[frame], leader[frame] - along[frame] - CAR_SIZE[0]
             if not green[frame] and to_stop > speed**2 / 8:
                 gap = min(gap, to_stop + 1)
-            limit = 4.5 if turning and -14 < to_stop < 12 else wish
-            wanted = 2 + 1.2 * speed + speed**2 / 12
-            gain = max(2 * (1 - (speed / limit) ** 4 - (wanted / max(gap, 0.1)) ** 2), -4.5)
-            speed = max(speed + gain * STEP, 0.0)
-            along[frame + 1] = along[frame] + speed * STEP
+            limit = 4.5 if turning and -14 < to_stop < 12 else desired_speed
+            desired_gap = 2 + 1.2 * speed + speed**2 / 12
+            acceleration = max(2 * (1 - (speed / limit) ** 4 - (desired_gap / max(gap, 0.1)) ** 2), -4.5)
+            speed = max(speed + acceleration * STEP_SECONDS, 0.0)
+            along[frame + 1] = along[frame] + speed * STEP_SECONDS
         route, leader = routes[turning], along
         marks = np.r_[0, np.abs(np.diff(route)).cumsum()]
         behind, points, ahead = (np.interp(along[:-1] + shift, marks, route) for shift in (-1, 0, 1))
@@ -121,11 +128,11 @@ def _queue(routes: list[np.ndarray], green: np.ndarray, random: np.random.Genera
 
 
 def _track(kind: str, points: np.ndarray, heading: np.ndarray, valid: np.ndarray) -> dict[str, Any]:
-    length, width = CAR_SIZE if kind == "VEHICLE" else WALKER_SIZE
+    length, width = CAR_SIZE if kind == "VEHICLE" else PEDESTRIAN_SIZE
     state = {
         "position": np.c_[_plane(points), np.zeros(FRAMES)],
         "heading": heading,
-        "velocity": _plane(np.diff(points, append=2 * points[-1] - points[-2]) / STEP),
+        "velocity": _plane(np.diff(points, append=2 * points[-1] - points[-2]) / STEP_SECONDS),
         "valid": valid,
         **{key: np.full(FRAMES, size) for key, size in (("length", length), ("width", width), ("height", 1.6))},
     }

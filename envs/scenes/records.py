@@ -1,35 +1,34 @@
 """The records and constants of a logged scene. Lengths are in metres, times in seconds, and left is positive."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from parenv.envs.traffic.records import record_type
 
-STEP = 0.1
 GOAL_RADIUS = 2.0
-FARTHEST = 5000.0
-"""From a scene's middle. This bounds the grids' memory."""
-LEAST_JOURNEY = 3.0
-"""A vehicle that ends nearer than this to where it began is parked."""
 NO_LIGHT, RED, YELLOW, GREEN = range(4)
 
-BODY = record_type("x y ux uy half_length half_width heading speed turn_rate", flags="vehicle")
-"""A road user at one moment. It has a rectangle's fields."""
-INDEX = np.int32
-"""Of a body among its world's."""
+LANE_PIECE = record_type("x y ux uy half_length half_width to_light", "light")
+"""A straight piece of a lane. `light` is the light that it leads to, or -1, and is `to_light` beyond its middle."""
 
-STRETCH = record_type("x y ux uy half_length half_width to_light", "light")
-"""A straight piece of a lane. The light that it leads to, or -1, is `to_light` beyond its middle."""
-
-DRIVE = record_type(
+OUTCOME = record_type(
     "goal_x goal_y reward step_reward velocity episode_reward displacement",
     "episode_length logged_steps",
     "terminated arrive_dest crash crash_vehicle crash_object out_of_road max_step leaves_road",
 )
-"""How an agent's drive stands. `leaves_road` says that its log does so too, which is then allowed."""
+"""An agent's goal and the result of its last step. If its own log `leaves_road`, it is allowed to do so too."""
 INFO_KEYS = [
     *("arrive_dest", "crash", "crash_vehicle", "crash_object", "out_of_road", "max_step"),
     *("step_reward", "velocity", "displacement", "episode_reward", "episode_length"),
 ]
 
-SENSORS = record_type("", "lidar side line nearest")
-"""How many beams of each kind, and how many other vehicles, a car sees."""
+
+class Sensors(NamedTuple):
+    """The number of beams of each kind, the number of other vehicles observed, and the lidar beams' directions."""
+
+    lidar: int
+    side: int
+    line: int
+    nearest: int
+    directions: np.ndarray

@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from parenv.envs.scenes.records import GREEN, NO_LIGHT, RED, STRETCH, YELLOW
-from parenv.envs.traffic.layout import Indexed, indexed
+from parenv.envs.scenes.records import GREEN, LANE_PIECE, NO_LIGHT, RED, YELLOW
+from parenv.envs.traffic.grid import IndexedShapes, index_shapes
 from parenv.envs.traffic.records import BROKEN, KERB, RECTANGLE, SOLID
 
 PIECE, LINE_HALF_WIDTH = 2.0, 0.0375
 """MetaDrive builds lines from pieces of this length and width, and leaves out every other piece of a broken one."""
-LANE_REACH = 2.5
+LANE_MARGIN = 2.5
 """A car that is further than this from a lane's middle is not on it."""
 LIGHT_RANGE = 50.0
 COLOURS = {"STOP": RED, "RED": RED, "CAUTION": YELLOW, "YELLOW": YELLOW, "GO": GREEN, "GREEN": GREEN}
-"""By the last word of a state, such as LANE_STATE_ARROW_STOP or TRAFFIC_LIGHT_RED."""
+"""A light's colour by the last word of its state, such as LANE_STATE_ARROW_STOP or TRAFFIC_LIGHT_RED."""
 
 Features = dict[str, dict[str, Any]]
 Stops = dict[str, tuple[int, np.ndarray]]
 """For each lane that has a light, its number and where to stop for it."""
 
 
-def read_lines(features: Features) -> Indexed:
+def read_lines(features: Features) -> IndexedShapes:
+    """Cut the painted lines and the roads' edges into rectangles."""
     parts = [np.zeros(0, RECTANGLE)]
     for name, feature in features.items():
         kind, points = feature["type"], feature["polyline"]
@@ -37,10 +38,11 @@ def read_lines(features: Features) -> Indexed:
         is_edge = kind.startswith("ROAD_EDGE") or name.startswith("boundary")  # nuScenes types its edges as lines
         pieces["kind"] = BROKEN if "BROKEN" in kind else SOLID | KERB * is_edge
         parts.append(pieces[:-1:2] if "BROKEN" in kind else pieces)
-    return indexed(np.concatenate(parts))
+    return index_shapes(np.concatenate(parts))
 
 
 def read_lights(lights: dict[Any, Any], frames: int, origin: np.ndarray) -> tuple[np.ndarray, Stops]:
+    """Return each light's colour [frames, lights], and where the lanes stop for them."""
     colours, stops = np.zeros((frames, len(lights)), np.int64), {}
     for number, (name, light) in enumerate(lights.items()):
         states = np.asarray(light["state"]["object_state"])
@@ -51,26 +53,26 @@ def read_lights(lights: dict[Any, Any], frames: int, origin: np.ndarray) -> tupl
     return colours, stops
 
 
-def read_lanes(features: Features, stops: Stops) -> Indexed:
-    """The lanes that cars drive on, in stretches that know their light."""
+def read_lanes(features: Features, stops: Stops) -> IndexedShapes:
+    """Cut the lanes that cars drive on into pieces, each of which knows the light that it leads to."""
     lanes = {name: lane for name, lane in features.items() if lane["type"].startswith("LANE")}
-    ahead, parts = _lights_ahead(lanes, stops), [np.zeros(0, STRETCH)]
+    ahead, parts = _lights_ahead(lanes, stops), [np.zeros(0, LANE_PIECE)]
     for name, lane in lanes.items():
         if "BIKE" in lane["type"]:
             continue
         along = _distances(lane["polyline"])
         marks = np.linspace(0, along[-1], int(along[-1] / PIECE) + 2)
-        pieces = _pieces(_at(marks, along, lane["polyline"]), STRETCH)
+        pieces = _pieces(_at(marks, along, lane["polyline"]), LANE_PIECE)
         distance, pieces["light"] = ahead.get(name, (0.0, -1))
         pieces["to_light"] = distance - (np.arange(len(pieces)) + 0.5) * marks[1]
         parts.append(pieces)
-    return indexed(np.concatenate(parts), LANE_REACH)
+    return index_shapes(np.concatenate(parts), LANE_MARGIN)
 
 
 def _lights_ahead(lanes: Features, stops: Stops) -> dict[str, tuple[float, int]]:
-    """For each lane that leads to a light, how far from its start the nearest is, and which.
+    """Return, for each lane that leads to a light, the distance from its start to the nearest one and its number.
 
-    Where lanes fork at one stop line, it is the light of the straightest.
+    Where lanes fork at one stop line, the straightest lane's light is taken.
     """
     entries, frontier, found = defaultdict(list), [], {}
     for name, lane in lanes.items():

@@ -1,4 +1,4 @@
-"""Reads pickles from strangers, as plain data.
+"""Reads untrusted pickles as plain data.
 
 NumPy's own classes are never reached, since a crafted array of objects can point anywhere in memory.
 """
@@ -12,6 +12,8 @@ import numpy as np
 
 
 class _Dtype:
+    """Stands in for a pickled `np.dtype`."""
+
     def __init__(self, code: str, *flags: bool) -> None:
         self.dtype = np.dtype(str(code))
 
@@ -20,7 +22,7 @@ class _Dtype:
 
 
 class _Array:
-    """`np.asarray` gives its content."""
+    """Stands in for a pickled array. `np.asarray` gives its content."""
 
     def __init__(self, *placeholders: object) -> None:
         self._content = np.zeros(0)
@@ -53,7 +55,7 @@ def _scalar(kind: _Dtype, data: bytes) -> Any:
 
 
 def _latin1(text: str, encoding: str) -> bytes:
-    """How protocol 2 spells bytes."""
+    """Rebuild bytes, which protocol 2 stores as text."""
     return text.encode("latin1")
 
 
@@ -74,7 +76,10 @@ _ALLOWED: dict[str, Any] = {
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that resolves only the names in `_ALLOWED`."""
+
     def find_class(self, module: str, name: str) -> Any:
+        """Return the stand-in for an allowed name, and refuse any other."""
         known = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins.")
         if known not in _ALLOWED:
             raise pickle.UnpicklingError(f"it names {module}.{name}, which is not plain data and might run code")
@@ -82,7 +87,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_pickle(path: Path) -> dict[Any, Any]:
-    """The dictionary in a file. Pass what were its arrays through `np.asarray`."""
+    """Return the dictionary in a file. Pass what were its arrays through `np.asarray`."""
     try:
         with path.open("rb") as file:
             content = _Unpickler(file).load()

@@ -1,4 +1,5 @@
-"""What a car senses, where it is heading and what it earns, by MetaDrive's definitions, as rules over flat arrays.
+"""What `drive`, `scenes` and `metadrive` share: the road map, and what a car senses and earns on it.
 
-Nothing here imports MetaDrive or moves a car. Lengths are in metres, angles in radians and anticlockwise from +x.
+The definitions are MetaDrive's, written as rules over flat arrays. Nothing here imports MetaDrive or moves a car.
+Lengths are in metres, and angles are in radians, anticlockwise from +x.
 """

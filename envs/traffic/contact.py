@@ -1,27 +1,26 @@
-"""Whether footprints overlap."""
+"""Collision tests between rectangles."""
 
 from parenv.envs.jit.decorators import rule
-from parenv.envs.traffic.grid import cell_at, entries
-from parenv.envs.traffic.layout import Indexed
+from parenv.envs.traffic.grid import IndexedShapes, cell_at, entries
 from parenv.envs.traffic.records import Record
 
 
 @rule
 def overlap(one: Record, other: Record) -> bool:
-    """Two rectangles do unless one's own axis separates them."""
+    """Tell whether two rectangles overlap, by the separating axis test."""
     dx, dy = other.x - one.x, other.y - one.y
     cos, sin = abs(one.ux * other.ux + one.uy * other.uy), abs(one.ux * other.uy - one.uy * other.ux)
     return _meet_on_axes(one, other, dx, dy, cos, sin) and _meet_on_axes(other, one, dx, dy, cos, sin)
 
 
 @rule
-def lines_touched(lines: Indexed, shape: Record) -> int:
-    """The kinds of line that a rectangle overlaps."""
-    reach_x = abs(shape.ux) * shape.half_length + abs(shape.uy) * shape.half_width
-    reach_y = abs(shape.uy) * shape.half_length + abs(shape.ux) * shape.half_width
+def lines_touched(lines: IndexedShapes, shape: Record) -> int:
+    """Return the kinds of line that a rectangle overlaps, as bits."""
+    extent_x = abs(shape.ux) * shape.half_length + abs(shape.uy) * shape.half_width
+    extent_y = abs(shape.uy) * shape.half_length + abs(shape.ux) * shape.half_width
     grid, kinds = lines.grid, 0
-    first_column, first_row = cell_at(grid, shape.x - reach_x, shape.y - reach_y)
-    last_column, last_row = cell_at(grid, shape.x + reach_x, shape.y + reach_y)
+    first_column, first_row = cell_at(grid, shape.x - extent_x, shape.y - extent_y)
+    last_column, last_row = cell_at(grid, shape.x + extent_x, shape.y + extent_y)
     for column in range(max(first_column, 0), min(last_column + 1, grid.columns)):
         for row in range(max(first_row, 0), min(last_row + 1, grid.rows)):
             for entry in entries(grid, column, row):

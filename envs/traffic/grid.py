@@ -1,4 +1,4 @@
-"""A uniform grid that lists, for each cell, the fixed things that may reach into it."""
+"""A uniform grid that lists, for each cell, the fixed shapes that may reach into it."""
 
 import math
 from typing import NamedTuple
@@ -11,17 +11,33 @@ CELL = 4.0
 
 
 class Grid(NamedTuple):
+    """A grid of `columns` by `rows` cells, whose lowest corner is at `x`, `y`."""
+
     x: float
     y: float
     columns: int
     rows: int
     starts: np.ndarray
-    """Cell c's things are `items[starts[c] : starts[c + 1]]`."""
+    """Cell c's shapes are `items[starts[c] : starts[c + 1]]`."""
     items: np.ndarray
 
 
+class IndexedShapes(NamedTuple):
+    """Records that have a rectangle's fields, and the grid in which to find them."""
+
+    pieces: np.ndarray
+    grid: Grid
+
+
+def index_shapes(pieces: np.ndarray, border: float = 0.0) -> IndexedShapes:
+    """Build a grid in which each rectangle can be found from up to `border` metres outside it."""
+    centres, directions = np.c_[pieces["x"], pieces["y"]], np.abs(np.c_[pieces["ux"], pieces["uy"]])
+    extent = directions * pieces["half_length"][:, None] + directions[:, ::-1] * pieces["half_width"][:, None] + border
+    return IndexedShapes(pieces, build_grid(centres - extent, centres + extent))
+
+
 def build_grid(low: np.ndarray, high: np.ndarray) -> Grid:
-    """From the things' bounding boxes, each [things, 2]."""
+    """Build a grid from the corners of some shapes' bounding boxes, each [shapes, 2]."""
     if not len(low):
         return Grid(0.0, 0.0, 0, 0, np.zeros(1, np.int64), np.zeros(0, np.int64))
     corner = low.min(axis=0)
@@ -39,17 +55,19 @@ def build_grid(low: np.ndarray, high: np.ndarray) -> Grid:
 
 @rule
 def floor(value: float) -> int:
+    """Round down to an integer, on a CPU or a GPU."""
     return int(math.floor(value))  # noqa: RUF046 (on CUDA, `math.floor` gives a float)
 
 
 @rule
 def cell_at(grid: Grid, x: float, y: float) -> tuple[int, int]:
+    """Return the column and the row that hold a point. They may be outside the grid."""
     return floor((x - grid.x) / CELL), floor((y - grid.y) / CELL)
 
 
 @rule
 def entries(grid: Grid, column: int, row: int) -> range:
-    """A cell's positions in `items`. A cell outside the grid has none."""
+    """Return a cell's positions in `grid.items`. A cell outside the grid has none."""
     if not (0 <= column < grid.columns and 0 <= row < grid.rows):
         return range(0, 0)
     cell = column * grid.rows + row

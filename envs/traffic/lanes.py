@@ -8,18 +8,20 @@ from parenv.envs.traffic.records import Record
 
 @rule
 def wrapped(angle: float) -> float:
-    """The same angle, in (-pi, pi]."""
+    """Return the same angle in (-pi, pi]."""
     angle %= math.tau
     return angle - math.tau if angle > math.pi else angle
 
 
 @rule
 def clamp(value: float, low: float, high: float) -> float:
+    """Limit a value to [low, high]."""
     return min(max(value, low), high)
 
 
 @rule
 def to_lane(lane: Record, x: float, y: float) -> tuple[float, float]:
+    """Convert a point to a lane's coordinates."""
     dx, dy = x - lane.x, y - lane.y
     if lane.turn == 0:
         return dx * lane.ux + dy * lane.uy, dx * lane.uy - dy * lane.ux
@@ -33,6 +35,7 @@ def to_lane(lane: Record, x: float, y: float) -> tuple[float, float]:
 
 @rule
 def from_lane(lane: Record, along: float, right: float) -> tuple[float, float]:
+    """Convert a lane's coordinates to a point."""
     if lane.turn == 0:
         return lane.x + along * lane.ux + right * lane.uy, lane.y + along * lane.uy - right * lane.ux
     phase, radius = lane.start_phase + lane.turn * along / lane.radius, lane.radius + lane.turn * right
@@ -41,7 +44,7 @@ def from_lane(lane: Record, along: float, right: float) -> tuple[float, float]:
 
 @rule
 def rightwards(lane: Record, x: float, y: float) -> tuple[float, float]:
-    """The unit vector across the lane, level with a point."""
+    """Return the unit vector that points across a lane to its right, level with a point."""
     if lane.turn == 0:
         return lane.uy, -lane.ux
     dx, dy = x - lane.x, y - lane.y

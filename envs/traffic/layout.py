@@ -1,51 +1,53 @@
-"""A map as arrays."""
+"""A map as the arrays that the rules read."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from parenv.envs.traffic.grid import Grid, build_grid
+from parenv.envs.traffic.grid import Grid, IndexedShapes, build_grid, index_shapes
 from parenv.envs.traffic.records import PATCH
 
 PATCH_BORDER = 0.1
-"""How far outside a patch it can still be found."""
-
-
-class Indexed(NamedTuple):
-    """Records that have a rectangle's fields, and where to find them."""
-
-    pieces: np.ndarray
-    grid: Grid
+"""The distance outside a patch from which the grid still finds it."""
 
 
 class Layout(NamedTuple):
+    """A map's geometry and routes.
+
+    Attributes:
+        lanes, roads, patches: Records of `LANE`, `ROAD` and `PATCH`.
+        edges: [edges, 3], the patches' edges.
+        lines: The pieces of the painted lines and the kerbs.
+        routes: The roads of all the routes, end to end.
+    """
+
     lanes: np.ndarray
     roads: np.ndarray
     patches: np.ndarray
     edges: np.ndarray
     patch_grid: Grid
-    lines: Indexed
+    lines: IndexedShapes
+    routes: np.ndarray
+
+    @property
+    def max_patches(self) -> int:
+        """The most patches that any one cell of the grid lists."""
+        return int(np.diff(self.patch_grid.starts).max())
 
 
 def build_layout(
     lanes: np.ndarray, roads: np.ndarray, outlines: Sequence[tuple[int, np.ndarray]], lines: np.ndarray
 ) -> Layout:
-    """`outlines` gives each patch's lane, and the corners [n, 2] of its convex outline, anticlockwise."""
+    """Index a map, with no routes yet. Each of `outlines` is a lane, and its convex hull [n, 2], anticlockwise."""
     patches = np.zeros(len(outlines), PATCH)
     patches["lane"] = [lane for lane, _ in outlines]
     patches["edges"] = [len(corners) for _, corners in outlines]
     patches["first_edge"] = patches["edges"].cumsum() - patches["edges"]
     edges = np.concatenate([_edges(corners) for _, corners in outlines])
     low, high = (np.array([bound(corners, axis=0) for _, corners in outlines]) for bound in (np.min, np.max))
-    return Layout(lanes, roads, patches, edges, build_grid(low - PATCH_BORDER, high + PATCH_BORDER), indexed(lines))
-
-
-def indexed(pieces: np.ndarray, border: float = 0.0) -> Indexed:
-    """Each can be found from `border` metres outside it."""
-    centres, directions = np.c_[pieces["x"], pieces["y"]], np.abs(np.c_[pieces["ux"], pieces["uy"]])
-    reach = directions * pieces["half_length"][:, None] + directions[:, ::-1] * pieces["half_width"][:, None] + border
-    return Indexed(pieces, build_grid(centres - reach, centres + reach))
+    grid = build_grid(low - PATCH_BORDER, high + PATCH_BORDER)
+    return Layout(lanes, roads, patches, edges, grid, index_shapes(lines), np.zeros(0, np.int64))
 
 
 def _edges(corners: np.ndarray) -> np.ndarray:

@@ -15,9 +15,9 @@ NEXT_LEG_WITHIN = 5.0
 
 
 @rule
-def road_of(layout: Layout, routes: np.ndarray, car: Record, leg: int) -> Record:
-    """A road of the car's route. Past the end, it is the last."""
-    return layout.roads[routes[car.route + min(leg, car.legs - 1)]]
+def road_of(layout: Layout, car: Record, leg: int) -> Record:
+    """Return the road for one leg of a car's route. Past the route's end, it is the last road."""
+    return layout.roads[layout.routes[car.route + min(leg, car.legs - 1)]]
 
 
 @rule
@@ -26,7 +26,7 @@ def lanes_under(layout: Layout, car: Record, inner: float, outer: float, found: 
 
     Returns how many, and whether growing them by `outer` would have added any.
     """
-    count, doubtful = 0, False
+    count, ambiguous = 0, False
     column, row = cell_at(layout.patch_grid, car.x, car.y)
     for entry in entries(layout.patch_grid, column, row):
         patch = layout.patches[layout.patch_grid.items[entry]]
@@ -40,49 +40,53 @@ def lanes_under(layout: Layout, car: Record, inner: float, outer: float, found: 
             found[count] = patch.lane
             count += 1
         elif outside <= outer:
-            doubtful = True
-    return count, doubtful
+            ambiguous = True
+    return count, ambiguous
 
 
 @rule
-def follow_route(layout: Layout, routes: np.ndarray, car: Record, found: np.ndarray, count: int) -> None:
+def follow_route(layout: Layout, car: Record, found: np.ndarray, count: int) -> None:
     """Bring the car's lane, leg and distance travelled up to date, given the lanes under it."""
-    _choose_lane(layout, routes, car, found, count)
-    along = to_lane(layout.lanes[road_of(layout, routes, car, car.leg).first_lane], car.x, car.y)[0]
+    _choose_lane(layout, car, found, count)
+    along = to_lane(layout.lanes[road_of(layout, car, car.leg).first_lane], car.x, car.y)[0]
     car.travelled += along - car.along
     car.along = along
     lane = layout.lanes[car.lane]
     if to_lane(lane, car.x, car.y)[0] < NEXT_LEG_WITHIN:
         for leg in range(car.leg + 1, car.legs):
-            road = road_of(layout, routes, car, leg)
+            road = road_of(layout, car, leg)
             if road.start_node == layout.roads[lane.road].start_node:
                 car.leg, car.along = leg, to_lane(layout.lanes[road.first_lane], car.x, car.y)[0]
                 break
-    left, right = room_on_route(layout, routes, car)
+    left, right = edge_distances(layout, car)
     car.touches |= (OFF_LANE if count == 0 else 0) | (OFF_ROUTE if min(left, right) < 0 else 0)
 
 
 @rule
-def room_on_route(layout: Layout, routes: np.ndarray, car: Record) -> tuple[float, float]:
-    """From the car's centre to the left and the right edge of its current road, which must not taper."""
-    road, width = road_of(layout, routes, car, car.leg), layout.lanes[car.lane].width
+def edge_distances(layout: Layout, car: Record) -> tuple[float, float]:
+    """Return the distances from a car's centre to the left and the right edge of its road, which must not taper."""
+    road, width = road_of(layout, car, car.leg), layout.lanes[car.lane].width
     left = to_lane(layout.lanes[road.first_lane], car.x, car.y)[1] + width / 2
     return left, width * road.lanes - left
 
 
 @rule
-def has_arrived(layout: Layout, routes: np.ndarray, car: Record) -> bool:
-    last = road_of(layout, routes, car, car.legs)
+def has_arrived(layout: Layout, car: Record) -> bool:
+    """Tell whether a car is on its route's last road, within 5 m of the end."""
+    last = road_of(layout, car, car.legs)
     lane, width = layout.lanes[last.first_lane + last.lanes - 1], layout.lanes[car.lane].width
     along, right = to_lane(lane, car.x, car.y)
-    lanes = road_of(layout, routes, car, car.leg).lanes
+    lanes = road_of(layout, car, car.leg).lanes
     return abs(along - lane.length) < 5 and (0.5 - lanes) * width <= right <= width / 2
 
 
 @rule
-def _choose_lane(layout: Layout, routes: np.ndarray, car: Record, found: np.ndarray, count: int) -> None:
-    """The nearest lane that runs the car's way: of its road, else of its next road, else of any. Else it stays."""
-    current, following = routes[car.route + car.leg], routes[car.route + min(car.leg + 1, car.legs - 1)]
+def _choose_lane(layout: Layout, car: Record, found: np.ndarray, count: int) -> None:
+    """Set `car.lane` to the nearest of the lanes found that runs the car's way, if there is one.
+
+    A lane of its current road comes first, then one of its next road, and then any other.
+    """
+    current, following = layout.routes[car.route + car.leg], layout.routes[car.route + min(car.leg + 1, car.legs - 1)]
     best_rank, best_distance = 3, math.inf
     for index in range(count):
         lane = layout.lanes[found[index]]

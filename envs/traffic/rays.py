@@ -1,71 +1,73 @@
-"""Beams spread evenly round a car. Each reads the share of its range that is free."""
+"""Casts beams that are spread evenly round a car. Each reads the share of its range that is free."""
 
 import math
 
 import numpy as np
 
 from parenv.envs.jit.decorators import rule
-from parenv.envs.traffic.grid import CELL, cell_at, entries, floor
-from parenv.envs.traffic.layout import Indexed
+from parenv.envs.traffic.grid import CELL, IndexedShapes, cell_at, entries, floor
 from parenv.envs.traffic.records import Record
 
 LIDAR_HEIGHT = 1.2
-Eye = tuple[float, float, float, float]
-"""Where the beams start, and the unit vector ahead."""
+Pose = tuple[float, float, float, float]
+"""The point at which the beams start, and the unit vector straight ahead."""
 
 
-def beam_fan(beams: int) -> np.ndarray:
-    """[beams, 2]: each lidar beam's direction in the car's frame, anticlockwise from straight ahead."""
+def beam_directions(beams: int) -> np.ndarray:
+    """Return each lidar beam's unit vector [beams, 2] in the car's frame, anticlockwise from straight ahead."""
     angles = np.linspace(0, math.tau, beams, endpoint=False)
     return np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
 
 @rule
-def scan_boxes(car: Record, boxes: np.ndarray, own: int, reach: float, out: np.ndarray) -> None:
-    """Lidar, among solids that may tilt."""
+def scan_boxes(car: Record, boxes: np.ndarray, own: int, max_range: float, out: np.ndarray) -> None:
+    """Cast a lidar beam for each element of `out`, against boxes that may tilt. The box `own` is the car's."""
     for beam in range(len(out)):
         out[beam] = 1.0
-    eye = car.x, car.y, math.cos(car.heading), math.sin(car.heading)
+    pose = car.x, car.y, math.cos(car.heading), math.sin(car.heading)
     for index in range(len(boxes)):
         box = boxes[index]
         radius = math.sqrt(box.half[0] ** 2 + box.half[1] ** 2 + box.half[2] ** 2)
         if index != own:
-            for turn in _beams_through(eye, box.centre[0], box.centre[1], radius, reach, len(out)):
-                beam, angle = turn % len(out), car.heading + turn * math.tau / len(out)
-                out[beam] = min(out[beam], _to_box(box, car.x, car.y, math.cos(angle), math.sin(angle)) / reach)
+            for offset in _beams_through(pose, box.centre[0], box.centre[1], radius, max_range, len(out)):
+                beam, angle = offset % len(out), car.heading + offset * math.tau / len(out)
+                out[beam] = min(out[beam], _to_box(box, car.x, car.y, math.cos(angle), math.sin(angle)) / max_range)
 
 
 @rule
 def scan_bodies(
-    eye: Eye, bodies: np.ndarray, others: np.ndarray, fan: np.ndarray, reach: float, out: np.ndarray
+    pose: Pose, bodies: np.ndarray, others: np.ndarray, directions: np.ndarray, max_range: float, out: np.ndarray
 ) -> None:
-    """Lidar, among the upright rectangles `bodies[others]`."""
+    """Cast a lidar beam for each element of `out`, against the upright rectangles `bodies[others]`."""
     for beam in range(len(out)):
         out[beam] = 1.0
-    x, y, ux, uy = eye
-    for place in range(len(others)):
-        body = bodies[others[place]]
+    x, y, ux, uy = pose
+    for entry in range(len(others)):
+        body = bodies[others[entry]]
         radius = math.sqrt(body.half_length**2 + body.half_width**2)
-        for turn in _beams_through(eye, body.x, body.y, radius, reach, len(out)):
-            beam = turn + len(out) * ((turn < 0) * 1 - (turn >= len(out)) * 1)
-            dx, dy = fan[beam, 0] * ux - fan[beam, 1] * uy, fan[beam, 0] * uy + fan[beam, 1] * ux
-            out[beam] = min(out[beam], _to_rectangle(body, x, y, dx, dy) * (1 / reach))
+        for offset in _beams_through(pose, body.x, body.y, radius, max_range, len(out)):
+            beam = offset + len(out) * ((offset < 0) * 1 - (offset >= len(out)) * 1)
+            dx, dy = (
+                directions[beam, 0] * ux - directions[beam, 1] * uy,
+                directions[beam, 0] * uy + directions[beam, 1] * ux,
+            )
+            out[beam] = min(out[beam], _to_rectangle(body, x, y, dx, dy) * (1 / max_range))
 
 
 @rule
-def scan_lines(car: Record, lines: Indexed, kinds: int, reach: float, out: np.ndarray) -> None:
-    """The lines of some `kinds`, from the car's left."""
+def scan_lines(car: Record, lines: IndexedShapes, kinds: int, max_range: float, out: np.ndarray) -> None:
+    """Cast a beam for each element of `out`, starting from the car's left, against the lines of some `kinds`."""
     for beam in range(len(out)):
         angle = car.heading + math.pi / 2 + beam * math.tau / len(out)
-        out[beam] = _to_line(lines, kinds, car.x, car.y, math.cos(angle), math.sin(angle), reach) / reach
+        out[beam] = _to_line(lines, kinds, car.x, car.y, math.cos(angle), math.sin(angle), max_range) / max_range
 
 
 @rule
-def _beams_through(eye: Eye, x: float, y: float, radius: float, reach: float, beams: int) -> range:
-    """Those that may pass through a circle. Clockwise ones count backwards from 0."""
-    dx, dy, ux, uy = x - eye[0], y - eye[1], eye[2], eye[3]
+def _beams_through(pose: Pose, x: float, y: float, radius: float, max_range: float, beams: int) -> range:
+    """Return the beams that may pass through a circle. Clockwise ones count backwards from 0."""
+    dx, dy, ux, uy = x - pose[0], y - pose[1], pose[2], pose[3]
     square = dx * dx + dy * dy
-    if square > (reach + radius) ** 2:
+    if square > (max_range + radius) ** 2:
         return range(0, 0)
     bearing, scale = math.atan2(dy * ux - dx * uy, dx * ux + dy * uy), beams / math.tau
     spread = min(radius / math.sqrt(max(square - radius * radius, 1e-9)), math.pi)  # an angle's tangent is no less
@@ -73,13 +75,16 @@ def _beams_through(eye: Eye, x: float, y: float, radius: float, reach: float, be
 
 
 @rule
-def _to_line(lines: Indexed, kinds: int, x: float, y: float, dx: float, dy: float, reach: float) -> float:
-    """Walks the grid cell by cell (Amanatides and Woo 1987), and stops once nothing nearer can follow."""
+def _to_line(lines: IndexedShapes, kinds: int, x: float, y: float, dx: float, dy: float, max_range: float) -> float:
+    """Return the distance along a ray to the nearest line, or `max_range`.
+
+    It walks the grid cell by cell (Amanatides and Woo 1987), and stops once nothing nearer can follow.
+    """
     grid = lines.grid
     column, row = cell_at(grid, x, y)
     leave_x = (grid.x + (column + (dx > 0)) * CELL - x) / dx if dx else math.inf
     leave_y = (grid.y + (row + (dy > 0)) * CELL - y) / dy if dy else math.inf
-    nearest, entered = reach, 0.0
+    nearest, entered = max_range, 0.0
     while entered < nearest:
         for entry in entries(grid, column, row):
             line = lines.pieces[grid.items[entry]]
@@ -118,6 +123,6 @@ def _slab(start: float, rate: float, half: float, near: float, far: float) -> tu
     """Narrow the stretch of a ray from `near` to `far` to where `start + t * rate` is within `half` of 0."""
     if rate == 0:
         return (near, far) if abs(start) <= half else (math.inf, -math.inf)
-    pace = 1 / rate
-    middle, spread = -start * pace, half * abs(pace)
+    inverse = 1 / rate
+    middle, spread = -start * inverse, half * abs(inverse)
     return max(near, middle - spread), min(far, middle + spread)

@@ -10,14 +10,12 @@ import numpy as np
 
 from parenv.envs.traffic import records
 from parenv.envs.traffic.layout import Layout, build_layout
-from parenv.envs.traffic.records import record_type
+from parenv.envs.traffic.records import MAX_COORDINATE, record_type
 from parenv.files import replacing
 
 FORMAT_VERSION = 1
-FARTHEST = 5000.0
-"""Metres. This bounds the grids' memory."""
 
-TYPES = {
+TABLES = {
     "lanes": records.LANE,
     "roads": records.ROAD,
     "corners": record_type("x y", "lane"),
@@ -30,55 +28,66 @@ TYPES = {
     "sensing": records.SENSING,
     "usual": record_type("", "num_agents delay_done"),
 }
+"""The tables of a `RoadMap`, in order, under their names in the file."""
 
 
 class RoadMap(NamedTuple):
+    """A map, as tables with the dtypes in `TABLES`.
+
+    Attributes:
+        corners: The corners of each lane's convex outline, anticlockwise.
+        routes: The roads of all the routes, end to end.
+        journeys: The ways across the map. Each is `legs` of the routes' roads, from `route` on.
+        spawn_points: Where a car may start, and the journeys that it draws from. Only an `entrance` takes respawns.
+        scoring, sensing, defaults: One record each, of MetaDrive's settings for the map.
+    """
+
     lanes: np.ndarray
     roads: np.ndarray
     corners: np.ndarray
-    """Of each lane's convex outline, anticlockwise."""
     lines: np.ndarray
     buildings: np.ndarray
     routes: np.ndarray
     journeys: np.ndarray
-    """Each is `legs` of the routes' roads, from `route` on."""
-    slots: np.ndarray
-    """Where a car may start, and the journeys that it draws from. Only an `entrance` takes respawns."""
+    spawn_points: np.ndarray
     scoring: np.ndarray
     sensing: np.ndarray
-    usual: np.ndarray
-    """These three hold one record each, of MetaDrive's settings for the map."""
+    defaults: np.ndarray
 
     def layout(self) -> Layout:
+        """Index the map for the rules."""
         outlines = np.split(self.corners, np.flatnonzero(np.diff(self.corners["lane"])) + 1)
-        patches = [(own["lane"][0], np.c_[own["x"], own["y"]]) for own in outlines]
-        return build_layout(self.lanes, self.roads, patches, self.lines)
+        patches = [(outline["lane"][0], np.c_[outline["x"], outline["y"]]) for outline in outlines]
+        return build_layout(self.lanes, self.roads, patches, self.lines)._replace(routes=self.routes["road"].copy())
 
     def fields(self) -> dict[str, np.ndarray]:
-        return {f"{name}/{key}": table[key] for name, table in self._asdict().items() for key in table.dtype.names}
+        """Return every field of every table, under its name in the file."""
+        tables = zip(TABLES, self, strict=True)
+        return {f"{name}/{key}": table[key] for name, table in tables for key in table.dtype.names or ()}
 
     def save(self, path: Path) -> None:
+        """Write the map's file, atomically."""
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez_compressed(file, version=FORMAT_VERSION, **self.fields())  # type: ignore[arg-type]
 
 
 def read_map(path: Path) -> RoadMap:
+    """Read and check a map's file, or raise `ValueError` if it is damaged or of a newer format."""
     try:
         with np.load(path, allow_pickle=False) as file:
             if (version := operator.index(file["version"])) < 1:
                 raise ValueError(f"its version is {version}")
-            found = RoadMap(*(_table(file, name) for name in RoadMap._fields)) if version <= FORMAT_VERSION else None
-        if found is not None:
-            _check(found)
-            return found
+            if version <= FORMAT_VERSION:
+                _check(map := RoadMap(*(_table(file, name) for name in TABLES)))
+                return map
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a parenv map ({error}); export it again") from None
     raise ValueError(f"{path} has format version {version}, and this parenv reads up to {FORMAT_VERSION}; upgrade it")
 
 
 def _table(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
-    columns = {key: file[f"{name}/{key}"] for key in TYPES[name].names or ()}
-    table = np.zeros(len(next(iter(columns.values()))), TYPES[name])
+    columns = {key: file[f"{name}/{key}"] for key in TABLES[name].names or ()}
+    table = np.zeros(len(next(iter(columns.values()))), TABLES[name])
     for key, column in columns.items():
         if column.shape != table.shape or column.dtype.kind != table[key].dtype.kind:
             raise ValueError(f"its {name}/{key} is of the wrong length or type")
@@ -87,33 +96,33 @@ def _table(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
 
 
 def _check(map: RoadMap) -> None:
-    """The kernels check no index."""
-    lanes, roads, slots, journeys = map.lanes, map.roads, map.slots, map.journeys
+    """Raise `ValueError` if a table is out of range or points outside another, since the kernels check no index."""
+    lanes, roads, points, journeys = map.lanes, map.roads, map.spawn_points, map.journeys
     spans: dict[str, tuple[np.ndarray, np.ndarray | int, np.ndarray]] = {
         "lanes": (lanes["road"], 1, roads),
         "roads": (roads["first_lane"], roads["lanes"], lanes),
         "corners": (map.corners["lane"], 1, lanes),
         "routes": (map.routes["road"], 1, roads),
         "journeys": (journeys["route"], journeys["legs"], map.routes),
-        "slots": (slots["first_journey"], slots["journeys"], journeys),
-        "slots' lanes": (slots["lane"], 1, lanes),
+        "spawn points": (points["first_journey"], points["journeys"], journeys),
+        "spawn points' lanes": (points["lane"], 1, lanes),
     }
     for name, (first, count, table) in spans.items():
         if not (len(first) and np.all((first >= 0) & (count >= 1) & (count <= len(table) - first))):
             raise ValueError(f"its {name} point outside their tables")
     for name, column in map.fields().items():
-        most = np.inf if name.startswith("scoring") else FARTHEST
-        if column.dtype.kind == "f" and name != "scoring/horizon" and not np.all(np.abs(column) < most):
-            raise ValueError(f"its {name} is not within {most:,.0f}")
+        limit = np.inf if name.startswith("scoring") else MAX_COORDINATE
+        if column.dtype.kind == "f" and name != "scoring/horizon" and not np.all(np.abs(column) < limit):
+            raise ValueError(f"its {name} is not within {limit:,.0f}")
         if name.startswith(("sensing", "usual")) and column.min(initial=0) < 0:
             raise ValueError(f"its {name} is negative")
-    if {len(map.scoring), len(map.sensing), len(map.usual)} != {1}:
+    if {len(map.scoring), len(map.sensing), len(map.defaults)} != {1}:
         raise ValueError("it does not have one set of settings")
     _check_shapes(map)
 
 
 def _check_shapes(map: RoadMap) -> None:
-    """What the kernels divide by, and what sizes the grids."""
+    """Check the sizes that the kernels divide by, and those that set how large the grids are."""
     lanes, pieces, corners = map.lanes, np.concatenate([map.lines, map.buildings]), map.corners
     straight, sensing = lanes[lanes["turn"] == 0], map.sensing[0]
     sides = np.hypot(np.diff(corners["x"]), np.diff(corners["y"]))[np.diff(corners["lane"]) == 0]
@@ -130,5 +139,5 @@ def _check_shapes(map: RoadMap) -> None:
     lengths = np.r_[np.hypot(straight["ux"], straight["uy"]), np.hypot(pieces["ux"], pieces["uy"])]
     if not (np.allclose(lengths, 1, atol=1e-3) and np.isin(lanes["turn"], (-1, 0, 1)).all()):
         raise ValueError("some of its directions are not of length 1")
-    if (4 * pieces["half_length"] * (pieces["half_length"] + pieces["half_width"])).sum() > (4 * FARTHEST) ** 2:
+    if (4 * pieces["half_length"] * (pieces["half_length"] + pieces["half_width"])).sum() > (4 * MAX_COORDINATE) ** 2:
         raise ValueError("its lines are too large")

@@ -18,30 +18,30 @@ ENV = "parenv/FlappyBird-v0"
 
 def in_pixels(state, gap=100):
     """The bird's y and speed, the next pipe's left edge, and the tops of the next two gaps."""
-    y, speed, room, *below = np.rint(state * [404, 10, 288, 404, 404]).astype(int).tolist()
-    return y, speed, room + 57 - 52, *(y + offset - (gap - 24) // 2 for offset in below)
+    y, speed, distance, *below = np.rint(state * [404, 10, 288, 404, 404]).astype(int).tolist()
+    return y, speed, distance + 57 - 52, *(y + offset - (gap - 24) // 2 for offset in below)
 
 
-def pilot(states, random, slips=0.0):
-    """Return the scripted policy's actions, each of which is reversed with the probability `slips`."""
-    return scripted_policy(states) ^ (random.random(states.shape[:-1]) < slips)
+def noisy_policy(states, rng, noise=0.0):
+    """Return the scripted policy's actions, each of which is reversed with the probability `noise`."""
+    return scripted_policy(states) ^ (rng.random(states.shape[:-1]) < noise)
 
 
 @pytest.mark.parametrize("gap", [100, 80])
 def test_flight_crashes_scores_and_rewards_are_the_classic_games(gap):
     """The peer is given our gaps. It spaces its fourth pipe unevenly, and has a penalty of its own above the screen."""
-    env, random, endings = gymnasium.make(ENV, gap=gap, max_pipes=3), np.random.default_rng(0), set()
+    env, rng, endings = gymnasium.make(ENV, gap=gap, max_pipes=3), np.random.default_rng(0), set()
     for seed in range(300):
         peer, state, over = Peer(use_lidar=False, pipe_gap=gap, score_limit=3), env.reset(seed=seed)[0], False
         peer.reset(seed=0)
-        slips = [0, 0.005, 0.03, 0.5, None][seed % 5]
+        noise = [0, 0.005, 0.03, 0.5, None][seed % 5]
         while not over:
             *_, x, top, next_top = in_pixels(state, gap)
             for upper, lower in zip(peer._upper_pipes, peer._lower_pipes, strict=True):
                 if upper["x"] in (x, x + 144):
                     lower["y"] = gap + (top if upper["x"] == x else next_top)
                     upper["y"] = lower["y"] - gap - 320
-            action = 0 if slips is None else int(pilot(state, random, slips))
+            action = 0 if noise is None else int(noisy_policy(state, rng, noise))
             state, reward, terminated, truncated, info = env.step(action)
             _, their_reward, *their_ending = peer.step(action)
             assert [terminated, truncated, info] == their_ending
@@ -55,10 +55,10 @@ def test_flight_crashes_scores_and_rewards_are_the_classic_games(gap):
 
 
 def test_pipes_stay_evenly_spaced_and_their_gaps_cover_the_range():
-    envs, random = parenv.make_vec(ENV, 64, gap=120), np.random.default_rng(0)
+    envs, rng = parenv.make_vec(ENV, 64, gap=120), np.random.default_rng(0)
     states, tops = envs.reset(seed=0)[0], set()
     for _ in range(57 + 36 * 30):
-        states, _, terminated, _, info = envs.step(pilot(states + np.array([0, 0, 0, 10 / 404, 0]), random))
+        states, _, terminated, _, info = envs.step(noisy_policy(states + np.array([0, 0, 0, 10 / 404, 0]), rng))
         assert not terminated.any()
         tops |= {in_pixels(state, 120)[3] for state in states[::2]}
     assert tops == set(range(100, 171))
@@ -73,7 +73,7 @@ def test_the_first_pipes_distance_is_the_observed_one():
         state = env.step(scripted_policy(state))[0]
 
 
-def slow_picture(y, pipes, gap):
+def slow_image(y, pipes, gap):
     screen = np.zeros((404, 288), np.uint8)
     for x, top in pipes.items():
         screen[:top, max(x, 0) : max(x + 52, 0)] = screen[top + gap :, max(x, 0) : max(x + 52, 0)] = 255
@@ -82,19 +82,19 @@ def slow_picture(y, pipes, gap):
     return screen[np.ix_(rows.astype(int), columns.astype(int))]
 
 
-@pytest.mark.parametrize(("frame_skip", "slips"), [(1, 0), (3, 0), (1, 0.6)])
-def test_pixels_are_the_screen_sampled_at_each_cells_centre_and_stacked(frame_skip, slips):
-    options, random = {"frame_skip": frame_skip, "gap": 150, "max_pipes": 4}, np.random.default_rng(0)
+@pytest.mark.parametrize(("frame_skip", "noise"), [(1, 0), (3, 0), (1, 0.6)])
+def test_pixels_are_the_screen_sampled_at_each_cells_centre_and_stacked(frame_skip, noise):
+    options, rng = {"frame_skip": frame_skip, "gap": 150, "max_pipes": 4}, np.random.default_rng(0)
     states, pixels = gymnasium.make(ENV, **options), gymnasium.make(ENV, obs_type="pixels", frame_stack=3, **options)
     for seed in range(3):
-        state, stack, over, pictures, tops = states.reset(seed=seed)[0], pixels.reset(seed=seed)[0], False, [], {}
+        state, stack, over, images, tops = states.reset(seed=seed)[0], pixels.reset(seed=seed)[0], False, [], {}
         while not over:
             y, _, x, *gaps = in_pixels(state, 150)
-            start = x + 4 * frame_skip * len(pictures)
+            start = x + 4 * frame_skip * len(images)
             tops |= {start: gaps[0], start + 144: gaps[1]}
-            pictures.append(slow_picture(y, {each - start + x: top for each, top in tops.items()}, 150))
-            np.testing.assert_array_equal(stack, (pictures[:1] * 2 + pictures)[-3:], strict=True)
-            action = int(pilot(state, random, slips))
+            images.append(slow_image(y, {each - start + x: top for each, top in tops.items()}, 150))
+            np.testing.assert_array_equal(stack, (images[:1] * 2 + images)[-3:], strict=True)
+            action = int(noisy_policy(state, rng, noise))
             state, _, *flags, _ = states.step(action)
             stack, over = pixels.step(action)[0], any(flags)
 
@@ -102,10 +102,10 @@ def test_pixels_are_the_screen_sampled_at_each_cells_centre_and_stacked(frame_sk
 def test_a_skipped_frame_glides_and_its_reward_is_added():
     every, third = gymnasium.make(ENV, flap_speed=-7), gymnasium.make(ENV, flap_speed=-7, frame_skip=3)
     every.reset(seed=1)
-    state, over, random = third.reset(seed=1)[0], False, np.random.default_rng(0)
+    state, over, rng = third.reset(seed=1)[0], False, np.random.default_rng(0)
     assert in_pixels(copy.deepcopy(every).step(1)[0])[:2] == (244 - 7, -7)
     while not over:
-        action, total = int(pilot(state, random, 0.02)), 0
+        action, total = int(noisy_policy(state, rng, 0.02)), 0
         state, reward, over, _, info = third.step(action)
         for frame_action in (action, 0, 0):
             expected, gain, dead, _, expected_info = every.step(frame_action)
@@ -141,11 +141,11 @@ def test_it_passes_gymnasiums_checker(obs_type):
 
 
 def test_the_colour_picture_has_the_pipe_and_the_bird_where_the_rules_do():
-    env, random = gymnasium.make(ENV, render_mode="rgb_array"), np.random.default_rng(0)
+    env, rng = gymnasium.make(ENV, render_mode="rgb_array"), np.random.default_rng(0)
     state = env.reset(seed=0)[0]
     empty = env.render()
     for _ in range(30):
-        state = env.step(int(pilot(state, random)))[0]
+        state = env.step(int(noisy_policy(state, rng)))[0]
     y, _, x, top, _ = in_pixels(state)
     changed = (env.render() != empty).any(axis=2)[:404]
     assert empty.shape == (512, 288, 3)
@@ -156,10 +156,10 @@ def test_the_colour_picture_has_the_pipe_and_the_bird_where_the_rules_do():
 
 def test_a_blind_player_gets_nowhere_and_a_seeing_one_far():
     assert 0 < max(blind_pipes(period, 30) for period in range(15, 24)) < 3
-    envs, random = parenv.make_vec(ENV, 8), np.random.default_rng(0)
+    envs, rng = parenv.make_vec(ENV, 8), np.random.default_rng(0)
     states = envs.reset(seed=0)[0]
     for _ in range(1000):
-        states, *_, info = envs.step(pilot(states, random))
+        states, *_, info = envs.step(noisy_policy(states, rng))
     assert info["score"].max() > 20
 
 

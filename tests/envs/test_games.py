@@ -1,5 +1,6 @@
 """Users' own compiled games, against the same rules written as an ordinary Gymnasium env."""
 
+import copy
 import math
 
 import gymnasium
@@ -58,12 +59,12 @@ class Corridor(gymnasium.Env):
         return observation, {"place": place, "action_mask": np.array([place > 0, True])}
 
 
-def chancy_reset(world):
+def random_reset(world):
     arrive(world, random_below(world, 4))
 
 
 FIXED = corridor("Corridor-v0", render=lambda world: np.full((2, 2, 3), world.place, np.uint8))
-CHANCY = corridor("ChancyCorridor-v0", reset=chancy_reset)
+RANDOM = corridor("RandomCorridor-v0", reset=random_reset)
 
 
 def played(envs, steps=40):
@@ -81,17 +82,17 @@ def test_it_plays_as_the_python_env_does(mode):
     for *_, info in (*ours, *theirs):
         info["final_obs"] = list(info.get("final_obs", ()))
     np.testing.assert_equal(ours, theirs)
-    assert any(tick[2].any() for tick in ours[1:])
-    assert any(tick[3].any() for tick in ours[1:])
+    assert any(result[2].any() for result in ours[1:])
+    assert any(result[3].any() for result in ours[1:])
 
 
 @pytest.mark.parametrize(
     "options", [{"backend": "thread"}, {"backend": "subproc"}, {"wrappers": [gymnasium.Wrapper]}], ids=str
 )
 def test_a_world_depends_on_its_seed_alone(options):
-    expected = played(parenv.make_vec(CHANCY, 6))
+    expected = played(parenv.make_vec(RANDOM, 6))
     assert len(set(expected[0][1]["place"])) > 1
-    np.testing.assert_equal(played(parenv.make_vec(CHANCY, 6, num_workers=2, **options)), expected)
+    np.testing.assert_equal(played(parenv.make_vec(RANDOM, 6, num_workers=2, **options)), expected)
 
 
 def test_one_world_is_a_sound_gymnasium_env_that_renders():
@@ -104,6 +105,20 @@ def test_one_world_is_a_sound_gymnasium_env_that_renders():
         env.step(2)
     with pytest.raises(ValueError, match="with the value -1"), parenv.make_vec(FIXED, 2) as envs:
         envs.reset(), envs.step([0, -1])
+
+
+def test_a_copy_of_a_world_can_be_seeded_again():
+    env = gymnasium.make(RANDOM)
+    starts = [[each.reset(seed=seed)[1]["place"] for seed in range(20)] for each in (env, copy.deepcopy(env))]
+    assert starts[0] == starts[1]
+
+
+def test_any_nonzero_byte_in_a_boolean_info_is_true():
+    def reset(world):
+        world.action_mask[1] = 2
+
+    with parenv.make_vec(corridor("Bytes-v0", reset=reset), 2) as envs:
+        assert envs.reset(seed=0)[1]["action_mask"].view(np.uint8).tolist() == [[0, 1]] * 2
 
 
 def test_box_actions_arrive_and_random_numbers_are_uniform():
@@ -126,7 +141,7 @@ def test_box_actions_arrive_and_random_numbers_are_uniform():
 
 def test_a_run_on_it_resumes_bit_for_bit(tmp_path):
     def agent():
-        return PPO(parenv.make_vec(CHANCY, 8), PPOConfig(rollout_steps=5), seed=0, device="cpu")
+        return PPO(parenv.make_vec(RANDOM, 8), PPOConfig(rollout_steps=5), seed=0, device="cpu")
 
     config = RunConfig(steps=200, display="none")
     (whole := Run(agent(), config, tmp_path / "whole")).train()
@@ -164,4 +179,4 @@ def test_an_index_out_of_range_is_an_error_even_in_a_helper():
 
 def test_a_game_with_no_render_function_says_so():
     with pytest.raises(ValueError, match="give register_game a render function"):
-        parenv.make_vec(CHANCY, 1, render_mode="rgb_array")
+        parenv.make_vec(RANDOM, 1, render_mode="rgb_array")

@@ -32,13 +32,13 @@ def test_a_car_sees_its_surroundings_in_its_own_frame(tmp_path):
     }
     others = track(0, 17, 0, north), track(-10.5, 0, kind="PEDESTRIAN", size=(1, 1)), track(0, -40, 3, north)
     (drive, _) = drives(tmp_path, scene(track(0, 0, 10, north), *others, features=features), nearest_vehicles=3)
-    seen = drive.observations[0]
-    assert seen[:8] == pytest.approx([10 / 40, 0, 4 / 20, 2 / 20, 1, 0, 59 / (59 + 50), 0], abs=1e-5)
-    assert seen[LIDAR][[0, 20, 40, 60]] * 30 == pytest.approx([15, 10, 30, 30], abs=1e-3)
-    assert seen[SIDE][[0, 5]] * 8 == pytest.approx([6, 4], abs=0.04)  # the broken line does not stop these
-    assert seen[LINE][[0, 5]] * 3 == pytest.approx([1.5, 3], abs=0.04)
+    obs = drive.observations[0]
+    assert obs[:8] == pytest.approx([10 / 40, 0, 4 / 20, 2 / 20, 1, 0, 59 / (59 + 50), 0], abs=1e-5)
+    assert obs[LIDAR][[0, 20, 40, 60]] * 30 == pytest.approx([15, 10, 30, 30], abs=1e-3)
+    assert obs[SIDE][[0, 5]] * 8 == pytest.approx([6, 4], abs=0.04)  # the broken line does not stop these
+    assert obs[LINE][[0, 5]] * 3 == pytest.approx([1.5, 3], abs=0.04)
     ahead, behind = [1, 17 / 50, 0, -10 / 40, 0, 1, 0], [1, -40 / 50, 0, -7 / 40, 0, 1, 0]
-    assert seen[OTHERS] == pytest.approx([*ahead, *behind, *[0] * 7], abs=1e-5)
+    assert obs[OTHERS] == pytest.approx([*ahead, *behind, *[0] * 7], abs=1e-5)
 
 
 def test_a_car_sees_the_light_that_its_own_lane_leads_to_until_it_passes_it(tmp_path):
@@ -71,17 +71,17 @@ def test_a_drive_runs_from_a_moving_vehicles_first_frame_to_its_goal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "scenes", "movers"), [("waymo", 16, 218), ("waymo_old_layout", 1, 63), ("nuscenes", 2, 41)]
+    ("name", "scenes", "expected"), [("waymo", 16, 218), ("waymo_old_layout", 1, 63), ("nuscenes", 2, 41)]
 )
-def test_every_layout_of_real_recordings_opens(name, scenes, movers):
+def test_every_layout_of_real_recordings_opens(name, scenes, expected):
     moving = 0
     for path in real(name).rglob("sd_*.pkl"):
         for each in read_pickle(path)["tracks"].values():
             points = np.asarray(each["state"]["position"])[np.asarray(each["state"]["valid"]) > 0, :2]
             moving += each["type"] == "VEHICLE" and len(points) > 1 and np.linalg.norm(points[-1] - points[0]) >= 3
     found, space = drives(real(name)), recorded_drives(real(name)).observation_space
-    assert (len(SceneSet(real(name))), len(found), moving) == (scenes, movers, movers)
-    assert all(seen in space for drive in found for seen in drive.observations[::20])
+    assert (len(SceneSet(real(name))), len(found), moving) == (scenes, expected, expected)
+    assert all(obs in space for drive in found for obs in drive.observations[::20])
 
 
 def test_a_set_of_100_000_opens_from_its_index_and_keeps_few_scenes(tmp_path):
@@ -163,7 +163,7 @@ def test_a_file_that_is_cut_off_anywhere_is_named(tmp_path, share):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("corrupt", "cause"),
     [
         (lambda good: good.pop("tracks"), "it has no 'tracks'"),
         (lambda good: good["metadata"].update(ts=np.arange(FRAMES) / 2), "not 0.1 s apart"),
@@ -176,10 +176,10 @@ def test_a_file_that_is_cut_off_anywhere_is_named(tmp_path, share):
         (lambda good: good.update(length=np.inf), "infinity"),
     ],
 )
-def test_an_unusable_scene_is_named_with_the_cause(spoil, cause, tmp_path):
-    spoil(spoilt := scene(track(0, 0, 5)))
+def test_an_unusable_scene_is_named_with_the_cause(corrupt, cause, tmp_path):
+    corrupt(corrupted := scene(track(0, 0, 5)))
     with pytest.raises(ValueError, match=rf"sd_0\.pkl is not a usable scene: .*{cause}"):
-        drives(tmp_path, spoilt)
+        drives(tmp_path, corrupted)
 
 
 def test_the_envs_own_options_leave_the_drives_as_they_are(tmp_path):

@@ -17,11 +17,11 @@ from parenv.errors import require_extra
 from parenv.gpus import check_usable
 
 SIMULATED = bool(config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
-"""By NUMBA_ENABLE_CUDASIM=1. The rules then run as Python, on the host's memory."""
+"""Whether NUMBA_ENABLE_CUDASIM=1 is set. The rules then run as Python, on the host's memory."""
 
 
 def open_device(name: object) -> torch.device:
-    """Where the worlds' tensors are to be."""
+    """Check that a CUDA device can be used, and return the torch device for the worlds' tensors."""
     if SIMULATED:
         return torch.device("cpu")
     device = torch.device(str(name))
@@ -31,20 +31,20 @@ def open_device(name: object) -> torch.device:
 
 
 @cache
-def kernel_of(tick: Callable[..., None]) -> Any:
-    """A thread for each world or row, which calls the rule `tick(index, *arguments)`."""
-    rebound = _rebound(tick)
+def kernel_of(phase: Callable[..., None]) -> Any:
+    """Return a CUDA kernel in which each of `count` threads calls the rule `phase(index, *arguments)`."""
+    function = _device_function(phase)
 
     def kernel(count: int, arguments: tuple[Any, ...]) -> None:
         index: int = cuda.grid(1)  # type: ignore[call-arg]
         if index < count:
-            rebound(index, *arguments)
+            function(index, *arguments)
 
     return cuda.jit(kernel)
 
 
 def as_array(memory: Tensor, like: np.ndarray) -> Any:
-    """`memory` itself, as a kernel's array with the shape and dtype of `like`, which may be structured."""
+    """Wrap `memory`, without a copy, as a kernel's array with the shape and dtype of `like`, structured or not."""
     if SIMULATED:
         return np.ndarray(like.shape, like.dtype, memory.numpy()).view(np.recarray if like.dtype.names else np.ndarray)
     layout = {"shape": like.shape, "typestr": like.dtype, "data": (memory.data_ptr(), False), "version": 2}
@@ -68,13 +68,11 @@ def _simulate(kernels: Sequence[tuple[Any, int]], arguments: tuple[Any, ...]) ->
 
 
 @cache
-def _rebound(rule: Any) -> Any:
-    """A device function with a rule's own code, in which every rule that it names is a device function too."""
+def _device_function(rule: Any) -> Any:
+    """Compile a rule's own code as a device function, along with every rule that it names."""
     source: FunctionType = rule.py_func
     used, names = _names(source.__code__, "LOAD_GLOBAL"), _names(source.__code__, "LOAD_ATTR", "LOAD_METHOD")
-    scope = source.__globals__ | {
-        name: _for_device(it, names) for name, it in source.__globals__.items() if name in used
-    }
+    scope = {name: _for_device(it, names) if name in used else it for name, it in source.__globals__.items()}
     cells = tuple(CellType(_for_device(cell.cell_contents, names)) for cell in source.__closure__ or ())
     function = FunctionType(source.__code__, scope, source.__name__, source.__defaults__, cells)
     return cuda.jit(function, device=True, **({} if SIMULATED else {"forceinline": True}))
@@ -82,7 +80,7 @@ def _rebound(rule: Any) -> Any:
 
 def _for_device(value: Any, names: frozenset[str]) -> Any:
     if is_jitted(value):
-        return _rebound(value)
+        return _device_function(value)
     if isinstance(value, ModuleType):  # as in `rules.fly`
         used = {name: member for name, member in vars(value).items() if name in names}
         if any(map(is_jitted, used.values())):
@@ -92,6 +90,6 @@ def _for_device(value: Any, names: frozenset[str]) -> Any:
 
 
 def _names(code: CodeType, *operations: str) -> frozenset[str]:
-    """A field may have a rule's name, so globals and attributes must be told apart."""
-    own = frozenset(each.argval for each in dis.get_instructions(code) if each.opname in operations)
-    return own.union(*(_names(each, *operations) for each in code.co_consts if isinstance(each, CodeType)))
+    """Return the names that some operations read. A field may have a rule's name, so the operation matters."""
+    names = frozenset(each.argval for each in dis.get_instructions(code) if each.opname in operations)
+    return names.union(*(_names(each, *operations) for each in code.co_consts if isinstance(each, CodeType)))

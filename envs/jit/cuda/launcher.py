@@ -17,7 +17,7 @@ THREADS_PER_BLOCK = 128
 
 
 class Launcher:
-    """Compiles kernels, each of which takes its number of threads and the same `arguments`."""
+    """Compiles kernels, each of which takes its number of threads and the same `arguments`, and launches them."""
 
     def __init__(self, kernels: Sequence[tuple[Any, int]], arguments: tuple[Any, ...], device: torch.device) -> None:
         self._device = device

@@ -1,4 +1,4 @@
-"""The fast path's dealings with Bullet: driving the cars, advancing it, reading it, and asking about close calls."""
+"""The fast path's calls into Bullet: driving the cars, stepping it, reading it, and asking about close calls."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +24,7 @@ LIMITS = np.dtype([("steering", float), ("engine", float), ("brake", float), ("r
 
 
 def limits_of(vehicle: Any) -> tuple[float, float, float, bool]:
+    """Return the fields of a vehicle's `LIMITS` record."""
     config = vehicle.config
     return vehicle.max_steering, config["max_engine_force"], config["max_brake_force"], vehicle.enable_reverse
 
@@ -32,8 +33,8 @@ def drive(vehicles: Sequence[Any], cars: np.ndarray, limits: np.ndarray) -> None
     """Turn each car's steering and throttle into its wheels' angle, force and brake."""
     throttle = cars["throttle"]
     forwards = throttle >= 0
-    pulling = np.where(forwards, cars["speed"] * 3.6 <= cars["top_speed"], limits["reverses"])
-    forces = np.where(pulling, limits["engine"] * throttle, 0.0)
+    accelerating = np.where(forwards, cars["speed"] * 3.6 <= cars["top_speed"], limits["reverses"])
+    forces = np.where(accelerating, limits["engine"] * throttle, 0.0)
     brakes = np.where(forwards, ROLLING_BRAKE, np.where(limits["reverses"], 0.0, -throttle * limits["brake"]))
     angles = cars["steering"] * limits["steering"]
     for vehicle, angle, force, brake in zip(vehicles, angles.tolist(), forces.tolist(), brakes.tolist(), strict=True):
@@ -54,7 +55,7 @@ def advance(engine: Any, substeps: int, seconds: float) -> None:
 
 
 def read(vehicles: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Matrices [vehicles, 4, 4], and linear and angular velocities [vehicles, 2, 3]."""
+    """Return the vehicles' matrices [vehicles, 4, 4], and their linear and angular velocities [vehicles, 2, 3]."""
     poses, motions = PTA_LMatrix4f(), PTA_LVecBase3f()
     for vehicle in vehicles:
         body = vehicle._body
@@ -66,18 +67,20 @@ def read(vehicles: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def lanes_at(engine: Any, x: float, y: float) -> list[tuple[str, str, int]]:
+    """Return MetaDrive's index of each lane that Bullet finds under a point."""
     nodes = (hit.getNode() for hit in engine.physics_world.static_world.rayTestAll((x, y, 1), (x, y, -1)).getHits())
     return [node.getPythonTag(name).base_object_name for node in nodes if MetaDriveType.is_lane(name := node.getName())]
 
 
 def lidar(vehicle: Any) -> list[float]:
+    """Cast a vehicle's lidar with MetaDrive's own code."""
     world, settings = vehicle.engine.physics_world.dynamic_world, vehicle.config["lidar"]
-    beams, reach = settings["num_lasers"], settings["distance"]
-    return vehicle.lidar.perceive(vehicle, world, beams, reach)[0] if beams else []
+    beams, max_range = settings["num_lasers"], settings["distance"]
+    return vehicle.lidar.perceive(vehicle, world, beams, max_range)[0] if beams else []
 
 
 def take_touches(vehicles: Sequence[Any], close: np.ndarray) -> list[int]:
-    """What each vehicle hit during the step, and what the `close` ones touch now."""
+    """Return and clear, as bits, what each vehicle hit during the step, and what the `close` ones touch now."""
     for index in close.tolist():
         vehicles[index]._state_check()
     touches = [0] * len(vehicles)

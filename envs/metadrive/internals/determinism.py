@@ -12,24 +12,25 @@ from metadrive.manager.base_manager import BaseManager
 from panda3d.core import PythonCallbackObject
 
 
-class Repeatable:
-    """Goes before one of MetaDrive's multi-agent envs among a class's bases."""
+class Deterministic:
+    """A mixin that draws all of an episode's randomness from `rng`. It goes before a multi-agent env's class."""
 
-    random: np.random.Generator
+    rng: np.random.Generator
     config: Any
     engine: Any
 
     @property
     def _DEBUG_RANDOM_SEED(self) -> int:
-        """Seeds the choice of each respawn's place."""
-        return int(self.random.integers(2**32))
+        """The seed with which MetaDrive chooses where a car respawns."""
+        return int(self.rng.integers(2**32))
 
-    def _get_agent_manager(self) -> "Cars":
-        return Cars(init_observations=self._get_observations())  # type: ignore[attr-defined]
+    def _get_agent_manager(self) -> "OrderedAgentManager":
+        return OrderedAgentManager(init_observations=self._get_observations())  # type: ignore[attr-defined]
 
     def setup_engine(self) -> None:
+        """Set up MetaDrive's managers, and replace the choices that depend on the order of a set."""
         super().setup_engine()  # type: ignore[misc]
-        self.engine.register_manager("clean_slate", CleanSlate())
+        self.engine.register_manager("physics_reset", PhysicsReset())
         spawner = self.engine.spawn_manager
         if hasattr(spawner, "get_parking_space"):
             spawner.get_parking_space = partial(_take_parking_space, spawner)
@@ -37,38 +38,40 @@ class Repeatable:
         maps.load_map = partial(_load_with_ordered_routes, maps.load_map)
 
     def seed(self, seed: int) -> None:
-        """Seeds, as well, the managers that the settings leave unseeded."""
+        """Seed MetaDrive, and also the managers that its settings leave unseeded."""
         super().seed(seed)  # type: ignore[misc]
-        spawn_seed, traffic_seed = self.random.integers(2**32, size=2)
+        spawn_seed, traffic_seed = self.rng.integers(2**32, size=2)
         if not self.config["force_seed_spawn_manager"]:
             self.engine.spawn_manager.np_random = np.random.RandomState(spawn_seed)
         if self.config["random_traffic"]:
             self.engine.traffic_manager.np_random = np.random.RandomState(traffic_seed)
 
     def get_single_observation(self) -> Any:
+        """Return MetaDrive's observation object, with its lidar noise drawn from `rng`."""
         observation = super().get_single_observation()  # type: ignore[misc]
-        observation._add_noise_to_cloud_points = self._add_noise  # its own draws from `np.random`
+        observation._add_noise_to_cloud_points = self._add_noise  # MetaDrive's own draws from `np.random`
         return observation
 
     def _add_noise(self, points: list[float], gaussian_noise: float, dropout_prob: float) -> list[float]:
         if gaussian_noise <= 0 and dropout_prob <= 0:
             return points
-        noisy = self.random.normal(points, max(gaussian_noise, 0)).clip(0, 1)
-        return (noisy * (self.random.random(len(points)) >= dropout_prob)).tolist()
+        noisy = self.rng.normal(points, max(gaussian_noise, 0)).clip(0, 1)
+        return (noisy * (self.rng.random(len(points)) >= dropout_prob)).tolist()
 
 
-class Cars(VehicleAgentManager):
+class OrderedAgentManager(VehicleAgentManager):
     """Removes wrecks in the order in which they crashed, where MetaDrive's order follows their random names."""
 
     _agents_finished_this_frame: dict[str, str]
 
     def before_step(self) -> dict[str, Any]:
+        """Apply the agents' actions, and remove the wrecks whose time is up."""
         infos = self.try_actuate_agent({}, stage="before_step")
         self.clear_wrecks()
         return infos
 
     def clear_wrecks(self) -> None:
-        """Count down each wreck's stay."""
+        """Count down each wreck's stay, and remove it at zero."""
         self._agents_finished_this_frame = {}
         for name, wreck in list(self._dying_objects.items()):
             wreck[1] -= 1
@@ -81,16 +84,17 @@ class Cars(VehicleAgentManager):
         self._agents_finished_this_frame[agent_name] = name  # under `force_destroy` the car has forgotten it by now
 
 
-class CleanSlate(BaseManager):
-    """Runs first in a reset, when the world is empty. Recycled cars and Bullet's trees remember the last episode."""
+class PhysicsReset(BaseManager):
+    """A manager that runs first in a reset, when the world is empty, and discards what remembers the last episode."""
 
     PRIORITY = -1
 
     def reset(self) -> None:
+        """Destroy the recycled cars, and replace Bullet's world with its search trees."""
         engine, config = self.engine, self.global_config
-        for spares in engine._dying_objects.values():
-            while spares:
-                spares.pop().destroy()
+        for recycled in engine._dying_objects.values():
+            while recycled:
+                recycled.pop().destroy()
         if not (config["debug"] or config["debug_static_world"] or config["debug_physics_world"]):
             world = PhysicsWorld(disable_collision=config["disable_collision"]).dynamic_world
             engine.physics_world.dynamic_world.clearContactAddedCallback()

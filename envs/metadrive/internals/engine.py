@@ -1,4 +1,4 @@
-"""One of MetaDrive's maps: checking settings for it, starting it and drawing it."""
+"""Checks the settings for one of MetaDrive's maps, starts it and draws it."""
 
 import os
 import sys
@@ -15,9 +15,9 @@ from metadrive.engine.engine_utils import engine_initialized
 from metadrive.manager.spawn_manager import SpawnManager
 
 from parenv.envs.metadrive.coverage import uncovered
-from parenv.envs.metadrive.internals.determinism import Repeatable
-from parenv.envs.metadrive.internals.lock import Claim
-from parenv.envs.metadrive.internals.shortcuts import Unobserved
+from parenv.envs.metadrive.internals.determinism import Deterministic
+from parenv.envs.metadrive.internals.lock import EngineLock
+from parenv.envs.metadrive.internals.shortcuts import NoObservation
 from parenv.envs.metadrive.settings import PROCEDURAL
 from parenv.options import check_choice, suggestion
 
@@ -29,13 +29,14 @@ CLASSES = {
     "parking_lot": metadrive.MultiAgentParkingLotEnv,
     PROCEDURAL: metadrive.MultiAgentMetaDrive,
 }
-PICTURE_SIDE = 800
+IMAGE_SIDE = 800
+PARENV_OPTIONS = ("fast", "beams", "sensor_every", "reward_sharing", "sharing_radius", "render_mode")
 OPEN_ENDED = ("agent_configs", "sensors")
 """The settings whose keys are the user's to choose."""
 
 
-class Plan(NamedTuple):
-    """Settings that have been checked."""
+class Setup(NamedTuple):
+    """Settings that have been checked, the spaces that they give, and those of them that the fast path lacks."""
 
     kind: str
     settings: dict[str, Any]
@@ -44,21 +45,20 @@ class Plan(NamedTuple):
     uncovered: list[str]
 
 
-def inspect(kind: str, settings: dict[str, Any]) -> Plan:
+def check_settings(kind: str, settings: dict[str, Any]) -> Setup:
     """Try the settings on an env with one car, which starts no engine."""
-    Claim.check_free()
+    EngineLock.check_free()
     defaults = CLASSES[kind].default_config().get_dict()
     _check_names(settings, defaults)
     try:
         probe = CLASSES[kind](settings | {"num_agents": 1})
         config, road = probe.config, probe.config["map_config"]
-        most = SpawnManager.max_capacity(config["spawn_roads"], road["exit_length"], road["lane_num"])
+        capacity = SpawnManager.max_capacity(config["spawn_roads"], road["exit_length"], road["lane_num"])
     except (AssertionError, TypeError, KeyError) as error:
         raise ValueError(f"MetaDrive refused a setting ({error}); correct it, or leave it out") from None
-    if (cars := settings.get("num_agents", defaults["num_agents"])) > most:
-        raise ValueError(
-            f"this {kind} map holds {most} cars, not {cars}; lower num_agents{_room_for(cars, kind, config)}"
-        )
+    if (cars := settings.get("num_agents", defaults["num_agents"])) > capacity:
+        hint = _capacity_hint(cars, kind, config)
+        raise ValueError(f"this {kind} map holds {capacity} cars, not {cars}; lower num_agents{hint}")
     models = [name for name in vehicle_type if name != "varying_dynamics" or not config["allow_respawn"]]
     check_choice("vehicle_config.vehicle_model", config["vehicle_config"]["vehicle_model"], models)
     if kind == "tollgate" and not config["vehicle_config"]["lidar"]["num_lasers"]:
@@ -66,44 +66,48 @@ def inspect(kind: str, settings: dict[str, Any]) -> Plan:
     if config["_render_mode"] != "none":
         _check_3d(config["use_render"])
     spaces = probe.observation_space["agent0"], probe.action_space["agent0"]
-    return Plan(kind, settings, *spaces, uncovered(kind, settings, defaults, config))
+    return Setup(kind, settings, *spaces, uncovered(kind, settings, defaults, config))
 
 
-class Engine(Claim):
-    """One of MetaDrive's envs."""
+class Engine(EngineLock):
+    """One of MetaDrive's multi-agent envs, holding the engine. With `fast`, it computes no observations."""
 
-    def __init__(self, plan: Plan, bare: bool) -> None:
-        """A `bare` env leaves observing to the fast path."""
-        self.plan, self._started = plan, False
-        bases = (Unobserved, Repeatable) if bare else (Repeatable,)
-        super().__init__(type(CLASSES[plan.kind].__name__, (*bases, CLASSES[plan.kind]), {})(plan.settings), bare)
+    def __init__(self, setup: Setup, fast: bool) -> None:
+        self.setup = setup
+        self._started = False
+        bases = (NoObservation, Deterministic) if fast else (Deterministic,)
+        super().__init__(type(CLASSES[setup.kind].__name__, (*bases, CLASSES[setup.kind]), {})(setup.settings), fast)
         self.config = self.env.config
 
     def start(self) -> None:
+        """Start MetaDrive's engine, unless it is running."""
         if not engine_initialized():
             self.env.lazy_init()
-            if self.plan.kind != PROCEDURAL and self.config["store_map"]:
+            if self.setup.kind != PROCEDURAL and self.config["store_map"]:
                 maps = self.env.engine.map_manager
-                maps.spawn_object = _once(maps.spawn_object, maps.maps, self.config["start_seed"])
+                maps.spawn_object = _cached(maps.spawn_object, maps.maps, self.config["start_seed"])
 
-    def reset(self, scenario: int, random: np.random.Generator) -> dict[str, Any]:
+    def reset(self, scenario: int, rng: np.random.Generator) -> dict[str, Any]:
+        """Start an episode whose randomness comes from `rng`, and return MetaDrive's observations."""
         self.start()
-        self.env.random, self._started = random, False
+        self.env.rng = rng
+        self._started = False
         observations = self.env.reset(scenario)[0]
         self._started = True
         return observations
 
-    def draw_from_above(self) -> np.ndarray:
+    def render_top_down(self) -> np.ndarray:
+        """Return an image of the whole map from above."""
         self._check_started()
         left, right, bottom, top = self.env.current_map.road_network.get_bounding_box()
-        scale = PICTURE_SIDE / (max(right - left, top - bottom) + 10)
+        scale = IMAGE_SIDE / (max(right - left, top - bottom) + 10)
         size = [2 * round(scale * (side + 10) / 2) for side in (right - left, top - bottom)]
-        if self.plan.kind == PROCEDURAL:  # every episode's frames must be alike in shape
-            size = [PICTURE_SIDE, PICTURE_SIDE]
+        if self.setup.kind == PROCEDURAL:  # every episode's frames must be alike in shape
+            size = [IMAGE_SIDE, IMAGE_SIDE]
         return self.env.render(
             mode="topdown",
             window=False,
-            film_size=(2 * PICTURE_SIDE, 2 * PICTURE_SIDE),
+            film_size=(2 * IMAGE_SIDE, 2 * IMAGE_SIDE),
             screen_size=tuple(size),
             scaling=scale,
             camera_position=((left + right) / 2, (bottom + top) / 2),
@@ -111,7 +115,8 @@ class Engine(Claim):
             draw_contour=False,
         ).copy()
 
-    def draw_in_3d(self) -> None:
+    def render_3d(self) -> None:
+        """Update MetaDrive's 3-D window."""
         self._check_started()
         self.env.render()
 
@@ -120,7 +125,7 @@ class Engine(Claim):
             raise ResetNeeded("call reset() before render()")
 
 
-def _room_for(cars: int, kind: str, config: Any) -> str:
+def _capacity_hint(cars: int, kind: str, config: Any) -> str:
     if kind == "parking_lot":
         return ", or raise parking_space_num"
     for length in range(20, 1000, 10):
@@ -129,8 +134,8 @@ def _room_for(cars: int, kind: str, config: Any) -> str:
     return ""
 
 
-def _once(build: Callable[..., Any], store: dict[int, Any], key: int) -> Callable[..., Any]:
-    """The fixed maps' managers mean to build theirs once, but build and leak it on every reset."""
+def _cached(build: Callable[..., Any], store: dict[int, Any], key: int) -> Callable[..., Any]:
+    """Make `build` run only once. A fixed map's manager would otherwise build and leak its map on every reset."""
 
     def stored(*args: Any, **kwargs: Any) -> Any:
         if store[key] is None:
@@ -143,10 +148,8 @@ def _once(build: Callable[..., Any], store: dict[int, Any], key: int) -> Callabl
 def _check_names(settings: Mapping[str, Any], defaults: Mapping[str, Any], prefix: str = "") -> None:
     for name, value in settings.items():
         if name not in defaults:
-            ours = (
-                [] if prefix else ["fast", "beams", "sensor_every", "reward_sharing", "sharing_radius", "render_mode"]
-            )
-            raise TypeError(f"this map has no setting {prefix + name!r}{suggestion(name, [*defaults, *ours])}")
+            known = [*defaults, *(() if prefix else PARENV_OPTIONS)]
+            raise TypeError(f"this map has no setting {prefix + name!r}{suggestion(name, known)}")
         if isinstance(value, Mapping) and isinstance(defaults[name], Mapping) and name not in OPEN_ENDED:
             _check_names(value, defaults[name], f"{prefix}{name}.")
 

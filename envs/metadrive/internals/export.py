@@ -1,4 +1,4 @@
-"""MetaDrive's map and settings, as the arrays that the driving rules read."""
+"""Converts MetaDrive's map and settings to the arrays that the traffic rules read."""
 
 import math
 from collections.abc import Iterator
@@ -27,45 +27,40 @@ TOLERANCE = 1e-6
 
 
 class ExportedMap:
-    """A map's layout, and the numbers in it of MetaDrive's lanes and roads."""
+    """A map's `layout`, and the index in it of each of MetaDrive's lanes and roads."""
 
     def __init__(self, map: Any) -> None:
         self.map, network = map, map.road_network
         by_road = {(start, end): lanes for start, ends in network.graph.items() for end, lanes in ends.items()}
         self.road_numbers = {nodes: number for number, nodes in enumerate(by_road)}
         self.lanes = [lane for lanes in by_road.values() for lane in lanes]
-        indices = [(*nodes, place) for nodes, lanes in by_road.items() for place in range(len(lanes))]
+        indices = [(*nodes, position) for nodes, lanes in by_road.items() for position in range(len(lanes))]
         self.lane_numbers = {index: number for number, index in enumerate(indices)}
         lanes = [_lane(lane, self.road_numbers[index[:2]]) for lane, index in zip(self.lanes, indices, strict=True)]
         starts = {node: number for number, node in enumerate(network.graph)}
-        roads = [
-            (
-                self.lane_numbers.get((*nodes, 0), 0),
-                len(own),
-                starts[nodes[0]],
-                ROAD_KINDS.get(Road(*nodes).block_ID(), records.PLAIN),
-                Road(*nodes).is_negative_road(),
-            )
-            for nodes, own in by_road.items()
-        ]
-        self.outlines = outlines = [
-            (self.lane_numbers[lane.index], _hull(lane.polygon))
-            for block in map.blocks
-            for ends in block.block_network.graph.values()
-            for own in ends.values()
-            for lane in own
-            if lane.need_lane_localization
-        ]
+        roads = [self._road(Road(*nodes), len(each), starts) for nodes, each in by_road.items()]
+        located = (lane for block in map.blocks for lane in block_lanes(block) if lane.need_lane_localization)
+        self.outlines = outlines = [(self.lane_numbers[lane.index], _hull(lane.polygon)) for lane in located]
         lines = np.array([line for block in map.blocks for line in (*_lines(block), *_kerbs(block))], records.RECTANGLE)
         self.layout = build_layout(np.array(lanes, records.LANE), np.array(roads, records.ROAD), outlines, lines)
         self.buildings = np.array([_box(each) for block in map.blocks for each in block._block_objects], records.BOX)
 
+    def _road(self, road: Any, num_lanes: int, starts: dict[str, int]) -> tuple[int, ...]:
+        first_lane = self.lane_numbers.get((road.start_node, road.end_node, 0), 0)
+        kind = ROAD_KINDS.get(road.block_ID(), records.PLAIN)
+        return first_lane, num_lanes, starts[road.start_node], kind, road.is_negative_road()
+
+
+def block_lanes(block: Any) -> Iterator[Any]:
+    """Yield the lanes of one block of a map."""
+    return (lane for ends in block.block_network.graph.values() for lanes in ends.values() for lane in lanes)
+
 
 def export_scoring(kind: str, config: Any) -> np.ndarray:
-    """One `SCORING` record."""
+    """Return an array of one `SCORING` record, from MetaDrive's config for a kind of map."""
     yellow = YELLOW * config.get("cross_yellow_line_done", True)
     lines = OFF_ROUTE if config["out_of_route_done"] else (WHITE | YELLOW | KERB) * config["on_continuous_line_done"]
-    own_rules = {
+    off_road_by_map = {
         "tollgate": KERB | yellow,
         "bottleneck": OFF_LANE | KERB | WHITE | yellow,
         "parking_lot": OFF_LANE | KERB | YELLOW,
@@ -73,19 +68,18 @@ def export_scoring(kind: str, config: Any) -> np.ndarray:
     narrowing = kind in ("tollgate", "bottleneck")
     values = config.get_dict() | {
         "horizon": config["horizon"] or math.inf,
-        "overspeed_penalty": config.get("overspeed_penalty", 0),
         "min_pass_steps": config["vehicle_config"].get("min_pass_steps", 0),
-        "off_road": own_rules.get(kind, OFF_LANE | lines | BROKEN * config["on_broken_line_done"]),
+        "off_road": off_road_by_map.get(kind, OFF_LANE | lines | BROKEN * config["on_broken_line_done"]),
         "harmless": 0 if config["crash_done"] else VEHICLE if kind == "tollgate" else VEHICLE | BUILDING | KERB,
         "toll": kind == "tollgate",
         "oncoming_penalised": not narrowing,
         "kerb_penalised": not narrowing,
     }
-    return np.array([tuple(values[name] for name in records.SCORING.names or ())], records.SCORING)
+    return records.record_from(records.SCORING, values)
 
 
 def export_sensing(kind: str, config: Any) -> np.ndarray:
-    """One `SENSING` record."""
+    """Return an array of one `SENSING` record, from MetaDrive's config for a kind of map."""
     vehicle = config["vehicle_config"]
     sensors = vehicle["lidar"], vehicle["side_detector"], vehicle["lane_line_detector"]
     ranges, beams = ([sensor[key] for sensor in sensors] for key in ("distance", "num_lasers"))
@@ -122,7 +116,7 @@ def _lines(block: Any) -> Iterator[tuple[float, ...]]:
 
 
 def _kerbs(block: Any) -> Iterator[tuple[float, ...]]:
-    """Each side of each pavement. A pavement is too narrow for a car to stand on it clear of them all."""
+    """Yield each side of each pavement. A pavement is too narrow for a car to stand on it clear of them all."""
     for pavement in block.sidewalks.values():
         corners = pavement["polygon"]
         for (x, y), (next_x, next_y) in zip(corners, [*corners[1:], corners[0]], strict=True):

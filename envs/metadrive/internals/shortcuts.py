@@ -9,10 +9,12 @@ from gymnasium import spaces
 from metadrive.component.vehicle.base_vehicle import BaseVehicle
 
 
-class Unobserved:
-    """Goes first among an env class's bases."""
+class NoObservation:
+    """A mixin that turns MetaDrive's observations off. It goes first among an env class's bases."""
 
     def get_single_observation(self) -> Any:
+        """Return an observation object that does nothing."""
+
         def nothing(*args: Any) -> tuple[()]:
             return ()
 
@@ -20,22 +22,22 @@ class Unobserved:
 
 
 def leave_out_wheel_nodes() -> AbstractContextManager[Any]:
-    """Placing each wheel's picture in Panda's scene graph costs as much as the physics does."""
+    """Return a context in which new wheels get no node in Panda's scene graph, which costs as much as the physics."""
     add_wheel = BaseVehicle._add_wheel
 
-    def add_unseen_wheel(vehicle: Any, *args: Any) -> Any:
+    def add_headless_wheel(vehicle: Any, *args: Any) -> Any:
         system = vehicle.system
-        vehicle.system = SimpleNamespace(createWheel=lambda: _UnseenWheel(system.createWheel()))
+        vehicle.system = SimpleNamespace(createWheel=lambda: _HeadlessWheel(system.createWheel()))
         try:
             return add_wheel(vehicle, *args).wheel
         finally:
             vehicle.system = system
 
-    return mock.patch.object(BaseVehicle, "_add_wheel", add_unseen_wheel)
+    return mock.patch.object(BaseVehicle, "_add_wheel", add_headless_wheel)
 
 
-class _UnseenWheel:
-    """A Bullet wheel cannot give up a node once it has one."""
+class _HeadlessWheel:
+    """A proxy for a Bullet wheel that ignores `setNode`, since a wheel cannot give up a node once it has one."""
 
     def __init__(self, wheel: Any) -> None:
         self.wheel = wheel

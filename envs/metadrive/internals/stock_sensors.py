@@ -1,4 +1,4 @@
-"""MetaDrive's own beams in a logged scene, and a search of every lane for lights: the fast sensors' reference."""
+"""The reference for the fast sensors in a logged scene."""
 
 import math
 from typing import Any
@@ -15,60 +15,64 @@ from metadrive.type import MetaDriveType
 from panda3d.bullet import BulletBoxShape
 from panda3d.core import Vec3
 
-from parenv.envs.metadrive.internals.vehicle_pool import Fleet
+from parenv.envs.metadrive.internals.vehicle_pool import VehiclePool
 from parenv.envs.scenes import sensing
-from parenv.envs.scenes.records import FARTHEST
-from parenv.envs.scenes.roads import LANE_REACH
+from parenv.envs.scenes.records import Sensors
+from parenv.envs.scenes.roads import LANE_MARGIN
 from parenv.envs.scenes.scene import Scene
 from parenv.envs.traffic.rays import LIDAR_HEIGHT
-from parenv.envs.traffic.records import Record
+from parenv.envs.traffic.records import MAX_COORDINATE, Record
 
 
 class StockSensors:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    """MetaDrive's own beams, and a search of every lane for lights."""
+
+    def __init__(self, pool: VehiclePool, sensors: Sensors) -> None:
+        self._beams = sensors.lidar, sensors.side, sensors.line
+        self._pool = pool
         self._scene: Scene | None = None
         self._map: Any = None
         self._boxes: dict[tuple[float, float], list[Any]] = {}
-        """By size."""
-        fleet.before_closing(self._clear)
+        """The boxes that have been made, by size."""
+        pool.before_closing(self._clear)
 
-    def sense(
-        self, scene: Scene, frame: int, sensors: np.ndarray, bodies: np.ndarray, watchers: np.ndarray, out: np.ndarray
-    ) -> None:
-        """As `sensing.sense`."""
+    def sense(self, scene: Scene, frame: int, bodies: np.ndarray, observers: np.ndarray, out: np.ndarray) -> None:
+        """Write the light and the beams of `bodies[observers]` into their observations, `out`."""
         if scene is not self._scene:
             self._load(scene)
-        worlds, boxes = self._fleet.env.engine.physics_world, self._place(bodies)
-        places = worlds.dynamic_world, worlds.static_world, worlds.static_world
+        worlds, boxes = self._pool.env.engine.physics_world, self._place_boxes(bodies)
+        targets = worlds.dynamic_world, worlds.static_world, worlds.static_world
         ranges = sensing.LIDAR_RANGE, sensing.SIDE_RANGE, sensing.LINE_RANGE
-        for watcher, seen in zip(watchers, out, strict=True):
+        for observer, obs in zip(observers, out, strict=True):
             readings: list[float] = []
-            for sensor, world, beams, reach in zip(self._sensors, places, sensors[0].item()[:3], ranges, strict=True):
-                readings += sensor.perceive(boxes[watcher], world, beams, reach)[0] if beams else []
-            seen[sensing.LIGHT : sensing.BEAMS + len(readings)] = [0, 0, 0, 0, *readings]
-            if (lane := _lane_under(scene.lanes.pieces, bodies[watcher])) is not None:
-                sensing.write_light(bodies[watcher], lane, scene.lights[frame], seen)
+            for sensor, world, beams, max_range in zip(self._sensors, targets, self._beams, ranges, strict=True):
+                readings += sensor.perceive(boxes[observer], world, beams, max_range)[0] if beams else []
+            obs[sensing.LIGHT : sensing.BEAMS + len(readings)] = [0, 0, 0, 0, *readings]
+            if (lane := _lane_under(scene.lanes.pieces, bodies[observer])) is not None:
+                sensing.write_light(bodies[observer], lane, scene.lights[frame], obs)
         for box in boxes:
             box.detach_from_world(worlds)
 
     def _load(self, scene: Scene) -> None:
         self._clear()
-        engine = self._fleet.env.engine
+        engine = self._pool.env.engine
         if self._map is None:
             self._sensors = Lidar(engine), SideDetector(engine), LaneLineDetector(engine)
         lines = {name: line for name, line in scene.features.items() if not MetaDriveType.is_lane(line["type"])}
-        with mock.patch.object(TerrainProperty, "map_region_size", 2 * FARTHEST):  # it leaves out the lines beyond this
+        with mock.patch.object(
+            TerrainProperty, "map_region_size", 2 * MAX_COORDINATE
+        ):  # it leaves out the lines beyond this
             self._scene, self._map = scene, ScenarioMap(0, lines)
         self._map.attach_to_world()
 
-    def _place(self, bodies: np.ndarray) -> list[Any]:
-        engine, free, placed = self._fleet.env.engine, {size: list(own) for size, own in self._boxes.items()}, []
-        for size, x, y, heading in zip(*(bodies[key].tolist() for key in _FIELDS), strict=True):
-            if free.get(size):
+    def _place_boxes(self, bodies: np.ndarray) -> list[Any]:
+        engine = self._pool.env.engine
+        free, placed = {size: list(boxes) for size, boxes in self._boxes.items()}, []
+        for x, y, heading, length, width in bodies[["x", "y", "heading", "half_length", "half_width"]].tolist():
+            if free.get(size := (length, width)):
                 box = free[size].pop()
             else:
-                box = engine.spawn_object(_Box, half_length=size[0], half_width=size[1], force_spawn=True)
+                box = engine.spawn_object(_Box, half_length=length, half_width=width, force_spawn=True)
                 box.detach_from_world(engine.physics_world)
                 self._boxes.setdefault(size, []).append(box)
             box.origin.setPosHpr(x, y, LIDAR_HEIGHT, math.degrees(heading), 0, 0)
@@ -79,17 +83,14 @@ class StockSensors:
     def _clear(self) -> None:
         if self._scene is not None:
             names = [box.name for boxes in self._boxes.values() for box in boxes]
-            self._fleet.env.engine.clear_objects(names, force_destroy=True)
+            self._pool.env.engine.clear_objects(names, force_destroy=True)
             self._map.detach_from_world()
             self._map.destroy()
             self._scene, self._boxes = None, {}
 
 
-_FIELDS = (["half_length", "half_width"], "x", "y", "heading")
-
-
 class _Box(BaseObject):
-    """What lidar sees of a road user."""
+    """The box that stands for a road user in MetaDrive's lidar."""
 
     COLLISION_MASK = CollisionGroup.Vehicle
 
@@ -107,5 +108,5 @@ class _Box(BaseObject):
 def _lane_under(lanes: np.ndarray, car: Record) -> Record:
     dx, dy, ux, uy = car["x"] - lanes["x"], car["y"] - lanes["y"], lanes["ux"], lanes["uy"]
     distances = np.hypot(np.maximum(np.abs(dx * ux + dy * uy) - lanes["half_length"], 0), dy * ux - dx * uy)
-    distances[ux * car["ux"] + uy * car["uy"] <= sensing.ALIGNED] = math.inf
-    return lanes[distances.argmin()] if len(lanes) and distances.min() < LANE_REACH else None
+    distances[ux * car["ux"] + uy * car["uy"] <= sensing.MIN_ALIGNMENT] = math.inf
+    return lanes[distances.argmin()] if len(lanes) and distances.min() < LANE_MARGIN else None

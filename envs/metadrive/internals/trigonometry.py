@@ -51,9 +51,9 @@ class _Overlay:
         return getattr(self.module, name)
 
 
-def _rounded(precise: Callable[..., Any], usual: Callable[..., float]) -> Callable[..., float]:
+def _rounded(precise: Callable[..., Any], original: Callable[..., float]) -> Callable[..., float]:
     def function(*args: float) -> float:
-        # mpmath has no negative zero. IEEE 754 fixes the result for a zero, so the usual function is safe there.
-        return usual(*args) if 0 in args else float(precise(*map(float, args)))
+        # mpmath has no negative zero. IEEE 754 fixes the result for a zero, so the original function is safe there.
+        return original(*args) if 0 in args else float(precise(*map(float, args)))
 
     return function

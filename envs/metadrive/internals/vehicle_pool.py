@@ -1,4 +1,4 @@
-"""MetaDrive's default cars on an endless plain, where they pass through each other. They are made once, and reused."""
+"""The agents' cars in a logged scene, as Bullet simulates them."""
 
 import logging
 import math
@@ -14,12 +14,10 @@ from panda3d.bullet import BulletPlaneShape, BulletRigidBodyNode
 from panda3d.core import TransformState, Vec3
 
 from parenv.envs.metadrive.internals import bullet
-from parenv.envs.metadrive.internals.lock import Claim
+from parenv.envs.metadrive.internals.lock import EngineLock
 from parenv.envs.scenes import dynamics
-from parenv.envs.scenes.records import STEP
-from parenv.envs.traffic.records import CAR, Record
+from parenv.envs.traffic.records import CAR, STEP_SECONDS, SUBSTEP, SUBSTEPS, Record
 
-SUBSTEPS = 5
 SETTLING_STEPS = 30
 SETTINGS = {
     "max_steering": dynamics.LOCK_DEGREES,
@@ -30,10 +28,12 @@ SETTINGS = {
 }
 
 
-class Fleet(Claim):
+class VehiclePool(EngineLock):
+    """MetaDrive's default cars on an endless plane, where they pass through each other. They are reused."""
+
     def __init__(self) -> None:
-        Claim.check_free()
-        super().__init__(MetaDriveEnv({"log_level": logging.WARNING}), unseen_wheels=True)
+        EngineLock.check_free()
+        super().__init__(MetaDriveEnv({"log_level": logging.WARNING}), headless_wheels=True)
         self._driving: list[Any] = []
         self._spare: list[Any] = []
         self._at_rest: tuple[float, float] | None = None
@@ -45,15 +45,15 @@ class Fleet(Claim):
         ground.addShape(BulletPlaneShape(Vec3(0, 0, 1), 0))
         ground.setIntoCollideMask(CollisionGroup.Terrain)
         self.physics_world.dynamic_world.attach(ground)
-        self.before_closing(self._scrap)
+        self.before_closing(self._destroy)
 
     def add(self, body: Record) -> None:
-        """A car in that place, at that speed."""
+        """Add a car with a body's pose and velocity."""
         vehicle = self._spare.pop() if self._spare else self._build()
         assert self._at_rest is not None
         height, pitch = self._at_rest
-        place, angles = Vec3(body["x"], body["y"], height), Vec3(math.degrees(body["heading"]) - 90, pitch, 0)
-        vehicle.origin.setTransform(TransformState.makePosHpr(place, angles))
+        position, angles = Vec3(body["x"], body["y"], height), Vec3(math.degrees(body["heading"]) - 90, pitch, 0)
+        vehicle.origin.setTransform(TransformState.makePosHpr(position, angles))
         vehicle.body.setLinearVelocity(Vec3(body["ux"], body["uy"], 0) * body["speed"])
         vehicle.body.setAngularVelocity(Vec3(0, 0, body["turn_rate"]))
         # How far a wheel has rolled changes Bullet's rounding. MetaDrive's own `wheels` point to freed memory.
@@ -64,7 +64,7 @@ class Fleet(Claim):
         self._driving.append(vehicle)
 
     def keep(self, indices: np.ndarray) -> None:
-        """Take away all other cars."""
+        """Remove every car but those at `indices`."""
         kept = set(indices.tolist())
         for index, vehicle in enumerate(self._driving):
             if index not in kept:
@@ -78,12 +78,12 @@ class Fleet(Claim):
         cars["steering"], cars["throttle"] = controls.T
         cars["speed"], cars["top_speed"] = bodies["speed"], dynamics.TOP_KMH
         bullet.drive(self._driving, cars, self._limits)
-        bullet.advance(self, SUBSTEPS, STEP / SUBSTEPS)
+        bullet.advance(self, SUBSTEPS, SUBSTEP)
         poses, motions = (array.astype(float) for array in bullet.read(self._driving))
         velocity, turn_rate = motions[:, 0, :2], motions[:, 1, 2]
         # Bullet reports a pose that is one substep old.
-        bodies["x"], bodies["y"] = (poses[:, 3, :2] + velocity * STEP / SUBSTEPS).T
-        bodies["heading"] = heading = np.arctan2(poses[:, 1, 1], poses[:, 1, 0]) + turn_rate * STEP / SUBSTEPS
+        bodies["x"], bodies["y"] = (poses[:, 3, :2] + velocity * STEP_SECONDS / SUBSTEPS).T
+        bodies["heading"] = heading = np.arctan2(poses[:, 1, 1], poses[:, 1, 0]) + turn_rate * STEP_SECONDS / SUBSTEPS
         bodies["ux"], bodies["uy"], bodies["turn_rate"] = np.cos(heading), np.sin(heading), turn_rate
         bodies["speed"] = velocity[:, 0] * bodies["ux"] + velocity[:, 1] * bodies["uy"]
 
@@ -96,12 +96,12 @@ class Fleet(Claim):
             self._limits = np.array([bullet.limits_of(vehicle)], bullet.LIMITS)
             vehicle.dynamic_nodes.attach_to_physics_world(self.physics_world.dynamic_world)
             for _ in range(SETTLING_STEPS):
-                bullet.advance(self, SUBSTEPS, STEP / SUBSTEPS)
+                bullet.advance(self, SUBSTEPS, SUBSTEP)
             self._at_rest = vehicle.origin.getZ(), vehicle.origin.getP()
             vehicle.dynamic_nodes.detach_from_physics_world(self.physics_world.dynamic_world)
         return vehicle
 
-    def _scrap(self) -> None:
+    def _destroy(self) -> None:
         self.keep(np.zeros(0, np.int64))
         while self._spare:
             self._spare.pop().destroy()

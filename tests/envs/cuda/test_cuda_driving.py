@@ -1,4 +1,4 @@
-"""The driving simulator for CUDA: run on the mock driver and in Numba's simulator, and trained on as a resident env."""
+"""The driving simulator for CUDA: run on the mock driver and in Numba's simulator, and trained on by the agents."""
 
 import json
 
@@ -9,8 +9,8 @@ import torch
 from parenv.envs import drive
 from tests.agents.accel.tape import tape_graphs
 from tests.agents.accel.test_graphs import tiny
+from tests.envs.cuda.parity import compare_driving
 from tests.envs.cuda.test_cuda_games import compared_in_script, needs_mock_driver, simulated
-from tests.envs.cuda.twins import compare_driving
 from tests.envs.logs import light, line, scene, track, write
 from tests.on_cpu import pretend_cuda
 

@@ -17,7 +17,7 @@ from numba import cuda
 import parenv
 from parenv import snapshots
 from parenv.envs.jit.cuda import binding
-from tests.envs.cuda.twins import GAMES, assert_same, compare
+from tests.envs.cuda.parity import GAMES, assert_same, compare
 from tests.helpers import ROOT
 from tests.on_cpu import pretend_cuda
 
@@ -31,7 +31,7 @@ def device(request, monkeypatch):
 
 
 def compared_in_script(*arguments, **variables):
-    command = [sys.executable, "-W", "ignore:overflow", "-m", "tests.envs.cuda.twins", *arguments]
+    command = [sys.executable, "-W", "ignore:overflow", "-m", "tests.envs.cuda.parity", *arguments]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
@@ -135,11 +135,11 @@ def test_a_wrong_action_moves_no_world_and_is_reported(device):
 
 
 def test_worlds_move_between_the_cpu_and_the_device_and_are_drawn(device):
-    twins = there, here = [parenv.make_vec(GAME, 4, device=kind, render_mode="ansi") for kind in ("cuda", "cpu")]
+    pair = there, here = [parenv.make_vec(GAME, 4, device=kind, render_mode="ansi") for kind in ("cuda", "cpu")]
     here.reset(seed=0)
     here.step(moves := np.arange(4))
     assert snapshots.restore(there, snapshots.snapshot(here))
-    assert_same(*(envs.step(moves[::-1].copy()) for envs in twins))
+    assert_same(*(envs.step(moves[::-1].copy()) for envs in pair))
     assert there.render() == here.render()
 
 

@@ -9,7 +9,7 @@ from parenv.agents import GAIL, GAILConfig, evaluate, from_dataset
 from parenv.envs import drive
 from parenv.envs.scenes import recorded_drives, write_crossroads
 from tests.envs.logs import FRAMES, light, line, real, scene, track, write
-from tests.envs.metadrive.test_logged import play
+from tests.envs.metadrive.test_in_scenes import play
 from tests.helpers import assert_identical
 
 
@@ -46,9 +46,9 @@ def test_a_coasting_car_sees_the_lights_and_the_replayed_traffic_as_its_log_did(
         tmp_path, filler, scene(track(0, 0, 9), *others, features=lane, lights=[light("1", (45, 0), states)])
     )
     _, logged = recorded_drives(folder, nearest_vehicles=2).iterate_episodes()
-    seen = np.array([each["agent0"] for each in play(drive.parallel_env(scenes=folder, nearest_vehicles=2), seed=1)[0]])
-    assert np.isclose(seen, logged.observations, atol=1e-3).mean() > 0.999
-    assert (seen[19, 8], seen[20, 10]) == (1, 1)
+    obs = np.array([each["agent0"] for each in play(drive.parallel_env(scenes=folder, nearest_vehicles=2), seed=1)[0]])
+    assert np.isclose(obs, logged.observations, atol=1e-3).mean() > 0.999
+    assert (obs[19, 8], obs[20, 10]) == (1, 1)
 
 
 def test_a_seed_picks_the_scene_and_time_with_no_agent_is_skipped(tmp_path):
@@ -60,8 +60,8 @@ def test_a_seed_picks_the_scene_and_time_with_no_agent_is_skipped(tmp_path):
         4,
         1,
     ]
-    lives = play(drive.parallel_env(scenes=folder), seed=1)[1]
-    assert lives["agent1"][0] == lives["agent0"][1] < 10
+    episodes = play(drive.parallel_env(scenes=folder), seed=1)[1]
+    assert episodes["agent1"][0] == episodes["agent0"][1] < 10
     for options, count in (({"replay_share": 0.5}, 2), ({"replay_share": 1}, 1), ({"num_agents": 3}, 3)):
         assert len(drive.parallel_env(scenes=folder, **options).reset(seed=2)[0]) == count
 
@@ -97,6 +97,7 @@ def test_gail_learns_from_the_logged_drivers(tmp_path):
 def test_real_recordings_start_as_their_logs_do(name):
     env = drive.parallel_env(scenes=real(name), scene_range=(0, 1), nearest_vehicles=3)
     first, logs = env.reset(seed=0)[0], recorded_drives(real(name), scene_range=(0, 1), nearest_vehicles=3)
-    for seen, logged in zip(first.values(), logs.iterate_episodes(), strict=False):
-        np.testing.assert_allclose(seen, logged.observations[0], atol=1e-6)
-    assert all(len(life) > 2 for life in play(env)[1].values())
+    assert first
+    for obs, logged in zip(first.values(), logs.iterate_episodes(), strict=False):
+        np.testing.assert_allclose(obs, logged.observations[0], atol=1e-6)
+    assert all(len(episode) > 2 for episode in play(env)[1].values())

@@ -18,42 +18,46 @@ from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate
 from parenv.envs import drive
 from parenv.envs.drive import spatial_hash
 from parenv.envs.drive.map_files import SHIPPED, load_map
-from parenv.envs.metadrive.env import shared
-from parenv.envs.scenes.records import BODY
+from parenv.envs.drive.map_rules import MAP_STEP
+from parenv.envs.drive.scene_rules import SCENE_STEP
+from parenv.envs.metadrive.env import share_rewards
+from parenv.envs.traffic.records import BODY
 from parenv.envs.traffic.roadmap import FORMAT_VERSION
+from parenv.jit.cache import KernelCache
+from parenv.jit.fingerprint import fingerprints
 from tests.helpers import ROOT, assert_identical, run_script
 
 SMALL = {"map": "intersection", "num_agents": 12, "horizon": 260, "vary": 0.2}
 
 
-def follow(seen):
-    return follow_road(seen, 2, 9, 0.3)
+def follow(obs):
+    return follow_road(obs, 2, 9, 0.3)
 
 
-def ticks(envs, count, seed=0):
+def rollout(envs, count, seed=0):
     result = envs.reset(seed=seed)
     for _ in range(count):
         yield (result := envs.step(follow(result[0])))
 
 
 def test_it_keeps_the_row_contract():
-    envs, lives, ends, names = drive.make(num_worlds=2, **SMALL), {}, [], [None] * 26
-    seen, info = envs.reset(seed=0)
+    envs, returns, ends, names = drive.make(num_worlds=2, **SMALL), {}, [], [None] * 26
+    obs, info = envs.reset(seed=0)
     was_over = np.zeros(26, bool)
     for _ in range(600):
         was_active, earlier = envs.active, envs.agent_ids
-        seen, rewards, terminated, truncated, info = envs.step(follow(seen))
+        obs, rewards, terminated, truncated, info = envs.step(follow(obs))
         names, over = envs.agent_ids, terminated | truncated
         empty = np.array([name is None for name in names])
         np.testing.assert_array_equal(info["active"], ~empty & ~over)
         np.testing.assert_array_equal(info["_velocity"], ~empty)
-        assert not any(part.any() for part in (seen[empty], rewards[~was_active], over[~was_active]))
+        assert not any(part.any() for part in (obs[empty], rewards[~was_active], over[~was_active]))
         assert all(names[row] == earlier[row] for row in np.flatnonzero(was_active))
-        assert seen in envs.observation_space
+        assert obs in envs.observation_space
         for row in np.flatnonzero(was_active):
-            lives[row] = lives.get(row, 0) + rewards[row]
+            returns[row] = returns.get(row, 0) + rewards[row]
             if over[row]:
-                assert lives.pop(row) == pytest.approx(info["episode_reward"][row])
+                assert returns.pop(row) == pytest.approx(info["episode_reward"][row])
                 ends += [key for key in ("arrive_dest", "crash_vehicle", "out_of_road") if info[key][row]]
         was_over |= ~info["active"].reshape(2, -1).any(axis=1).repeat(13)
     assert {"arrive_dest", "crash_vehicle"} <= set(ends)
@@ -64,7 +68,7 @@ def test_it_keeps_the_row_contract():
 def test_a_world_depends_on_its_seed_alone_and_equals_its_pettingzoo_view(options):
     views = parenv.make_vec(drive.parallel_env, 3, "serial", **SMALL)
     with drive.make(num_worlds=3, **SMALL | options) as envs:
-        for ours, theirs in zip(ticks(envs, 150), ticks(views, 150), strict=True):
+        for ours, theirs in zip(rollout(envs, 150), rollout(views, 150), strict=True):
             by_name = [
                 {
                     (row // 13, name): [part[row] for part in result[:4]]
@@ -112,31 +116,32 @@ def test_discrete_actions_and_shared_rewards_are_metadrives():
         envs.reset(seed=0)
     levels = np.arange(41) % 25
     for _ in range(10):
-        seen, own, *_ = plain.step(np.c_[levels % 5, levels // 5] / 2 - 1)
-        also_seen, mixed, *_ = other.step(levels)
-    np.testing.assert_array_equal(also_seen, seen)
-    bodies = plain._pool.crew.lanes[0].worker.runner.batch._shared.bodies[0, :40]
-    np.testing.assert_allclose(mixed[:40], shared(own[:40], np.c_[bodies["x"], bodies["y"]], 0.4, 10))
+        obs, own, *_ = plain.step(np.c_[levels % 5, levels // 5] / 2 - 1)
+        other_obs, mixed, *_ = other.step(levels)
+    np.testing.assert_array_equal(other_obs, obs)
+    bodies = plain._pool.handles[0].worker.runner.batch._state.shared.grid.bodies[0, :40]
+    np.testing.assert_allclose(mixed[:40], share_rewards(own[:40], np.c_[bodies["x"], bodies["y"]], 0.4, 10))
     assert not np.allclose(mixed, own)
 
 
 @settings(max_examples=30)
 @given(st.integers(0, 10**6), st.sampled_from([20, 300, 3000]), st.sampled_from([3, 45, 1000]))
 def test_the_grid_finds_just_those_within_reach(seed, spread, reach):
-    bodies, room = np.zeros(200, BODY), np.zeros(200, np.int32)
+    bodies, scratch = np.zeros(200, BODY), np.zeros(200, np.int32)
     bodies["x"], bodies["y"] = np.random.default_rng(seed).normal(0, spread, (2, 200))
-    grid = np.zeros((spatial_hash.SIDE, spatial_hash.SIDE), np.int32), np.zeros(200, np.int32)
-    spatial_hash.clear(grid)
+    heads, links = np.zeros((1, spatial_hash.SIDE, spatial_hash.SIDE), np.int32), np.zeros((1, 200), np.int32)
+    grid = spatial_hash.SpatialHash(bodies[None], heads, links)
+    spatial_hash.clear(grid, 0)
     for index in range(200):
-        spatial_hash.enter(grid, bodies, index)
+        spatial_hash.insert(grid, 0, index)
     x, y = bodies["x"][0], bodies["y"][0]
-    found = room[: spatial_hash.near(grid, bodies, x, y, float(reach), 0, room)]
+    found = scratch[: spatial_hash.find_nearby(grid, 0, x, y, float(reach), 0, scratch)]
     assert sorted(found) == np.flatnonzero(np.hypot(bodies["x"] - x, bodies["y"] - y) <= reach)[1:].tolist()
 
 
 def test_a_snapshot_goes_on_exactly_and_fits_only_its_own_map():
     first, second = (drive.make(num_worlds=2, num_workers=workers, **SMALL) for workers in (1, 2))
-    *_, last = ticks(first, 130)
+    *_, last = rollout(first, 130)
     assert snapshots.restore(second, saved := snapshots.snapshot(first))
     for _ in range(40):
         assert_identical(second.step(follow(last[0])), last := first.step(follow(last[0])))
@@ -166,7 +171,7 @@ def test_a_map_is_drawn_with_its_cars(map):
     assert 0 < (first != second).mean() < 0.05
 
 
-def test_a_snapshot_with_more_cars_does_not_fit_as_many_seats():
+def test_a_snapshot_with_more_cars_does_not_fit_as_many_slots():
     full = drive.make(num_worlds=1, num_agents=np.int8(7), allow_respawn=False)
     full.reset(seed=0)
     assert not snapshots.restore(drive.make(num_worlds=1, num_agents=6), snapshots.snapshot(full))
@@ -178,6 +183,13 @@ def test_only_a_slow_car_pays_for_idling():
     extra = [charged.step([[0, pedal]] * 2)[1] - plain.step([[0, pedal]] * 2)[1] for pedal in [0] * 3 + [1] * 20]
     assert extra[2] == pytest.approx([-0.25, 0], abs=0.01)
     assert extra[-1].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("step", [MAP_STEP, SCENE_STEP], ids=["map", "scenes"])
+def test_the_steps_kernel_can_be_cached_on_disk(step):
+    kernel, _ = step
+    assert isinstance(kernel._cache, KernelCache)
+    assert kernel in fingerprints(kernel)
 
 
 def test_it_runs_without_metadrive_or_torch(tmp_path):
@@ -234,7 +246,7 @@ def test_a_nan_action_is_refused_only_from_a_car_that_drives():
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_map_of_every_format_version_is_driven_to_its_end(version):
     envs = drive.make(ROOT / f"tests/fixtures/straight-map-v{version}.npz", 1, num_agents=2)
-    assert sum(info["arrive_dest"].sum() for *_, info in ticks(envs, 300)) >= 2
+    assert sum(info["arrive_dest"].sum() for *_, info in rollout(envs, 300)) >= 2
 
 
 class Trap:
@@ -251,7 +263,7 @@ def filled(name, value):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("corrupt", "message"),
     [
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
         (lambda path: path.write_bytes(b""), "damaged"),
@@ -271,9 +283,9 @@ def filled(name, value):
         (filled("scoring/driving_reward", np.nan), "driving_reward is not within"),
     ],
 )
-def test_a_bad_map_file_is_named_and_never_run(spoil, message, tmp_path, monkeypatch):
+def test_a_bad_map_file_is_named_and_never_run(corrupt, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    spoil(Path(shutil.copy(ROOT / "tests/fixtures/straight-map-v1.npz", "map.npz")))
+    corrupt(Path(shutil.copy(ROOT / "tests/fixtures/straight-map-v1.npz", "map.npz")))
     with pytest.raises(ValueError, match=f"map.npz .*{message}"):
         load_map("map.npz")
     assert not Path("sprung").exists()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.drive_agreement import compare
-from benchmarks.drive_fit import unsteady
+from benchmarks.drive_fit import noisy_driver
 from benchmarks.drive_traces import last_errors, windows
 from parenv.envs import drive
 from parenv.envs.drive.bicycle import Model
@@ -27,9 +27,9 @@ def test_cars_in_the_same_places_see_and_earn_the_same(map, beams):
 
 
 def test_the_same_actions_take_a_car_to_the_same_place():
-    stretches = windows(unsteady(1), 150, 1, num_agents=10)
-    assert np.median(last_errors(Model(), stretches)) < 0.2
-    assert np.median(last_errors(Model(power=2.0), stretches)) > 0.5
+    segments = windows(noisy_driver(1), 150, 1, num_agents=10)
+    assert np.median(last_errors(Model(), segments)) < 0.2
+    assert np.median(last_errors(Model(power=2.0), segments)) > 0.5
 
 
 @pytest.mark.parametrize("name", SHIPPED)

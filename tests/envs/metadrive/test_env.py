@@ -13,9 +13,8 @@ from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
 from benchmarks.drivers import careless_driver, layout_of
-from parenv.envs.metadrive import single_env
+from parenv.envs.metadrive import ending_rates, single_env
 from parenv.envs.metadrive.settings import MAPS
-from parenv.envs.traffic.endings import ending_rates
 from tests.helpers import run_script
 
 SHORT = {"map_config": {"exit_length": 30}}
@@ -31,7 +30,7 @@ def play(env, seed, steps):
 
 def fingerprint(env, seed, steps):
     results = play(env, seed, steps)
-    numbers = [[(agent, seen.tobytes()) for agent, seen in result[0].items()] for result in results]
+    numbers = [[(agent, obs.tobytes()) for agent, obs in result[0].items()] for result in results]
     return hashlib.sha256(repr(numbers).encode()).hexdigest()
 
 
@@ -56,7 +55,7 @@ def test_the_defaults_are_metadrives(make, map, cars, width):
     observations, _ = env.reset(seed=np.int64(2**40), options={"unused": 1})
     assert len(observations) == cars
     assert env.observation_space("agent0").shape == (width,)
-    assert all(env.observation_space(agent).contains(seen) for agent, seen in observations.items())
+    assert all(env.observation_space(agent).contains(obs) for agent, obs in observations.items())
 
 
 SEEDED = """
@@ -126,12 +125,12 @@ def test_reward_sharing_mixes_in_the_neighbours_mean(make, fast):
     *_, before, (_, rewards, _, _, infos) = play(env, 0, 6)
     places = {agent: np.array(car.position) for agent, car in env._world._engine.env.agents.items()}
     own = {agent: info["episode_reward"] - before[4][agent]["episode_reward"] for agent, info in infos.items()}
-    crowds = set()
+    neighbour_counts = set()
     for agent, place in places.items():
         near = [own[other] for other in places if other != agent and np.linalg.norm(places[other] - place) <= 9]
         assert rewards[agent] == pytest.approx(0.75 * own[agent] + 0.25 * np.mean(near or [own[agent]]))
-        crowds.add(min(len(near), 2))
-    assert len(crowds) > 1
+        neighbour_counts.add(min(len(near), 2))
+    assert len(neighbour_counts) > 1
 
 
 @pytest.mark.parametrize(
@@ -201,10 +200,10 @@ def test_the_gymnasium_form_passes_its_checker_and_ends():
         env.close()
 
 
-def test_each_life_counts_under_one_ending():
+def test_each_episode_counts_under_one_ending():
     keys = "arrive_dest", "crash_vehicle", "crash_building", "out_of_road", "max_step"
-    lives = np.array([[1, 1, 0, 0, 0], [0, 1, 0, 1, 0], [0, 0, 1, 0, 0], [0, 0, 0, 1, 1], [0, 0, 0, 0, 1]])
-    rates = ending_rates(dict(zip(keys, lives.T, strict=True)))
+    episodes = np.array([[1, 1, 0, 0, 0], [0, 1, 0, 1, 0], [0, 0, 1, 0, 0], [0, 0, 0, 1, 1], [0, 0, 0, 0, 1]])
+    rates = ending_rates(dict(zip(keys, episodes.T, strict=True)))
     assert rates == {"success": 0.2, "crash": 0.4, "out of road": 0.2, "time-out": 0.2}
 
 
@@ -311,12 +310,12 @@ complaint()
 """
 
 
-def test_what_the_machine_lacks_is_named_with_its_cure(tmp_path):
-    cures = [
+def test_what_the_machine_lacks_is_named_with_a_hint(tmp_path):
+    hints = [
         "metadrive-simulator==0.4.3",
         "libGL.so.1, even with no display",
         "lacks cv2: run `python -m parenv.envs.metadrive.install`",
         "not installed: run `python -m parenv.envs.metadrive.install`",
     ]
-    for line, cure in zip(run_script(tmp_path, LACKING).splitlines(), cures, strict=True):
-        assert cure in line
+    for line, hint in zip(run_script(tmp_path, LACKING).splitlines(), hints, strict=True):
+        assert hint in line

@@ -44,10 +44,10 @@ def test_each_world_gets_a_worker_and_its_cars_get_rows(make, monkeypatch):
             controls, holders = follow_road(rows, 2, 9, pace=0.3), envs.agent_ids[4:]
             expected, rewards, *_ = env.step({agent: controls[4 + holders.index(agent)] for agent in env.agents})
             rows, row_rewards, *_ = envs.step(controls)
-            seated = {agent: row for row, agent in enumerate(envs.agent_ids) if agent and row >= 4}
-            np.testing.assert_equal({agent: rows[row] for agent, row in seated.items()}, expected)
-            assert {agent: row_rewards[row] for agent, row in seated.items()} == rewards
-            crowded += len(seated) == 4
+            occupied = {agent: row for row, agent in enumerate(envs.agent_ids) if agent and row >= 4}
+            np.testing.assert_equal({agent: rows[row] for agent, row in occupied.items()}, expected)
+            assert {agent: row_rewards[row] for agent, row in occupied.items()} == rewards
+            crowded += len(occupied) == 4
     assert crowded
 
 

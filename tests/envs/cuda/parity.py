@@ -1,4 +1,4 @@
-"""The games on a device beside their twins on the CPU.
+"""The games on a device beside the same games on the CPU.
 
 As a script, it compares them in Numba's CUDA simulator where NUMBA_ENABLE_CUDASIM is set, and otherwise on the mock
 driver. Its arguments are options for the driving simulator, in JSON. With none, it compares the other games.
@@ -25,7 +25,7 @@ def wrapped(place):
 
 
 def reset(world):
-    world.place, world.luck = random_below(world, 5), random_float(world)
+    world.place, world.prize = random_below(world, 5), random_float(world)
     world.action_mask[0] = world.action_mask[1] = True
 
 
@@ -33,7 +33,7 @@ def step(world, action):
     world.place = wrapped(world.place + action)
     world.trail[world.place] += 1
     world.action_mask[2] = world.place > 1
-    return world.luck, random_below(world, 6) == 0
+    return world.prize, random_below(world, 6) == 0
 
 
 def observe(world, out):
@@ -44,14 +44,14 @@ def observe(world, out):
 
 register_game(
     "Ring-v0",
-    state=[("place", np.int64), ("luck", np.float64), ("trail", np.uint8, 5), ("action_mask", np.bool_, 3)],
+    state=[("place", np.int64), ("prize", np.float64), ("trail", np.uint8, 5), ("action_mask", np.bool_, 3)],
     reset=reset,
     step=step,
     observe=observe,
     observation_space=spaces.Box(0, 9, (2, 5), np.uint8),
     action_space=spaces.Discrete(3, start=-1),
     max_episode_steps=9,
-    infos=["luck", "action_mask"],
+    infos=["prize", "action_mask"],
 )
 
 GAMES = {
@@ -67,12 +67,12 @@ GAMES = {
 }
 
 
-def compare_driving(worlds, ticks, **options):
+def compare_driving(worlds, steps, **options):
     """A GPU rounds otherwise, so it starts every step from the CPU's state."""
-    twins = device, host = [drive.make(num_worlds=worlds, device=kind, vary=0.1, **options) for kind in ("cuda", "cpu")]
-    results, endings = [envs.reset(seed=7) for envs in twins], 0
+    pair = device, host = [drive.make(num_worlds=worlds, device=kind, vary=0.1, **options) for kind in ("cuda", "cpu")]
+    results, endings = [envs.reset(seed=7) for envs in pair], 0
     host.action_space.seed(0)
-    for _ in range(ticks):
+    for _ in range(steps):
         for theirs, ours in zip(*(result[1:-1] for result in results), strict=True):
             np.testing.assert_allclose(theirs.cpu().numpy() * 1.0, ours, atol=1e-5)
         theirs, ours = results[0][0].cpu().numpy(), results[1][0]
@@ -108,19 +108,19 @@ def assert_same(theirs, ours):
 
 
 def compare(name, worlds, repeats=1):
-    env_id, options, ticks = GAMES[name]
-    twins = device, host = [parenv.make_vec(env_id, worlds, device=kind, **options) for kind in ("cuda", "cpu")]
-    assert_same(*(envs.reset(seed=7) for envs in twins))
+    env_id, options, steps = GAMES[name]
+    pair = device, host = [parenv.make_vec(env_id, worlds, device=kind, **options) for kind in ("cuda", "cpu")]
+    assert_same(*(envs.reset(seed=7) for envs in pair))
     host.action_space.seed(0)
     endings = 0
-    for _ in range(ticks * repeats):
+    for _ in range(steps * repeats):
         actions = host.action_space.sample()
         assert_same(device.step(torch.from_numpy(actions).to(device.device)), result := host.step(actions))
         endings += (result[2] | result[3]).sum()
     assert endings >= worlds
     some = {"reset_mask": np.arange(worlds) % 2 == 0}
-    assert_same(*(envs.reset(seed=9, options=some)[0] for envs in twins))
-    assert_same(*(envs.step(actions) for envs in twins))
+    assert_same(*(envs.reset(seed=9, options=some)[0] for envs in pair))
+    assert_same(*(envs.step(actions) for envs in pair))
     np.testing.assert_equal(snapshot(device), snapshot(host))
 
 

@@ -24,22 +24,22 @@ def crossroads(tmp_path_factory):
 
 
 def play(env, drive=None, seed=0):
-    """Each tick's observations, and for each car the tick on which it came, that on which it ended, and how."""
+    """Return each step's observations, and for each car the steps on which it spawned and ended, and how."""
     observations, infos = env.reset(seed=seed)
-    ticks, lives = [observations], dict.fromkeys(observations, (0,))
+    steps, episodes = [observations], dict.fromkeys(observations, (0,))
     while env.agents:
         actions = drive(env.agents, infos) if drive else dict.fromkeys(env.agents, (0, COAST))
         observations, _, terminations, truncations, infos = env.step(actions)
         for agent in observations:
-            lives.setdefault(agent, (len(ticks),))
+            episodes.setdefault(agent, (len(steps),))
             if terminations[agent] or truncations[agent]:
                 assert (terminations[agent], truncations[agent]) == (
                     not infos[agent]["max_step"],
                     infos[agent]["max_step"],
                 )
-                lives[agent] += (len(ticks), *(key for key in ENDINGS if infos[agent][key]))
-        ticks.append(observations)
-    return ticks, lives
+                episodes[agent] += (len(steps), *(key for key in ENDINGS if infos[agent][key]))
+        steps.append(observations)
+    return steps, episodes
 
 
 def test_each_car_appears_as_logged_and_ends_as_arithmetic_says(make, tmp_path):
@@ -90,9 +90,9 @@ def test_the_vehicles_that_are_not_agents_follow_the_log(make, tmp_path, options
     env = make(
         scenes=write(tmp_path, scene(*(track(0, 5 * lane, 9) for lane in range(4)))), nearest_vehicles=5, **options
     )
-    ticks, lives = play(env)
-    assert len(lives) == agents
-    others = ticks[30]["agent0"][112:].reshape(5, 7)
+    steps, episodes = play(env)
+    assert len(episodes) == agents
+    others = steps[30]["agent0"][112:].reshape(5, 7)
     assert others[:, :2] == pytest.approx(np.array([[1, 0]] * 3 + [[0, 0]] * 2), abs=1e-3)  # all are still abreast
 
 
@@ -100,11 +100,11 @@ def test_recovered_actions_retrace_the_log_and_see_what_the_demonstrations_hold(
     logs = track(0, 0, 12, gain=-1.5), track(0, 9, 3, 0.3, gain=2), track(0, -9, 9, 3.0, bend=0.01)
     folder = write(tmp_path, scene(*logs, features={"1": line("ROAD_EDGE_BOUNDARY", (-5, 4), (90, 4))}))
     script = Script(folder, 0)
-    ticks, lives = play(make(scenes=folder), script)
-    assert [life[2] for life in lives.values()] == ["arrive_dest"] * 3
+    steps, episodes = play(make(scenes=folder), script)
+    assert [episode[2] for episode in episodes.values()] == ["arrive_dest"] * 3
     for agent, drive in script.drives.items():
-        assert (ticks[0][agent] == drive.observations[0]).all()
-        assert np.abs(np.array([tick[agent] for tick in ticks[:20]]) - drive.observations[:20]).mean() < 2e-3
+        assert (steps[0][agent] == drive.observations[0]).all()
+        assert np.abs(np.array([step[agent] for step in steps[:20]]) - drive.observations[:20]).mean() < 2e-3
 
 
 @pytest.mark.parametrize("name", ["waymo", "waymo_old_layout", "nuscenes"])
@@ -114,15 +114,15 @@ def test_recovered_actions_retrace_real_logs(name):
 
 @pytest.mark.parametrize(("name", "index"), [("crossroads", 0), ("waymo", 1), ("nuscenes", 0)])
 def test_the_fast_sensors_agree_with_metadrives_own(make, crossroads, name, index):
-    folder, seen = crossroads if name == "crossroads" else real(name), []
+    folder, obs = crossroads if name == "crossroads" else real(name), []
     script = Script(folder, index)
     for fast in (True, False):
         env = make(scenes=folder, fast=fast)
         results = [env.reset(seed=index)]
         while len(results) < 40:
             results.append(env.step(script(env.agents, results[-1][-1])))
-        seen.append(np.array([each for result in results for each in result[0].values()]))
-    ours, theirs = seen
+        obs.append(np.array([each for result in results for each in result[0].values()]))
+    ours, theirs = obs
     assert (ours[:, :12] == theirs[:, :12]).all()
     assert theirs[:, 8:11].any() == (name != "nuscenes")
     for beams, reach in ((slice(12, 92), 30), (slice(92, 102), 8), (slice(102, 112), 3)):
@@ -131,14 +131,14 @@ def test_the_fast_sensors_agree_with_metadrives_own(make, crossroads, name, inde
 
 
 def test_an_episode_repeats_from_its_seed_whatever_came_before(make, crossroads):
-    env, random = make(scenes=crossroads, replay_share=0.3, cache_size=1), np.random.default_rng(0)
+    env, rng = make(scenes=crossroads, replay_share=0.3, cache_size=1), np.random.default_rng(0)
 
     def steady(agents, infos):
         return dict.fromkeys(agents, (0.02, 0.3))
 
     first = play(env, steady, seed=4)
     for seed in range(5):
-        play(env, lambda agents, _: {agent: random.uniform(-1, 1, 2) for agent in agents}, seed)
+        play(env, lambda agents, _: {agent: rng.uniform(-1, 1, 2) for agent in agents}, seed)
     np.testing.assert_equal(play(env, steady, seed=4), first)
     assert play(env, steady, seed=7)[1] != first[1]  # the same scene, with other vehicles replayed
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from parenv.batch.rows import CACHE_LINE
-from parenv.tools.rates import _FreeRunner
+from parenv.tools.rates import FreeRunningEnvs
 from parenv.workers.process.semaphore import Semaphore
 from parenv.workers.process.transport import SPIN_SECONDS
 
@@ -48,7 +48,7 @@ class BareLockStep:
 
     def _serve(self, factory: Callable[[], Any], count: int, go: Semaphore) -> None:
         os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[self._go.index(go)]})
-        rounds = _FreeRunner(factory, count)._rounds
+        rounds = FreeRunningEnvs(factory, count).rounds
         while go.acquire(3600):
             next(rounds)
             self._done.release()

@@ -9,7 +9,7 @@ from mpe2 import simple_spread_v4
 import parenv
 from benchmarks.harness import Contender, Stepper, hardware, race, report
 from parenv.limits import usable_cores
-from parenv.tools.rates import ACTIONS_DRAWN, Limit, VectorRate
+from parenv.tools.rates import ACTIONS_DRAWN, ThroughputLimit, VectorThroughput
 
 WORLDS_PER_CORE = 16
 
@@ -19,7 +19,7 @@ def parallel_env() -> object:
 
 
 def ours(count: int) -> Contender:
-    return VectorRate(parenv.make_vec(parallel_env, count))
+    return VectorThroughput(parenv.make_vec(parallel_env, count))
 
 
 def supersuit(count: int) -> Contender:
@@ -36,7 +36,7 @@ def supersuit(count: int) -> Contender:
 
 def main() -> None:
     count = WORLDS_PER_CORE * usable_cores()
-    limit = partial(Limit, parallel_env, count, usable_cores())
+    limit = partial(ThroughputLimit, parallel_env, count, usable_cores())
     rates = race(
         {"limit": limit, "SubprocVecEnv": partial(ours, count), "SuperSuit": partial(supersuit, count)}, 15, 0.6
     )

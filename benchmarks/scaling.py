@@ -94,7 +94,7 @@ def calls() -> None:
                 envs.step(actions)
             busy = time.process_time() - start
             out = envs._pool.transport.encode(handle.command)
-            back = handle.worker.last.value
+            back = handle.worker.last_call.value
         print(f"  {name}: {len(out):,} bytes out, {len(back):,} back, {busy / own * 1e3:.2f} ms of the caller's core")
 
 

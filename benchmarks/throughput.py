@@ -15,7 +15,7 @@ from benchmarks.harness import Contender, Stepper, hardware, race, report
 from benchmarks.lockstep import BareLockStep
 from benchmarks.workloads import WORKLOADS
 from parenv.limits import usable_cores
-from parenv.tools.rates import ACTIONS_DRAWN, Limit, VectorRate
+from parenv.tools.rates import ACTIONS_DRAWN, ThroughputLimit, VectorThroughput
 
 OURS = ["SubprocVecEnv", "ShmVecEnv", "Subproc, restart", "SerialVecEnv", "ThreadVecEnv"]
 PEERS = ["SyncVectorEnv", "AsyncVectorEnv", "SB3 DummyVecEnv", "SB3 SubprocVecEnv"]
@@ -33,16 +33,16 @@ def sb3(name: str, env_fns: list[Callable[[], gymnasium.Env]]) -> Stepper:
 
 def contender(name: str, factory: Callable[[], Any], num_envs: int) -> Contender:
     if name == "limit":
-        return Limit(factory, num_envs, usable_cores())
+        return ThroughputLimit(factory, num_envs, usable_cores())
     if name == "bare lock-step":
         return BareLockStep(factory, num_envs, usable_cores())
     if name == "Subproc, restart":
-        return VectorRate(parenv.SubprocVecEnv([factory] * num_envs, timeout=60, on_error="restart"))
+        return VectorThroughput(parenv.SubprocVecEnv([factory] * num_envs, timeout=60, on_error="restart"))
     if name.startswith("SB3"):
         return sb3(name, [factory] * num_envs)
     if name == "AsyncVectorEnv":  # forking is its default on Linux, which the harness's own start method would hide
-        return VectorRate(gymnasium.vector.AsyncVectorEnv([factory] * num_envs, context="fork"))
-    return VectorRate(getattr(parenv if name in OURS else gymnasium.vector, name)([factory] * num_envs))
+        return VectorThroughput(gymnasium.vector.AsyncVectorEnv([factory] * num_envs, context="fork"))
+    return VectorThroughput(getattr(parenv if name in OURS else gymnasium.vector, name)([factory] * num_envs))
 
 
 def main() -> None:

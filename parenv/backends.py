@@ -1,4 +1,4 @@
-"""The constructors of `VecEnv`. Each chooses where the workers run and how they are signalled."""
+"""Defines the constructors of `VecEnv`. Each one chooses where the workers run and how they are signalled."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
@@ -25,7 +25,7 @@ _TransportFactory = Callable[[Options, int], Transport]
 
 
 class _AsyncKeywords(Keywords, total=False):
-    """`AsyncVectorEnv`'s own arguments, which every backend takes so that they can stand in for each other."""
+    """These are `AsyncVectorEnv`'s own arguments. Every backend takes them, so that backends are interchangeable."""
 
     shared_memory: bool
     context: str | None
@@ -95,7 +95,7 @@ class ThreadVecEnv(_Backend):
 
 
 class SubprocVecEnv(_Backend):
-    """Steps the envs in worker processes, by default one for each core. Takes `AsyncVectorEnv`'s arguments.
+    """This vector env runs worker processes, by default one for each core. It takes `AsyncVectorEnv`'s arguments.
 
     Fixed-size arrays travel through shared memory and anything else is pickled, so every space works.
     """
@@ -122,7 +122,7 @@ class SubprocVecEnv(_Backend):
 
 
 class ShmVecEnv(SubprocVecEnv):
-    """A `SubprocVecEnv` that guarantees shared memory: it refuses a space whose values would be pickled.
+    """This `SubprocVecEnv` guarantees shared memory: it refuses a space whose values would be pickled.
 
     With `pin_memory=True` and `copy=False`, its observations are page-locked, for non-blocking copies to a GPU.
     """
@@ -148,7 +148,7 @@ class ShmVecEnv(SubprocVecEnv):
 
 
 class RayVecEnv(_Backend):
-    """Steps the envs in Ray actors, by default one for each of the cluster's cores. Takes `SyncVectorEnv`'s arguments.
+    """This vector env runs Ray actors, by default one for each core of the cluster, with `SyncVectorEnv`'s arguments.
 
     It joins the cluster of `ray.init`, `ray_address=`, `RAY_ADDRESS` or `ray start`, and otherwise starts a local one.
     """

@@ -13,7 +13,7 @@ _MEMORY_FILES = [
 
 
 def cpu_quotas() -> list[float]:
-    """Each quota that applies to this process, in cores."""
+    """Return each CPU quota that applies to this process, in cores."""
     quotas = []
     for group in _groups("cpu"):
         match _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
@@ -23,7 +23,7 @@ def cpu_quotas() -> list[float]:
 
 
 def memory_limits() -> list[tuple[int, int]]:
-    """Each memory limit that applies to this process, with the bytes that are in use under it.
+    """Return each memory limit that applies to this process, with the bytes that are in use under it.
 
     The file cache does not count as in use, because the kernel drops it to make room.
     """
@@ -38,11 +38,11 @@ def memory_limits() -> list[tuple[int, int]]:
 
 
 def _groups(controller: str) -> list[Path]:
-    """The folders of this process's cgroups and of their ancestors, any of which may limit `controller`."""
+    """Return the folders of this process's cgroups and of their ancestors, any of which may limit `controller`."""
     own: dict[str, PurePosixPath] = {}
     for line in _lines(PROC_SELF / "cgroup"):
         _, controllers, path = line.split(":", 2)
-        own |= dict.fromkeys(controllers.split(","), PurePosixPath(path))  # version 2 has the empty name
+        own |= dict.fromkeys(controllers.split(","), PurePosixPath(path))  # Version 2 has the empty name.
     groups = []
     for line in _lines(PROC_SELF / "mountinfo"):
         fields = line.split(" ")
@@ -61,7 +61,7 @@ def _groups(controller: str) -> list[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """The whole numbers in cgroup files. "max" and -1, which mean no limit, are left out."""
+    """Return the whole numbers in cgroup files. "max" and -1, which mean no limit, are left out."""
     return [int(word) for file in files for line in _lines(file) for word in line.split() if word.isdigit()]
 
 

@@ -1,4 +1,4 @@
-"""How a command or a script reports errors and warnings."""
+"""Reports errors and warnings in one line each, for commands and scripts."""
 
 import contextlib
 import errno
@@ -18,7 +18,8 @@ _ALLOCATION_FAILURES = ("tried to allocate", "failed to map segment", "can't sta
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """End a script with one line, and no traceback, for a mistake in its arguments or for Ctrl-C."""
-    usual, warnings.formatwarning = warnings.formatwarning, _one_line
+    previous = warnings.formatwarning
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         yield
     except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, GymnasiumError, WorkerError) as error:
@@ -26,7 +27,7 @@ def plain_errors() -> Iterator[None]:
         sys.exit("\n".join([message, *getattr(error, "__notes__", ()), *_limit_hint(error)]))
     except (RuntimeError, SystemError) as error:
         hint = _limit_hint(error)
-        if "tried to allocate" in str(error).lower():  # as torch words it, for any device
+        if "tried to allocate" in str(error).lower():  # These are torch's words, on any device.
             message = f"error: out of memory; use a smaller network, batch or number of envs. {error}"
             sys.exit("\n".join([message, *hint]))
         if not hint:
@@ -35,11 +36,11 @@ def plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        warnings.formatwarning = usual
+        warnings.formatwarning = previous
 
 
 def _limit_hint(error: Exception) -> list[str]:
-    """A sentence that names the `ulimit` behind a failed allocation, unless there is none or the error names it."""
+    """Return a sentence that names the `ulimit` behind a failed allocation, if there is one and the error omits it."""
     text = f"{error} {error.__context__}".lower()  # llvmlite, for one, hides the loader's words behind its own.
     refused = (
         isinstance(error, MemoryError | SystemError)  # C code that ignores a failed allocation raises the second.
@@ -49,9 +50,3 @@ def _limit_hint(error: Exception) -> list[str]:
     if not refused or "ulimit" in text or not (limits := process_memory_limits()):
         return []
     return [f"This process runs under {min(limits).name}; raise that limit."]
-
-
-def _one_line(
-    message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
-) -> str:
-    return f"warning: {message}\n"

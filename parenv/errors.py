@@ -1,4 +1,4 @@
-"""The errors that parenv raises, and how an env's own exception crosses from a worker to the caller."""
+"""Defines parenv's errors, and carries an env's own exception from a worker to the caller."""
 
 import contextlib
 import importlib.util
@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import cloudpickle
 
+from parenv.pickling import Reduced
+
 
 class WorkerError(RuntimeError):
-    """A worker died or hung, or one of its envs broke its contract or raised what cannot be rebuilt here."""
+    """A worker died or hung, or one of its envs broke its API or raised an exception that cannot be unpickled."""
 
 
 class OnePerProcessError(ValueError):
@@ -21,7 +23,7 @@ class ContractError(Exception):
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Raise one line with the hint if any of `modules`, which the extra installs, is missing."""
+    """Raise a one-line `ModuleNotFoundError` that names the extra to install, if any of `modules` is missing."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise ModuleNotFoundError(
@@ -31,20 +33,23 @@ def require_extra(extra: str, *modules: str) -> None:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a worker could not answer a command."""
+    """A failure says why a worker could not complete a command."""
 
     description: str
-    """Continues a sentence whose subject is the env, or the worker where no env is to blame."""
+    """Continues a sentence whose subject is the env or the worker. If `fatal`, "{}" stands for the command's name."""
     env: int | None = None
     """The env's index within its worker."""
     trace: str = ""
+    """The traceback, or a stuck worker's stack."""
     error: Exception | None = None
     fatal: bool = False
-    """The worker is dead or stuck, and can take no further command."""
+    """Whether the worker is dead or stuck, and can take no further command."""
     pickles: tuple[bytes, ...] = ()
+    """Ways to rebuild `error` in another process, best first."""
 
     @classmethod
     def capture(cls, error: BaseException, env: int | None) -> "Failure":
+        """Describe an exception that has just been caught in a worker."""
         if isinstance(error, ContractError):
             return cls(str(error), env)
         summary = traceback.format_exception_only(error)[0].strip()
@@ -52,11 +57,12 @@ class Failure:
         return cls(f"raised {summary}", env, trace, error if isinstance(error, Exception) else None)
 
     def portable(self) -> "Failure":
-        """This failure in a form that any process can unpickle, whatever its exception holds."""
-        error, pickles = self.error, []
-        if error is not None:
+        """Return this failure in a form that any process can unpickle, whatever its exception holds."""
+        pickles = []
+        if (error := self.error) is not None:
             # Plain pickling calls `__init__` with `args`, which fails or garbles the message for many classes.
-            for form in (error, _Bare(error, vars(error)), _Bare(error, {})):
+            without_init = type(error).__new__, (type(error), *error.args)
+            for form in (error, Reduced(*without_init, vars(error) or None), Reduced(*without_init)):
                 with contextlib.suppress(Exception):
                     pickled = cloudpickle.dumps(form)
                     if str(cloudpickle.loads(pickled)) == str(error):
@@ -64,7 +70,7 @@ class Failure:
         return replace(self, error=None, pickles=tuple(pickles))
 
     def exception(self, subject: str, during: str) -> Exception:
-        """What the caller should see: the env's own exception where it can be rebuilt, else a `WorkerError`."""
+        """Return the env's own exception if it can be rebuilt, and otherwise a `WorkerError`."""
         error = self.error
         for pickled in self.pickles:
             with contextlib.suppress(Exception):
@@ -77,15 +83,3 @@ class Failure:
         if error is not self.error:
             error.__cause__ = report
         return error
-
-
-@dataclass
-class _Bare:
-    """Unpickles as a copy of an exception, without running its `__init__`."""
-
-    error: Exception
-    attributes: dict[str, object]
-
-    def __reduce__(self) -> tuple[object, ...]:
-        kind = type(self.error)
-        return kind.__new__, (kind, *self.error.args), self.attributes or None

@@ -1,4 +1,4 @@
-"""Writes files whole or not at all."""
+"""Writes files atomically, so that a reader finds either the old version or the whole of the new one."""
 
 import contextlib
 import errno
@@ -13,33 +13,33 @@ from parenv.limits import file_size_hint
 from parenv.system import SYSTEM
 
 PARTIAL = ".partial"
-"""Ends the name of the folder in which a file is drafted. Only a killed process leaves one behind."""
+"""The suffix of the temporary folder in which a file is written. Only a killed process leaves one behind."""
 REPLACE_SECONDS = 10.0
 """How long to wait for other programs to close a file, on a system that cannot replace an open one."""
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which takes the place of `path` once it is all on the disk."""
+    """Yield a temporary path to write to, which replaces `path` once all its data are on the disk."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # A folder, since some libraries draft a file of their own beside the one that they are asked for.
-        drafts = tempfile.mkdtemp(PARTIAL, ".", path.parent)
+        # It is a folder, since some libraries write a temporary file beside the one that they are asked for.
+        folder = tempfile.mkdtemp(PARTIAL, ".", path.parent)
         try:
-            (draft := Path(drafts) / path.name).touch()
-            usual_mode = draft.stat().st_mode
-            yield draft
-            draft.chmod(usual_mode)
-            with draft.open("r+b") as file:
+            (temporary := Path(folder) / path.name).touch()
+            default_mode = temporary.stat().st_mode
+            yield temporary
+            temporary.chmod(default_mode)
+            with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
-            _replace(draft, path)
+            _replace(temporary, path)
         finally:
-            shutil.rmtree(drafts, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Makes an `OSError` name the file and the hint."""
+    """Reword an `OSError` so that it names the file and says what to do."""
     try:
         yield
     except OSError as error:
@@ -47,16 +47,17 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    """Write a file atomically."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
 
 
-def _replace(draft: Path, path: Path) -> None:
-    """On Windows, a reader or a virus scanner that has either file open blocks this, usually for a moment."""
+def _replace(temporary: Path, path: Path) -> None:
+    """Move a file into place. On Windows, this retries while a reader or a virus scanner has either file open."""
     deadline = time.monotonic() + REPLACE_SECONDS
     while True:
         try:
-            draft.replace(path)
+            temporary.replace(path)
             return
         except PermissionError as error:
             if SYSTEM.replaces_open_files or path.is_dir():

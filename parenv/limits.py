@@ -1,4 +1,4 @@
-"""What this machine can give, and the sizes past which a request is refused."""
+"""Finds the cores and memory that this process may use, and refuses requests that exceed them."""
 
 import contextlib
 import math
@@ -18,6 +18,8 @@ _TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
 
 
 class MemoryLimit(NamedTuple):
+    """This is one limit on memory, with the room that is left under it."""
+
     free: int
     """The bytes that can still be allocated under this limit."""
     name: str | None
@@ -28,7 +30,7 @@ class MemoryLimit(NamedTuple):
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, by its affinity and its cgroups' CPU quotas. Ranks share them equally."""
+    """Return how many cores this process may use, by its affinity and its cgroups. Ranks share them equally."""
     own = len(SYSTEM.affinity(os.getpid()))
     ranks = ranks_in("LOCAL_WORLD_SIZE")
     # A rank that is bound to some of the cores has had its share already, so it is the launcher's that are divided.
@@ -38,12 +40,12 @@ def usable_cores() -> int:
 
 
 def ranks_in(variable: Literal["WORLD_SIZE", "LOCAL_WORLD_SIZE"]) -> int:
-    """How many processes `torchrun` has started, in all or on this machine. Without it, 1."""
+    """Return how many processes `torchrun` has started, in all or on this machine. Without `torchrun`, return 1."""
     return int(os.environ.get(variable, 1)) if _TORCHRUN_VARIABLE in os.environ else 1
 
 
 def tightest_memory_limit() -> MemoryLimit:
-    """Of the machine's memory, the cgroups' limits and the process's own limits, the one that leaves least free."""
+    """Return the limit that leaves the least memory free: the machine's, a cgroup's or the process's own."""
     limits = [MemoryLimit(psutil.virtual_memory().available, None), *process_memory_limits()]
     for limit, used in cgroups.memory_limits():
         name = f"the container's or job's memory limit of {format_bytes(limit)} (its cgroup)"
@@ -52,7 +54,7 @@ def tightest_memory_limit() -> MemoryLimit:
 
 
 def process_memory_limits() -> list[MemoryLimit]:
-    """The limits that `ulimit` has set on this process's memory."""
+    """Return the limits that `ulimit` has set on this process's memory."""
     limits = [] if (limit := address_space_limit()) is None else [limit]
     if (size := SYSTEM.soft_limit("DATA")) is not None:
         usage = psutil.Process().memory_info()
@@ -62,7 +64,7 @@ def process_memory_limits() -> list[MemoryLimit]:
 
 
 def address_space_limit() -> MemoryLimit | None:
-    """The limit that `ulimit -v` has set, if any."""
+    """Return the limit that `ulimit -v` has set, if any."""
     if (size := SYSTEM.soft_limit("AS")) is None:
         return None
     free = max(0, size - psutil.Process().memory_info().vms)
@@ -76,7 +78,7 @@ def check_address_space(nbytes: int, library: str) -> None:
 
 
 def file_size_hint() -> str:
-    """What to do when a file is refused as too large."""
+    """Say what to do when a file is refused as too large."""
     if (size := SYSTEM.soft_limit("FSIZE")) is None:
         return "use a file system that allows larger files"
     return f"raise the file-size limit of {format_bytes(size)} (ulimit -f)"
@@ -94,13 +96,14 @@ def check_batch_size(num_envs: int, nbytes: int) -> None:
 
 
 def format_bytes(nbytes: int) -> str:
+    """Format a size in KiB, MiB or GiB."""
     if nbytes < 2**20:
         return f"{nbytes / 2**10:,.1f} KiB"
     return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"
 
 
 def _launcher_cores() -> int:
-    """How many cores `torchrun` itself may use, or 0 if that is unknown. It is the nearest ancestor that is no rank."""
+    """Return how many cores `torchrun`, the nearest ancestor that is not a rank, may use. Return 0 if unknown."""
     with contextlib.suppress(psutil.Error, OSError):
         for ancestor in psutil.Process().parents():
             if _TORCHRUN_VARIABLE not in ancestor.environ():

@@ -1,4 +1,4 @@
-"""`make_vec`: a vector env from an id or a factory."""
+"""Makes a vector env from a Gymnasium id or a factory."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -11,9 +11,9 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 from parenv.batch.protocol import Batch
-from parenv.batch.sources import CompiledSource, check_num_envs
+from parenv.batch.sources import CompiledSource
 from parenv.limits import usable_cores
-from parenv.options import OPTION_NAMES, check_choice, check_count, check_keywords
+from parenv.options import OPTION_NAMES, check_choice, check_keywords, check_num_envs
 from parenv.vector import VecEnv
 
 BACKENDS: dict[str, Callable[..., VecEnv]] = {
@@ -27,26 +27,27 @@ WORLDS_PER_THREAD = 32768
 """A compiled game steps fewer worlds than this in about the time that it takes to wake a thread."""
 _NEED_PROCESSES = ("timeout", "recycle_after", "context")
 
+Wrappers = Sequence[Callable[[Any], Any]]
+
 
 def make_vec(
     env: str | EnvSpec | Callable[..., Any],
     num_envs: int = 1,
     backend: str = "auto",
     *,
-    wrappers: Sequence[Callable[[Any], Any]] = (),
+    wrappers: Wrappers = (),
     **kwargs: Any,
 ) -> VecEnv:
     """Make `num_envs` copies of an env.
 
     Args:
         env: A Gymnasium id or spec, or a function that returns a Gymnasium or PettingZoo env.
-        num_envs: How many worlds.
+        num_envs: The number of worlds.
         backend: "serial", "thread", "subproc", "shm" or "ray". "auto" runs a compiled parenv game in this process,
             and any other env in a `SubprocVecEnv`.
         wrappers: Applied to each env, in order. A compiled game that has wrappers runs as single envs.
         **kwargs: Those that `SubprocVecEnv` takes go to the vector env, and the rest to each env.
     """
-    check_count("num_envs", num_envs)
     check_num_envs(num_envs)
     check_choice("backend", backend, ["auto", *BACKENDS])
     if isinstance(env, str | EnvSpec):
@@ -58,27 +59,26 @@ def make_vec(
         elif "device" in kwargs and is_compiled(spec):
             raise ValueError("a compiled game takes a device only with no wrappers; leave one of them out")
         else:
-            envs = _of_factory(partial(gymnasium.make, env), num_envs, backend, wrappers, kwargs)
-        envs.spec = replace(spec, kwargs=spec.kwargs | _split(kwargs)[1])
+            envs = _from_factory(partial(gymnasium.make, env), num_envs, backend, wrappers, kwargs)
+        envs.spec = replace(spec, kwargs=spec.kwargs | _split_kwargs(kwargs)[1])
         return envs
     if not callable(env):
         raise TypeError(f"env must be a Gymnasium id or a function that makes an env, not {env!r}")
-    return _of_factory(env, num_envs, backend, wrappers, kwargs)
+    return _from_factory(env, num_envs, backend, wrappers, kwargs)
 
 
 def is_compiled(spec: EnvSpec) -> bool:
-    """Another package's vector entry point may differ from its single env in observations and seeding."""
+    """Return whether a spec is a compiled parenv game. Other packages' vector envs may behave differently."""
     entry_point = spec.vector_entry_point
     return isinstance(entry_point, str) and entry_point.startswith("parenv.") and not spec.additional_wrappers
 
 
 def make_compiled(game: Callable[..., Batch], num_envs: int, backend: str, kwargs: dict[str, Any]) -> VecEnv:
-    """A vector env over a compiled game, whose constructor takes the number of worlds and then its own options."""
-    check_count("num_envs", num_envs)
+    """Make a vector env of a compiled game, whose constructor takes the number of worlds and then its options."""
     check_num_envs(num_envs)
-    options, game_options = _split(kwargs)
+    options, game_options = _split_kwargs(kwargs)
     check_keywords(game, game_options)
-    game(1, **game_options)  # a wrong option is reported from here, with no worker's traceback round it
+    game(1, **game_options)  # A wrong option is then reported without a worker's traceback.
     if backend == "auto" and any(options.get(name) is not None for name in _NEED_PROCESSES):
         backend = "subproc"
     elif backend == "auto":
@@ -88,33 +88,29 @@ def make_compiled(game: Callable[..., Batch], num_envs: int, backend: str, kwarg
     return BACKENDS[backend](CompiledSource(partial(game, **game_options), int(num_envs)), **options)
 
 
-def _of_factory(
-    factory: Callable[..., Any],
-    count: int,
-    backend: str,
-    wrappers: Sequence[Callable[[Any], Any]],
-    kwargs: dict[str, Any],
+def _from_factory(
+    factory: Callable[..., Any], num_envs: int, backend: str, wrappers: Wrappers, kwargs: dict[str, Any]
 ) -> VecEnv:
-    options, env_options = _split(kwargs)
+    options, env_options = _split_kwargs(kwargs)
     make = partial(_wrapped, partial(factory, **env_options), tuple(wrappers or ()))
-    return BACKENDS["subproc" if backend == "auto" else backend]([make] * count, **options)
+    return BACKENDS["subproc" if backend == "auto" else backend]([make] * num_envs, **options)
 
 
-def _wrapped(factory: Callable[[], Any], wrappers: Sequence[Callable[[Any], Any]]) -> Any:
+def _wrapped(factory: Callable[[], Any], wrappers: Wrappers) -> Any:
     env = factory()
     for wrapper in wrappers:
         env = wrapper(env)
     return env
 
 
-def _split(kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The vector env's arguments, and the env's."""
+def _split_kwargs(kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split keyword arguments into the vector env's and the env's."""
     options = {name: value for name, value in kwargs.items() if name in OPTION_NAMES}
     return options, {name: value for name, value in kwargs.items() if name not in options}
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    """As `gymnasium.make` finds it: after importing a "module:" prefix, and at the latest version if none is named."""
+    """Find a spec as `gymnasium.make` does: import any "module:" prefix, and default to the latest version."""
     module, _, name = env_id.rpartition(":")
     if module:
         importlib.import_module(module)

@@ -1,4 +1,4 @@
-"""The arguments that every vector env takes, checked in one place."""
+"""Defines and checks the arguments that every vector env takes."""
 
 import difflib
 import inspect
@@ -12,13 +12,13 @@ from typing import Any, Literal, TypedDict
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
-from parenv.limits import MAX_WORKERS, usable_cores
+from parenv.limits import MAX_ENVS, MAX_WORKERS, usable_cores
 
 ObservationMode = str | tuple[Space, Space]
 
 
 class Keywords(TypedDict, total=False):
-    """The keyword arguments that parenv adds to Gymnasium's. `Options` describes them."""
+    """These are the keyword arguments that parenv adds to Gymnasium's. `Options` describes them."""
 
     num_workers: int | None
     timeout: float | None
@@ -32,20 +32,22 @@ class Keywords(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Options:
+    """The options hold a vector env's arguments, after they have been checked."""
+
     num_workers: int | None = None
-    """How many workers share the envs. The default is one for each usable core."""
+    """The number of workers that share the envs. The default is one for each usable core."""
     copy: bool = True
-    """Return observations that the caller may keep. If false, they are views that the next step overwrites."""
+    """Whether the caller may keep the observations. If false, they are views that the next step overwrites."""
     autoreset_mode: AutoresetMode = AutoresetMode.NEXT_STEP
     observation_mode: ObservationMode = "same"
     timeout: float | None = None
-    """Seconds that a worker may take over a reset, step or call."""
+    """The seconds that a worker may spend on one reset, step or call."""
     on_error: str = "raise"
-    """What a failed worker leads to: "raise" or "restart"."""
+    """What to do when a worker fails: "raise" or "restart"."""
     recycle_after: int | None = None
-    """Replace a worker, between episodes, when it has finished this many."""
+    """The number of episodes after which a worker is replaced."""
     max_agents: int | None = None
-    """Rows for each world, where `possible_agents` does not bound them."""
+    """The number of rows for each world, where `possible_agents` does not bound them."""
     pin_memory: bool = False
     """For `ShmVecEnv` with `copy=False`: page-lock the observations for a GPU."""
     ray_address: str | None = None
@@ -58,11 +60,12 @@ class Options:
     max_concurrency: int | None = None
     """At most this many envs step at once, which caps the number of workers."""
     daemon: bool = True
-    """Accepted for `AsyncVectorEnv`'s sake. Workers always end with the parent, and may always have children."""
+    """This has no effect. Workers always end with the parent, and may always have children."""
     worker: None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
+        """Make options from keyword arguments, and raise `TypeError` for an unknown name."""
         for name in given:
             if name not in OPTION_NAMES:
                 raise TypeError(f"a vector env takes no argument {name!r}{suggestion(name, OPTION_NAMES)}")
@@ -103,9 +106,11 @@ class Options:
 
     @property
     def reserved(self) -> dict[str, float]:
+        """The resources to reserve for each Ray worker, without the zero amounts."""
         return {name: float(amount) for name, amount in (self.ray_resources or {}).items() if amount}
 
     def count_workers(self, num_worlds: int, cores: int | None = None) -> int:
+        """Return how many workers to start for `num_worlds`. By default, `cores` is the number of usable cores."""
         cap = self.max_concurrency or num_worlds
         wanted = self.num_workers or (num_worlds if self.recycle_after else min(cores or usable_cores(), cap))
         count = int(min(wanted, num_worlds))
@@ -129,16 +134,26 @@ def _is_amount(value: object) -> bool:
 
 
 def check_count(name: str, value: object) -> None:
+    """Raise `ValueError` unless `value` is a whole number of at least 1."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
 
 
+def check_num_envs(count: int) -> None:
+    """Raise `ValueError` unless one vector env can hold this many envs."""
+    check_count("num_envs", count)
+    if count > MAX_ENVS:
+        raise ValueError(f"{count:,} envs is past parenv's limit of {MAX_ENVS:,} in one vector env")
+
+
 def check_choice(name: str, value: object, choices: Iterable[object], others: str = "") -> None:
+    """Raise `ValueError` unless `value` is one of `choices`. `others` describes further choices in the message."""
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}{others}, not {value!r}")
 
 
 def check_keywords(maker: Callable[..., Any], given: Iterable[str]) -> None:
+    """Raise `TypeError` if `maker` does not take one of the `given` keyword arguments."""
     known = inspect.signature(maker).parameters
     for name in given:
         if name not in known and not any(each.kind is each.VAR_KEYWORD for each in known.values()):
@@ -146,5 +161,6 @@ def check_keywords(maker: Callable[..., Any], given: Iterable[str]) -> None:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return "; did you mean ...?" with the closest of the `known` words, or an empty string if none is close."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f"; did you mean {nearest[0]!r}?" if nearest else ""

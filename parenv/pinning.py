@@ -10,6 +10,7 @@ from parenv.errors import require_extra
 
 
 def cuda_runtime() -> Any:
+    """Return torch's binding of the CUDA runtime, or raise `ValueError` if there is no GPU."""
     require_extra("train", "torch")
     import torch
 
@@ -19,10 +20,10 @@ def cuda_runtime() -> Any:
 
 
 def pin(memory: Any, owner: object, runtime: Any) -> Callable[[], object]:
-    """Returns what undoes it, as the end of `owner` also does. Until then, the memory stays mapped."""
+    """Page-lock `memory`, and keep it mapped, until the returned function is called or `owner` is collected."""
     span = np.frombuffer(memory, np.uint8)
     if code := int(runtime.cudaHostRegister(span.ctypes.data, span.nbytes, 0)):
         raise OSError(f"CUDA could not pin {span.nbytes:,} bytes (error {code}); leave pin_memory out")
-    undo = weakref.finalize(owner, lambda: runtime.cudaHostUnregister(span.ctypes.data))
-    undo.atexit = False  # CUDA may have shut down by then
-    return undo
+    unpin = weakref.finalize(owner, lambda: runtime.cudaHostUnregister(span.ctypes.data))
+    unpin.atexit = False  # CUDA may have shut down by then
+    return unpin

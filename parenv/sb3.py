@@ -1,4 +1,4 @@
-"""Stable-Baselines3's `VecEnv`, on parenv's workers. Change one import: `from parenv.sb3 import SubprocVecEnv`."""
+"""Runs Stable-Baselines3's `VecEnv` on parenv's workers. Change one import: `from parenv.sb3 import SubprocVecEnv`."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ _WHOLE_INFO = "whole_info"
 
 
 class VecEnvAdapter(sb3.VecEnv):
-    """What `VecEnv.as_sb3()` returns."""
+    """This Stable-Baselines3 `VecEnv` wraps a parenv one, and switches it to same-step resets. See `VecEnv.as_sb3`."""
 
     def __init__(self, envs: VecEnv) -> None:
         if envs.multi_agent:
@@ -64,14 +64,16 @@ class VecEnvAdapter(sb3.VecEnv):
 
     def step_wait(self) -> sb3.VecEnvStepReturn:
         observations, rewards, terminated, truncated, info = self.vec_env.step_wait()
-        finals, final_infos = info.pop(FINAL_OBS, None), info.pop(FINAL_INFO, {})
+        final_obs = info.pop(FINAL_OBS, None)
+        final_infos = info.pop(FINAL_INFO, {})
         restarted = info.pop(RESTARTED, None)
-        infos, dones = self._by_env(info), terminated | truncated
-        if finals is not None:
+        infos = self._by_env(info)
+        dones = terminated | truncated
+        if final_obs is not None:
             final_infos = self._by_env(final_infos)
             for index in np.flatnonzero(dones).tolist():
                 self.reset_infos[index] = infos[index]
-                infos[index] = final_infos[index] | {"terminal_observation": finals[index]}
+                infos[index] = final_infos[index] | {"terminal_observation": final_obs[index]}
                 if restarted is not None and restarted[index]:
                     infos[index][RESTARTED] = True
         for each, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):
@@ -111,7 +113,7 @@ class VecEnvAdapter(sb3.VecEnv):
         return self.vec_env._pool.apply(is_wrapped, self._worlds(indices), wrapper_class)
 
     def _by_env(self, info: dict[str, Any]) -> list[dict[str, Any]]:
-        """A Python env's info comes whole, and a compiled game's as arrays."""
+        """Return an info for each env. A Python env's arrives whole, and a compiled game's as arrays."""
         whole = info.get(_WHOLE_INFO)
         return split(self.num_envs, info) if whole is None else [each or {} for each in whole.tolist()]
 
@@ -121,7 +123,7 @@ class VecEnvAdapter(sb3.VecEnv):
 
 
 class SubprocVecEnv(VecEnvAdapter):
-    """Takes the arguments of Stable-Baselines3's class of this name, and then `parenv.SubprocVecEnv`'s keywords."""
+    """This class takes the arguments of Stable-Baselines3's `SubprocVecEnv`, and then the keywords of parenv's."""
 
     def __init__(
         self, env_fns: list[Callable[[], gymnasium.Env]], start_method: str | None = None, **keywords: Any

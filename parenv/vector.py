@@ -1,4 +1,4 @@
-"""The one vector-env class. The constructors in `parenv.backends` choose where its workers run."""
+"""Defines the one vector-env class. The constructors in `parenv.backends` choose where its workers run."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -28,18 +28,18 @@ StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
 
 
 class VecEnv(VectorEnv):
-    """A batch of Gymnasium or PettingZoo envs. Make one with `make_vec`, or with a backend such as `SubprocVecEnv`.
+    """A `VecEnv` steps a batch of Gymnasium or PettingZoo envs. Make one with `make_vec`, or with a backend's class.
 
     A *world* is one env, and a *row* is one agent's place in the batch. A Gymnasium env is a world with one row.
     """
 
     num_envs: int
-    """Rows."""
+    """The number of rows."""
     num_worlds: int
     num_workers: int
     multi_agent: bool
     groups: dict[str, Group]
-    """By name. With several, observations, actions and action masks are dictionaries with these keys."""
+    """The groups, by name. With several, observations, actions and action masks are dictionaries with these keys."""
     env_fns: Sequence[Callable[[], Any]] = ()
     state_space: Space | None
     """The space of one world's `state()`."""
@@ -74,6 +74,7 @@ class VecEnv(VectorEnv):
 
     @cached_property
     def observation_space(self) -> Space:  # type: ignore[override]
+        """The space of a batch of observations. It is made on demand, because its bounds can take a lot of memory."""
         # Made on demand, because its bounds take four times the memory of a batch of images.
         if isinstance(self.observation_mode, tuple):
             return self.observation_mode[0]
@@ -92,12 +93,13 @@ class VecEnv(VectorEnv):
         return self.reset_wait()
 
     def step(self, actions: Any) -> StepResult:
+        """Step every row, and return the observations, rewards, terminations, truncations and info."""
         self.send(actions)
         self._pool.collect_step()
         return self._results(self._row_map.all)
 
     def send(self, actions: Any, rows: Sequence[int] | np.ndarray | None = None) -> None:
-        """Start a step of `rows` (by default all), which must be whole workers', as `recv` gives them."""
+        """Start a step of `rows` (by default all), which must include all the rows of their workers, as `recv`'s do."""
         selection = self._row_map.all if rows is None else self._row_map.of_rows(rows)
         pool = self._pool
         pool.check_idle(selection.handles, "step")
@@ -123,53 +125,59 @@ class VecEnv(VectorEnv):
 
     @property
     def active(self) -> np.ndarray:
-        """[rows]: whose next action will be used."""
+        """A boolean array [rows] that says whose next action will be used."""
         return self._active.copy()
 
     @property
     def agent_ids(self) -> list[Any]:
-        """[rows]: the agent who holds each row, or None."""
+        """A list with the id of the agent in each row, or None for an empty row."""
         return self._pool.rows.agent_ids.tolist()
 
-    # AsyncVectorEnv's halves
+    # AsyncVectorEnv's asynchronous methods
 
     def reset_async(self, seed: Seed = None, options: dict[str, Any] | None = None) -> None:
+        """Start a `reset`, whose results `reset_wait` returns."""
         if not self._pool.interrupted:
             self._pool.check_idle(self._pool.handles, "reset")
         self._send_reset(seed, options)
 
     def reset_wait(self, timeout: float | None = None) -> tuple[Any, Info]:
+        """Wait for `reset_async`. After `timeout` seconds, raise `multiprocessing.TimeoutError`."""
         self._pool.collect(self._pool.pending("reset"), timeout=timeout)
         self._started = True
         observations, _, _, _, info = self._results(self._row_map.all)
         return observations, info
 
     def step_async(self, actions: Any) -> None:
+        """Start a `step`, whose results `step_wait` returns."""
         self.send(actions)
 
     def step_wait(self, timeout: float | None = None) -> StepResult:
-        """Wait for every step that is in flight, which must be every worker's."""
+        """Wait for a step of every worker. After `timeout` seconds, raise `multiprocessing.TimeoutError`."""
         if len(self._pool.pending("step")) < self.num_workers:
             raise NoAsyncCallError("only some rows are stepping; collect them with recv()", "step")
         self._pool.collect(self._pool.handles, timeout=timeout)
         return self._results(self._row_map.all)
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Start a `call`, whose results `call_wait` returns."""
         if name in ("reset", "step", "close"):
             raise ValueError(f"call({name!r}) would put the envs out of step with the batch; use {name}() itself")
         self._pool.send_apply(call_attribute, range(self.num_worlds), name, args, kwargs)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        """Wait for `call_async`. After `timeout` seconds, raise `multiprocessing.TimeoutError`."""
         return tuple(self._pool.collect_values(self._pool.pending("apply"), timeout))
 
-    # Reaching the envs
+    # Accessing the envs
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Each world's result from its method `name`, or its value of that attribute."""
+        """Call the method `name` of every world and return the results. For any other attribute, return its values."""
         self.call_async(name, *args, **kwargs)
         return self.call_wait()
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
+        """Return an attribute of every world. As in Gymnasium, a method is called."""
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
@@ -181,24 +189,27 @@ class VecEnv(VectorEnv):
         self._pool.set_attr(name, dict(enumerate(values)))
 
     def render(self) -> tuple[Any, ...]:
+        """Return each world's rendering."""
         return self.call("render")
 
     def state(self, worlds: Iterable[int] | None = None) -> np.ndarray:
-        """[worlds, ...]: PettingZoo's `state()` of all worlds, or of some whose workers are not stepping."""
+        """Return PettingZoo's `state()` as an array [worlds, ...], for all worlds or for some that are not stepping."""
         chosen = range(self.num_worlds) if worlds is None else [int(world) for world in worlds]
         return np.stack(self._pool.apply(call_attribute, chosen, "state", (), {}))
 
     @property
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The seed of each world's random generator."""
         return self.get_attr("np_random_seed")
 
     @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        """Each world's random generator."""
         return self.get_attr("np_random")
 
     @property
     def envs(self) -> list[Any]:
-        """The envs themselves, where they are in this process."""
+        """The envs themselves, which are available only if they run in this process."""
         workers = [handle.worker for handle in self._pool.handles if isinstance(handle.worker, SerialWorker)]
         if not workers:
             raise AttributeError("the envs are in other processes; reach them with call, get_attr and set_attr")
@@ -206,15 +217,16 @@ class VecEnv(VectorEnv):
 
     @property
     def worker_pids(self) -> list[int]:
+        """The process id of each worker."""
         return [handle.worker.pid for handle in self._pool.handles]
 
     @property
     def restarts(self) -> int:
-        """How many workers `on_error="restart"` has replaced."""
+        """The number of workers that `on_error="restart"` has replaced."""
         return self._restarts if self._open_pool is None else self._open_pool.restart_policy.restarts
 
     def as_sb3(self) -> "VecEnvAdapter":
-        """These envs as a Stable-Baselines3 `VecEnv`, which takes them over and resets them within the step."""
+        """Wrap this vector env for Stable-Baselines3. The wrapper takes it over, and sets same-step autoreset."""
         from parenv.sb3 import VecEnvAdapter
 
         return VecEnvAdapter(self)

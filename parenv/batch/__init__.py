@@ -1,1 +1,1 @@
-"""The batch: a group of worlds that advance together, writing into preallocated rows."""
+"""Defines the batch: a set of worlds that advance together, and write their results into preallocated rows."""

@@ -1,4 +1,4 @@
-"""Which row each agent of a PettingZoo world holds, by the row contract."""
+"""Assigns the agents of a PettingZoo world to rows. An agent's *slot* is its row, counted from the world's first."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,12 +14,12 @@ from parenv.batch.validation import SpaceMismatchError, as_reward, validate_arra
 from parenv.errors import ContractError
 
 AGENTS_SAMPLED = 1024
-"""With `max_agents`, `possible_agents` may be endless. This many of them show which groups there are."""
+"""With `max_agents`, `possible_agents` may be endless. This many of them write_observation which groups there are."""
 
 
-def describe_world(env: Any, max_agents: int | None) -> WorldSpec:
-    """Group a PettingZoo env's agents by their spaces, and give each group its slots."""
-    max_agents = _rows_asked_for(env, max_agents)
+def pettingzoo_spec(env: Any, max_agents: int | None) -> WorldSpec:
+    """Return a PettingZoo env's spec, in which the agents are grouped by their spaces."""
+    max_agents = _max_agents(env, max_agents)
     agents = list(islice(getattr(env, "possible_agents", None) or (), AGENTS_SAMPLED if max_agents else None))
     if not agents and max_agents:
         env.reset()
@@ -39,98 +39,112 @@ def describe_world(env: Any, max_agents: int | None) -> WorldSpec:
     if max_agents:
         members = [list(range(index * max_agents, (index + 1) * max_agents)) for index in range(len(kinds))]
     groups = (GroupSpec(name, tuple(slots), *kind) for name, slots, kind in zip(names, members, kinds, strict=True))
-    metadata, render_mode = dict(getattr(env, "metadata", {})), getattr(env, "render_mode", None)
-    return WorldSpec(tuple(groups), True, getattr(env, "state_space", None), metadata, render_mode)
+    metadata = dict(getattr(env, "metadata", {}))
+    return WorldSpec(
+        tuple(groups), True, getattr(env, "state_space", None), metadata, getattr(env, "render_mode", None)
+    )
 
 
 class AgentSlots:
-    """One world's rows. Each step is `begin_step` or `begin_episode`, then `slot` and `report`, then `end_step`."""
+    """This class tracks which agent is in each of one world's rows, and writes the agents' results there.
+
+    Each step calls `begin_step` or `begin_episode`, then `assign` and `write_result`, and then `end_step`.
+    """
 
     def __init__(self, env: Any, world: int, rows: Rows, max_agents: int | None) -> None:
-        self.living: dict[Hashable, int] = {}
-        """Each living agent's slot."""
-        self._env, self._world, self._rows = env, world, rows
+        self.alive: dict[Hashable, int] = {}
+        """The slot of each agent that is alive."""
+        self._env = env
+        self._world = world
+        self._rows = rows
         self._span = rows.span(range(world, world + 1))
-        listed = () if _rows_asked_for(env, max_agents) else env.possible_agents
-        self._homes = {agent: slot for slot, agent in enumerate(listed)}
-        self._places = {
+        listed = () if _max_agents(env, max_agents) else env.possible_agents
+        self._default_slots = {agent: slot for slot, agent in enumerate(listed)}
+        self._positions = {
             slot: (index, world * len(group.slots) + position)
             for index, group in enumerate(rows.spec.groups)
             for position, slot in enumerate(group.slots)
         }
-        self._born: set[int] = set()
+        self._new_slots: set[int] = set()
         self._infos: dict[int, dict[str, Any]] = {}
 
     def begin_episode(self) -> None:
-        self.living.clear()
-        self._rows.truncated[self._span] = True  # so that `begin_step` empties every row
+        """Empty every row."""
+        self.alive.clear()
+        self._rows.truncated[self._span] = True  # This makes `begin_step` empty every row.
         self.begin_step()
 
     def begin_step(self) -> None:
+        """Empty the rows of the agents that have ended, and make the others inactive."""
         self._rows.begin_step(self._world)
-        self._born, self._infos = set(), {}
+        self._new_slots = set()
+        self._infos = {}
 
     def end_step(self) -> list[tuple[int, dict[str, Any]]]:
-        """The rows that have an info, in order, each with it."""
-        self._rows.ended[self._world] = not self.living
+        """Record whether the world has ended, and return the infos as (row, info) pairs in order."""
+        self._rows.ended[self._world] = not self.alive
         return sorted(self._infos.items())
 
     def actions(self, by_group: Sequence[Any]) -> dict[Hashable, Any]:
-        """The action of each agent whose row is active."""
+        """Return the action of each agent whose row is active."""
         active = self._rows.active[self._span].tolist()
-        places = ((agent, self._places[slot]) for agent, slot in self.living.items() if active[slot])
-        return {agent: by_group[group][position] for agent, (group, position) in places}
+        positions = ((agent, self._positions[slot]) for agent, slot in self.alive.items() if active[slot])
+        return {agent: by_group[group][position] for agent, (group, position) in positions}
 
-    def slot(self, agent: Hashable) -> None:
+    def assign(self, agent: Hashable) -> None:
         """Give a new agent its own row from `possible_agents` if that is empty, else its group's first empty one."""
-        holders = self._rows.agent_ids[self._span]
-        slot = self._homes.get(agent)
-        if slot not in self._places or holders[slot] is not None:
+        agent_ids = self._rows.agent_ids[self._span]
+        slot = self._default_slots.get(agent)
+        if slot not in self._positions or agent_ids[slot] is not None:
             slots = self._group_of(agent).slots
-            slot = next((slot for slot in slots if holders[slot] is None), None)
+            slot = next((slot for slot in slots if agent_ids[slot] is None), None)
             if slot is None:
                 raise ContractError(
                     f"has no row left for agent {agent!r}: all {len(slots)} are taken, counting the agents who ended "
                     "on this step. Pass a larger max_agents=."
                 )
-        holders[slot] = agent
-        self.living[agent] = slot
-        self._born.add(slot)
+        agent_ids[slot] = agent
+        self.alive[agent] = slot
+        self._new_slots.add(slot)
 
-    def show(self, agent: Hashable, observation: Any) -> None:
-        group, position = self._places[self.living[agent]]
+    def write_observation(self, agent: Hashable, observation: Any) -> None:
+        """Write an agent's observation, without making its row active."""
+        group, position = self._positions[self.alive[agent]]
         try:
             self._rows.observations[group][position] = observation
         except SpaceMismatchError as mismatch:
             raise ContractError(f"gave agent {agent!r} an observation {mismatch}.") from None
 
-    def report(
+    def write_result(
         self, agent: Hashable, observation: Any, reward: Any, terminated: bool, truncated: bool, info: Any
     ) -> None:
-        """Record that an agent is to act, or has ended. One that has ended may keep its last observation."""
-        rows, slot = self._rows, self.living[agent]
-        row, over = self._span.start + slot, bool(terminated or truncated)
+        """Record that an agent is to act, or has ended. An agent that has ended needs no new observation."""
+        rows = self._rows
+        slot = self.alive[agent]
+        row = self._span.start + slot
+        done = bool(terminated or truncated)
         if observation is not None:
-            self.show(agent, observation)
-        elif not over:
+            self.write_observation(agent, observation)
+        elif not done:
             raise ContractError(f"gave no observation for agent {agent!r}, who is to act.")
-        if slot not in self._born:
+        if slot not in self._new_slots:
             try:
                 rows.rewards[row] = reward if type(reward) is float else as_reward(reward)
             except ContractError as error:
                 raise ContractError(f"for agent {agent!r} {error}") from None
-        if over:
+        if done:
             rows.terminated[row], rows.truncated[row] = bool(terminated), bool(truncated)
-            del self.living[agent]
+            del self.alive[agent]
         else:
             rows.active[row] = True
-        group, position = self._places[slot]
-        masks, info = rows.masks[group], dict(info or ())
+        group, position = self._positions[slot]
+        masks = rows.masks[group]
+        info = dict(info or ())
         if masks is not None:
             mask = info.pop("action_mask", None)
             if isinstance(observation, Mapping):
                 mask = observation.get("action_mask", mask)
-            if mask is not None and not over:
+            if mask is not None and not done:
                 masks[position] = _flat_mask(agent, mask, masks.shape[1])
         if info:
             self._infos[row] = info
@@ -146,8 +160,8 @@ class AgentSlots:
         raise ContractError(f"added agent {agent!r}, whose spaces {spaces} are new; list its kind in possible_agents.")
 
 
-def _rows_asked_for(env: Any, max_agents: int | None) -> int | None:
-    """The caller's `max_agents`, or else the one in the env's metadata."""
+def _max_agents(env: Any, max_agents: int | None) -> int | None:
+    """Return the caller's `max_agents`, or else the one in the env's metadata."""
     return max_agents or getattr(env, "metadata", {}).get("max_agents")
 
 

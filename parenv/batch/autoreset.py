@@ -1,4 +1,4 @@
-"""Seeding and Gymnasium's three autoreset modes, for any batch."""
+"""Implements seeding and Gymnasium's three autoreset modes, for any batch."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,43 +15,48 @@ FINAL_OBS, FINAL_INFO = "final_obs", "final_info"
 
 
 class Autoreset:
-    """Takes a batch's worlds from one episode to the next."""
+    """This class decides, on each step, whether each of a batch's worlds steps, resets or is skipped."""
 
     def __init__(self, batch: Batch, rows: Rows) -> None:
         self.batch = batch
         self.rows = rows
         self.mode = AutoresetMode.NEXT_STEP
-        self._spare_seeds: dict[int, int] = {}
+        self._pending_seeds: dict[int, int] = {}
+        """After `resume`, the seeds of the worlds that have not begun an episode yet."""
         self._unstarted: set[int] = set()
-        self._lost: np.ndarray | None = None
+        """After `resume`, the worlds whose envs have never been reset."""
+        self._interrupted: np.ndarray | None = None
+        """After `resume`, a mask of the worlds whose episodes the next step must truncate."""
 
     def resume(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
-        """Succeed another worker, whose last results are in the rows.
+        """Continue from the last valid `results` of a worker that has been replaced.
 
-        The episodes that it left unfinished are truncated by the next step. `seeds` are for each world's next reset.
+        The next step truncates the episodes that it left unfinished. `seeds` are used for each world's next reset.
         """
         self.rows.fill(self.rows.results, range(len(self.rows.worlds)), results)
-        self._spare_seeds = dict(seeds)
+        self._pending_seeds = dict(seeds)
         self._unstarted = set(seeds)
-        self._lost = ~self.rows.ended
+        self._interrupted = ~self.rows.ended
 
     def prepare_for_calls(self) -> None:
-        """Reset a successor's envs out of sight, since few envs can answer a call before their first reset."""
+        """Reset a new worker's envs without changing the rows, since few envs can answer a call before a reset."""
         if self._unstarted:
-            rows, everyone = self.rows, range(len(self.rows.worlds))
-            kept = [array.copy() for array in rows.results]
-            orders = np.where([world in self._unstarted for world in everyone], RESET, SKIP).astype(np.int8)
-            self.batch.advance(rows, orders, {world: self._spare_seeds[world] for world in self._unstarted}, None)
-            rows.fill(rows.results, everyone, kept)
+            rows = self.rows
+            all_worlds = range(len(rows.worlds))
+            saved = [array.copy() for array in rows.results]
+            orders = np.where([world in self._unstarted for world in all_worlds], RESET, SKIP).astype(np.int8)
+            self.batch.advance(rows, orders, {world: self._pending_seeds[world] for world in self._unstarted}, None)
+            rows.fill(rows.results, all_worlds, saved)
             self._unstarted = set()
 
-    def reset(self, chosen: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
-        if self._lost is not None:
-            self._lost &= ~chosen
-        orders = np.where(chosen, RESET, SKIP).astype(np.int8)
+    def reset(self, mask: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
+        """Reset the worlds in `mask`, and return their infos."""
+        if self._interrupted is not None:
+            self._interrupted &= ~mask
+        orders = np.where(mask, RESET, SKIP).astype(np.int8)
         if self.mode is not AutoresetMode.SAME_STEP:
             return self._advance(orders, seeds, options)
-        # In this mode the flags are news of the last step, which must outlive the reset, and not the worlds' state.
+        # In this mode the rewards and flags describe the last step, so they must survive the reset.
         rows = self.rows
         outcome = rows.rewards.copy(), rows.terminated.copy(), rows.truncated.copy()
         rows.terminated[:] = rows.truncated[:] = False
@@ -60,49 +65,51 @@ class Autoreset:
         return columns
 
     def step(self) -> list[Column]:
+        """Step the worlds, resetting those that the autoreset mode calls for, and return their infos."""
         orders = self.rows.ended.astype(np.int8)
-        lost, self._lost = self._lost, None
-        if lost is not None:
-            orders[lost] = SKIP
+        interrupted, self._interrupted = self._interrupted, None
+        if interrupted is not None:
+            orders[interrupted] = SKIP
             if self.mode is AutoresetMode.SAME_STEP:
                 self.rows.terminated[:] = self.rows.truncated[:] = False
         columns = self._advance(orders, {}, None)
-        flags = [] if lost is None else self._truncate(lost)
+        flags = [] if interrupted is None else self._truncate(interrupted)
         if self.mode is AutoresetMode.SAME_STEP and self.rows.ended.any():
-            columns = self._reset_ended(columns, lost)
+            columns = self._reset_ended(columns, interrupted)
         return columns + flags
 
     def _advance(self, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
-        if self._spare_seeds:
-            due = [world for world in self._spare_seeds if orders[world] == RESET]
+        if self._pending_seeds:
+            due = [world for world in self._pending_seeds if orders[world] == RESET]
             self._unstarted.difference_update(due)
-            seeds = {**{world: self._spare_seeds.pop(world) for world in due}, **seeds}
+            seeds = {**{world: self._pending_seeds.pop(world) for world in due}, **seeds}
         return self.batch.advance(self.rows, orders, seeds, options)
 
-    def _truncate(self, lost: np.ndarray) -> list[Column]:
-        rows, cut = self.rows, []
-        for world in np.flatnonzero(lost).tolist():
+    def _truncate(self, interrupted: np.ndarray) -> list[Column]:
+        rows = self.rows
+        truncated = []
+        for world in np.flatnonzero(interrupted).tolist():
             rows.begin_step(world)
             span = rows.span(range(world, world + 1))
-            cut += [row for row in range(span.start, span.stop) if rows.agent_ids[row] is not None]
-        rows.truncated[cut] = rows.ended[lost] = True
-        return [Column((RESTARTED,), np.array(cut), np.ones(len(cut), dtype=bool))] if cut else []
+            truncated += [row for row in range(span.start, span.stop) if rows.agent_ids[row] is not None]
+        rows.truncated[truncated] = rows.ended[interrupted] = True
+        return [Column((RESTARTED,), np.array(truncated), np.ones(len(truncated), bool))] if truncated else []
 
-    def _reset_ended(self, columns: list[Column], lost: np.ndarray | None) -> list[Column]:
+    def _reset_ended(self, columns: list[Column], interrupted: np.ndarray | None) -> list[Column]:
         """Reset within the step. The last observation and info move to `final_obs` and `final_info`."""
         rows = self.rows
         ended = rows.ended.copy()
         worlds = np.flatnonzero(ended)
-        finals = object_array(
+        final_obs = object_array(
             rows.observations[0].unbatch(slice(world, world + 1))[0]
-            if lost is not None and lost[world]
+            if interrupted is not None and interrupted[world]
             else self.batch.last_observation(rows, world)
             for world in worlds.tolist()
         )
-        result = [Column((FINAL_OBS,), worlds, finals), Column((FINAL_INFO,), worlds, None)]
-        for path, informed, values in columns:
-            final = ended[informed]
+        result = [Column((FINAL_OBS,), worlds, final_obs), Column((FINAL_INFO,), worlds, None)]
+        for path, info_rows, values in columns:
+            final = ended[info_rows]
             for new_path, chosen in (((FINAL_INFO, *path), final), (path, ~final)):
                 if chosen.any():
-                    result.append(Column(new_path, informed[chosen], None if values is None else values[chosen]))
+                    result.append(Column(new_path, info_rows[chosen], None if values is None else values[chosen]))
         return result + self.reset(ended, {}, None)

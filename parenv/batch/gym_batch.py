@@ -1,4 +1,4 @@
-"""A batch of Gymnasium envs."""
+"""Steps a batch of Gymnasium envs."""
 
 import struct
 from collections import Counter
@@ -14,20 +14,24 @@ import numpy as np
 from parenv.batch.protocol import NO_ENV, RESET, SKIP, STEP, Cursor, ResetOptions
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
-from parenv.batch.stores import Store, quick_target
-from parenv.batch.validation import SpaceMismatchError, as_reward
+from parenv.batch.stores import Store, fast_write_target
+from parenv.batch.validation import SpaceMismatchError, as_reward, describe_value
 from parenv.errors import ContractError
 from parenv.infos.columns import Column, InfoEncoder, to_columns
 
 
 class GymBatch:
+    """This `Batch` steps Gymnasium envs one after another."""
+
     state = None
 
     def __init__(self, envs: Sequence[gymnasium.Env], specs: Sequence[WorldSpec], cursor: Cursor) -> None:
-        self.envs, self.specs, self._cursor = envs, specs, cursor
+        self.envs = envs
+        self.specs = specs
+        self._cursor = cursor
         self.info_encoder: InfoEncoder = to_columns
         self._worlds = range(len(envs))
-        self._latest: Sequence[Any] = [None] * len(envs)
+        self._last_obs: Sequence[Any] = [None] * len(envs)
         self._store: Store | None = None
         self._targets: dict[Store, list[tuple[Any, Any]]] = {}
         self._packers: list[Callable[..., None]] = []
@@ -38,8 +42,9 @@ class GymBatch:
         unchanged: list[Any] = []
         infos: list[dict[str, Any]] = []
         if rows.observations[0] is not self._store:
-            self._turn_page(rows.observations[0], orders)
-        actions, order_list = rows.actions[0].unbatch(slice(None)), orders.tolist()
+            self._switch_store(rows.observations[0], orders)
+        actions = rows.actions[0].unbatch(slice(None))
+        order_list = orders.tolist()
         # This loop is all that parenv adds to each env's step, so everything that can wait is done after it. The
         # observation and the info cannot wait: the next env might write to the same ones.
         for cursor[0], env, order, action, (target, key) in zip(
@@ -59,13 +64,13 @@ class GymBatch:
                 target[key] = result[0]
                 infos.append({**result[4]})
             except Exception:
-                infos.append(self._write_with_care(rows, cursor[0], result))
+                infos.append(self._write_checked(rows, cursor[0], result))
         try:
-            flagged = self._write_outcomes(rows, results)
+            any_done = self._write_outcomes(rows, results)
         except Exception:
-            flagged = self._write_outcomes(rows, [_checked(result) for cursor[0], result in enumerate(results)])
+            any_done = self._write_outcomes(rows, [_checked(result) for cursor[0], result in enumerate(results)])
         cursor[0] = NO_ENV
-        if flagged or any(order_list):  # otherwise every world was under way, and still is
+        if any_done or any(order_list):  # Otherwise every world was active, and still is.
             rows.end_single_agent_tick()
         if not any(infos):
             return []
@@ -74,28 +79,29 @@ class GymBatch:
         return self.info_encoder(list(compress(self._worlds, infos)), list(filter(None, infos)))
 
     def last_observation(self, rows: Rows, world: int) -> Any:
-        return _as_given(rows.observations[0].unbatch(slice(world, world + 1))[0], self._latest[world])
+        return _with_original_types(rows.observations[0].unbatch(slice(world, world + 1))[0], self._last_obs[world])
 
     def _last_results(self, rows: Rows) -> list[Any]:
         outcomes = rows.rewards.tolist(), rows.terminated.tolist(), rows.truncated.tolist()
-        return list(zip(self._latest, *outcomes, repeat(None)))
+        return list(zip(self._last_obs, *outcomes, repeat(None)))
 
-    def _turn_page(self, store: Store, orders: np.ndarray) -> None:
-        """Write to `store` from now on, and bring along the observations of the worlds that will not write theirs."""
+    def _switch_store(self, store: Store, orders: np.ndarray) -> None:
+        """Write to `store` from now on, and copy into it the observations of the worlds that are skipped."""
         old, self._store = self._store, store
         if store not in self._targets:
-            self._targets[store] = [quick_target(store, row) for row in self._worlds]
+            self._targets[store] = [fast_write_target(store, row) for row in self._worlds]
         if old is not None and SKIP in orders.tolist():
-            # The caller may have changed the old page, so the envs' own arrays are better, unless they share them.
-            owners = Counter(owner for observation in self._latest for owner in set(_owners(observation)))
+            # The caller may have changed the old buffer, so the envs' own arrays are better, unless they share them.
+            users = Counter(key for observation in self._last_obs for key in set(_memory_ids(observation)))
             for row in np.flatnonzero(orders == SKIP).tolist():
-                shared = any(owners[owner] > 1 for owner in _owners(self._latest[row]))
-                store[row] = old.unbatch(slice(row, row + 1))[0] if shared else self._latest[row]
+                shared = any(users[key] > 1 for key in _memory_ids(self._last_obs[row]))
+                store[row] = old.unbatch(slice(row, row + 1))[0] if shared else self._last_obs[row]
 
-    def _write_with_care(self, rows: Rows, world: int, result: Any) -> dict[str, Any]:
-        """Write an observation that is no exact fit, or say what is wrong with the result. Returns the info."""
-        store, (observation, *_, info) = rows.observations[0], _checked(result)
-        self._targets[store][world] = store, world  # an env that needs converting once will need it again
+    def _write_checked(self, rows: Rows, world: int, result: Any) -> dict[str, Any]:
+        """Write an observation that needs converting and return the info, or raise if the result is invalid."""
+        store = rows.observations[0]
+        observation, *_, info = _checked(result)
+        self._targets[store][world] = store, world  # An env that needs a conversion once will need it again.
         try:
             store[world] = observation
         except SpaceMismatchError as mismatch:
@@ -103,8 +109,8 @@ class GymBatch:
         return info
 
     def _write_outcomes(self, rows: Rows, results: list[Any]) -> bool:
-        """Write the rewards and flags, which `struct` does faster than NumPy. Returns whether any flag is set."""
-        self._latest, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        """Write the rewards and flags, which `struct` does faster than NumPy, and return whether any flag is set."""
+        self._last_obs, rewards, terminated, truncated, _ = zip(*results, strict=True)
         pack_rewards, pack_terminated, pack_truncated = self._packers = self._packers or [
             partial(struct.Struct(f"{len(array)}{array.dtype.char}").pack_into, array.data, 0)
             for array in (rows.rewards, rows.terminated, rows.truncated)
@@ -115,25 +121,16 @@ class GymBatch:
         return any(terminated) or any(truncated)
 
 
-def describe_value(value: object) -> str:
-    """A value's type, for an error message."""
-    if isinstance(value, tuple):
-        return f"({', '.join(type(item).__name__ for item in value)})"
-    return "None" if value is None else f"a value of type {type(value).__name__}"
-
-
 def _reset(env: gymnasium.Env, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, ...]:
-    """Reset, and give the result in the form of a step's."""
+    """Reset an env, and return the result in the form of a step's."""
     result = env.reset(seed=seed, options=options)
     if not (isinstance(result, tuple | list) and len(result) == 2):
-        raise ContractError(
-            f"returned {describe_value(result)} from reset, where Gymnasium asks for (observation, info)."
-        )
+        raise ContractError(f"returned {describe_value(result)} from reset, but Gymnasium needs (observation, info).")
     return result[0], 0.0, False, False, result[1]
 
 
 def _checked(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-    """A step's result in plain types, or the reason why it cannot be."""
+    """Return a step's result in plain types, or raise a `ContractError` that says what is wrong with it."""
     try:
         observation, reward, terminated, truncated, info = result
         flags = bool(terminated), bool(truncated)
@@ -147,23 +144,23 @@ def _checked(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
     return observation, as_reward(reward), *flags, dict(info or ())
 
 
-def _as_given(stored: Any, given: Any) -> Any:
-    """A stored observation in the types that the env used, which is how Gymnasium gives `final_obs`.
+def _with_original_types(stored: Any, given: Any) -> Any:
+    """Return a stored observation in the types that the env used, which is how Gymnasium gives `final_obs`.
 
     Arrays come from the store where they can, because another env may have written to the given ones since.
     """
     if type(stored) is dict and type(given) is dict:
-        return {key: _as_given(stored.get(key), part) for key, part in given.items()}
+        return {key: _with_original_types(stored.get(key), part) for key, part in given.items()}
     if type(stored) is tuple and type(given) is tuple:
-        return tuple(map(_as_given, stored, given))
+        return tuple(map(_with_original_types, stored, given))
     same = type(stored) is np.ndarray and type(given) is np.ndarray and stored.dtype == given.dtype
     return stored if same else deepcopy(given)
 
 
-def _owners(observation: Any) -> Iterator[int]:
-    """The identity of the memory behind each of an observation's arrays."""
+def _memory_ids(observation: Any) -> Iterator[int]:
+    """Yield the identity of the memory behind each of an observation's arrays."""
     if isinstance(observation, np.ndarray):
         yield id(observation if observation.base is None else observation.base)
     elif isinstance(observation, dict | tuple):
         for part in observation.values() if isinstance(observation, dict) else observation:
-            yield from _owners(part)
+            yield from _memory_ids(part)

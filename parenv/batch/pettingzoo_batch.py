@@ -1,4 +1,4 @@
-"""A batch of PettingZoo envs, simultaneous or turn-based."""
+"""Steps a batch of PettingZoo envs, whether simultaneous or turn-based."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -7,39 +7,43 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
 from parenv.batch.agent_slots import AgentSlots
-from parenv.batch.gym_batch import describe_value
 from parenv.batch.protocol import RESET, STEP, Cursor, ResetOptions
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
+from parenv.batch.validation import describe_value
 from parenv.errors import ContractError
 from parenv.infos.columns import Column, to_columns
 
-EVERYONE = "__all__"
+ALL_AGENTS = "__all__"
 """A flag under this key, as RLlib-style envs give it, ends the world."""
 
 
 class PettingZooBatch:
+    """This `Batch` steps PettingZoo envs one after another."""
+
     state = None
 
     def __init__(self, envs: Sequence[Any], specs: Sequence[WorldSpec], cursor: Cursor, max_agents: int | None) -> None:
-        self.envs, self.specs, self._cursor, self._max_agents = envs, specs, cursor, max_agents
-        self._worlds: list[Simultaneous | TurnBased] = []
+        self.envs = envs
+        self.specs = specs
+        self._cursor = cursor
+        self._max_agents = max_agents
+        self._worlds: list[ParallelWorld | AECWorld] = []
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
-        self._worlds = self._worlds or [
-            (TurnBased if isinstance(env, AECEnv) else Simultaneous)(
-                env, AgentSlots(env, index, rows, self._max_agents)
-            )
-            for index, env in enumerate(self.envs)
-        ]
+        if len(self._worlds) < len(self.envs):
+            self._worlds.clear()
+            for index, env in enumerate(self.envs):
+                world_type = AECWorld if isinstance(env, AECEnv) else ParallelWorld
+                self._worlds.append(world_type(env, AgentSlots(env, index, rows, self._max_agents)))
         actions = [store.unbatch(slice(None)) for store in rows.actions]
         infos = []
         for index, (world, order) in enumerate(zip(self._worlds, orders.tolist(), strict=True)):
             self._cursor[0] = index
             if order == STEP:
-                chosen = world.slots.actions(actions)
+                own_actions = world.slots.actions(actions)
                 world.slots.begin_step()
-                world.step(chosen)
+                world.step(own_actions)
             elif order == RESET:
                 world.slots.begin_episode()
                 world.reset(seeds.get(index), options[index] if options else None)
@@ -52,83 +56,90 @@ class PettingZooBatch:
         raise TypeError("a multi-agent world has no single observation")
 
 
-class Simultaneous:
-    """A `ParallelEnv`: every living agent acts on every step."""
+class ParallelWorld:
+    """This class drives a `ParallelEnv`, in which every living agent acts on every step."""
 
     def __init__(self, env: ParallelEnv, slots: AgentSlots) -> None:
-        self.env, self.slots = env, slots
-        self._departed: dict[Hashable, bool] = {}
-        """The agents who ended on the last step or have lingered since, and whether each was terminated."""
+        self.env = env
+        self.slots = slots
+        self._ended: dict[Hashable, bool] = {}
+        """The agents that have ended and that the env still reports, and whether each was terminated."""
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        """Reset the env, and write the results to its rows."""
         observations, infos = _dictionaries(self.env.reset(seed=seed, options=options), "reset", 2)
-        self._departed = {}
+        self._ended = {}
         self._record(observations, {}, {}, {}, infos)
 
     def step(self, actions: dict[Hashable, Any]) -> None:
+        """Step the env, and write the results to its rows."""
         self._record(*_dictionaries(self.env.step(actions), "step", 5))
 
     def _record(self, *results: Mapping[Hashable, Any]) -> None:
         observations, rewards, terminations, truncations, infos = results
         slots = self.slots
-        flagged = [agent for agent in observations if terminations.get(agent) or truncations.get(agent)]
-        present = dict.fromkeys(() if terminations.get(EVERYONE) or truncations.get(EVERYONE) else self.env.agents)
-        # Some envs go on reporting an agent that has ended. That is not a new life.
-        lingering = {
+        done = [agent for agent in observations if terminations.get(agent) or truncations.get(agent)]
+        present = dict.fromkeys(() if terminations.get(ALL_AGENTS) or truncations.get(ALL_AGENTS) else self.env.agents)
+        # Some envs go on reporting an agent that has ended. That does not start a new episode for it.
+        still_reported = {
             agent: terminated
-            for agent, terminated in self._departed.items()
+            for agent, terminated in self._ended.items()
             if (terminations if terminated else truncations).get(agent)
         }
-        for agent in (*present, *flagged):
-            if agent not in slots.living and agent not in lingering:
-                slots.slot(agent)
-        self._departed = lingering
-        for agent in list(slots.living):
+        for agent in (*present, *done):
+            if agent not in slots.alive and agent not in still_reported:
+                slots.assign(agent)
+        self._ended = still_reported
+        for agent in list(slots.alive):
             terminated = terminations.get(agent, False)
             truncated = truncations.get(agent, False) or not (terminated or agent in present)
-            slots.report(
+            slots.write_result(
                 agent, observations.get(agent), rewards.get(agent, 0.0), terminated, truncated, infos.get(agent)
             )
             if terminated or truncated:
-                self._departed[agent] = terminated
+                self._ended[agent] = terminated
 
 
-class TurnBased:
-    """An `AECEnv`: a step is one move, together with the last turns of all the agents whom it ends."""
+class AECWorld:
+    """This class drives an `AECEnv`. A step is one agent's action, and the last turns of the agents that it ends."""
 
     def __init__(self, env: AECEnv, slots: AgentSlots) -> None:
-        self.env, self.slots = env, slots
+        self.env = env
+        self.slots = slots
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        """Reset the env, and write the results to its rows."""
         self.env.reset(seed=seed, options=options)
-        self._run_to_next_move()
+        self._run_to_next_action()
 
     def step(self, actions: dict[Hashable, Any]) -> None:
+        """Take the one active agent's action, and write the results to the rows."""
         (action,) = actions.values()
         self.env.step(action)
-        self._run_to_next_move()
+        self._run_to_next_action()
 
-    def _run_to_next_move(self) -> None:
-        env, slots = self.env, self.slots
+    def _run_to_next_action(self) -> None:
+        env = self.env
+        slots = self.slots
         ended = set()
         while env.agents:
-            mover = env.agent_selection
+            current = env.agent_selection
             for agent in env.agents:
-                if agent not in slots.living:
+                if agent not in slots.alive:
                     if agent in ended and (env.terminations[agent] or env.truncations[agent]):
                         raise ContractError(f"kept agent {agent!r} after its last turn; step(None) must remove it.")
-                    slots.slot(agent)
-                    if agent != mover and (observation := env.observe(agent)) is not None:
-                        slots.show(agent, observation)
-            if mover not in slots.living:
-                raise ContractError(f"gave the turn to {mover!r}, who is not among its agents.")
-            slots.report(mover, *env.last())
-            if mover in slots.living:
+                    slots.assign(agent)
+                    if agent != current and (observation := env.observe(agent)) is not None:
+                        slots.write_observation(agent, observation)
+            if current not in slots.alive:
+                raise ContractError(f"gave the turn to {current!r}, who is not among its agents.")
+            slots.write_result(current, *env.last())
+            if current in slots.alive:
                 break
-            ended.add(mover)
+            ended.add(current)
             env.step(None)
-        for agent in [agent for agent in slots.living if agent not in env.agents]:
-            slots.report(agent, None, 0.0, False, True, None)
+        for agent in [agent for agent in slots.alive if agent not in env.agents]:
+            slots.write_result(agent, None, 0.0, False, True, None)
 
 
 def _dictionaries(result: Any, method: str, count: int) -> Sequence[Mapping[Hashable, Any]]:

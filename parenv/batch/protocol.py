@@ -1,4 +1,4 @@
-"""The one primitive: advance these worlds, writing into these rows."""
+"""Defines the interface that Python envs and compiled games both implement: advance some worlds, into some rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -9,17 +9,18 @@ from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
 from parenv.infos.columns import Column
 
-# What a world is to do on a step. An array of "has ended" flags, as numbers, is the orders for next-step autoreset.
+# An *order* tells a world what to do. The values are such that `Rows.ended` gives the orders for next-step autoreset.
 STEP, RESET, SKIP = 0, 1, 2
 
 NO_ENV = -1
 Cursor = memoryview
-"""One int64: the index of the env whose code is running, or `NO_ENV`. It names the culprit of a crash or a hang."""
+"""A cursor holds one int64: the index of the running env, or `NO_ENV`. It shows which env has crashed or hung."""
 
 ResetOptions = Sequence[dict[str, Any] | None] | None
 
 
 def new_cursor() -> Cursor:
+    """Return a cursor in private memory."""
     return np.full(1, NO_ENV, dtype=np.int64).data
 
 
@@ -29,11 +30,11 @@ def env_at(cursor: Cursor) -> int | None:
 
 
 class Batch(Protocol):
-    """Worlds that advance together. Python envs do it with a loop, and a compiled game with a kernel."""
+    """A batch advances several worlds together. Python envs do so in a loop, and a compiled game in a kernel."""
 
     @property
     def specs(self) -> Sequence[WorldSpec]:
-        """One for each world."""
+        """The spec of each world."""
 
     @property
     def envs(self) -> Sequence[Any]:
@@ -41,7 +42,7 @@ class Batch(Protocol):
 
     @property
     def state(self) -> Mapping[str, np.ndarray] | None:
-        """The live arrays, each [worlds, ...], that hold all that the worlds remember. Python envs have none."""
+        """The arrays [worlds, ...] that hold the worlds' entire state, not copied. It is None for Python envs."""
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         """Carry out `orders` [worlds], and return the infos.
@@ -51,26 +52,27 @@ class Batch(Protocol):
         """
 
     def last_observation(self, rows: Rows, world: int) -> Any:
-        """A copy of a one-row world's latest observation, in the form in which the env gave it."""
+        """Return a copy of a one-row world's latest observation, in the form in which the env gave it."""
 
 
 @runtime_checkable
 class DeviceVectorEnv(Protocol):
-    """A vector env whose worlds live on a device. Its tensors keep their addresses, so a CUDA graph can hold them."""
+    """This vector env keeps its worlds on a device. Its tensors keep their addresses, so CUDA graphs can use them."""
 
     device: Any
 
     @property
     def active(self) -> Any:
-        """[rows]: whose next action will be used."""
+        """A boolean tensor [rows] that says whose next action will be used."""
 
     def advance(self, actions: Any) -> None:
-        """Queue a step, with no check and no wait."""
+        """Queue a step, without checking the actions or waiting for the device."""
 
     def latest(self) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """What the last step or reset gave, as the very tensors that the next will overwrite."""
+        """Return the results of the last step or reset, in the tensors that the next one will overwrite."""
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        """The same arrays as the game gives on the CPU."""
+        """Return the worlds' state, as the same arrays that the game gives on the CPU."""
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None: ...
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Overwrite the worlds' state with a `snapshot`."""

@@ -1,4 +1,4 @@
-"""A compiled game as an ordinary `gymnasium.Env`: a batch of one, so that its rules exist once."""
+"""Presents one world of a compiled game as a single env, so that the game's rules are written only once."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,20 +13,26 @@ from parenv.batch.spec import WorldSpec
 from parenv.batch.validation import SpaceMismatchError
 from parenv.infos.assemble import assemble, split
 
+StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
+
 
 class BatchOfOne(gymnasium.Env):
+    """This `gymnasium.Env` runs a batch that has one world."""
+
     def __init__(self, batch: Batch) -> None:
         (spec,) = batch.specs
-        self.observation_space, self.action_space = spec.groups[0].observation_space, spec.groups[0].action_space
+        self.observation_space = spec.groups[0].observation_space
+        self.action_space = spec.groups[0].action_space
         self.render_mode = spec.render_mode
-        self._batch, self._rows = batch, Rows(spec, 1, range(1))
+        self._batch = batch
+        self._rows = Rows(spec, 1, range(1))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         observation, *_, info = self._advance(RESET, {} if seed is None else {0: seed}, options)
         return observation, info
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         if not self._rows.active[0]:
             raise ResetNeeded("the game is over or has not begun; call reset()")
         try:
@@ -38,9 +44,7 @@ class BatchOfOne(gymnasium.Env):
     def render(self) -> Any:
         return self._batch.envs[0].render()
 
-    def _advance(
-        self, order: int, seeds: dict[int, int], options: Any
-    ) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _advance(self, order: int, seeds: dict[int, int], options: dict[str, Any] | None) -> StepResult:
         rows = self._rows
         (info,) = split(1, assemble(1, self._batch.advance(rows, np.array([order], np.int8), seeds, [options])))
         flags = bool(rows.terminated[0]), bool(rows.truncated[0])
@@ -48,7 +52,7 @@ class BatchOfOne(gymnasium.Env):
 
 
 class WorldView:
-    """What `call` and `get_attr` see of one world of a compiled game."""
+    """This is the read-only object that `call` and `get_attr` act on for one world of a compiled game."""
 
     def __init__(self, render: Callable[[], Any], spec: WorldSpec, seed: int | None) -> None:
         (group,) = spec.groups

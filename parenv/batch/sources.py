@@ -1,4 +1,4 @@
-"""Where worlds come from: a factory for each, or a compiled game that makes any number at once."""
+"""Defines where worlds come from: a factory for each one, or a compiled game that makes any number at once."""
 
 import contextlib
 import sys
@@ -8,13 +8,15 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from parenv.batch.agent_slots import describe_world
-from parenv.batch.gym_batch import GymBatch, describe_value
+from parenv.batch.agent_slots import pettingzoo_spec
+from parenv.batch.gym_batch import GymBatch
 from parenv.batch.protocol import Batch, Cursor
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
+from parenv.batch.validation import describe_value
 from parenv.errors import ContractError
-from parenv.limits import MAX_ENVS, check_batch_size
+from parenv.limits import check_batch_size
+from parenv.options import check_num_envs
 from parenv.pickling import pickle_separately
 
 EnvFactory = Callable[[], Any]
@@ -22,9 +24,11 @@ EnvFactory = Callable[[], Any]
 
 @dataclass(frozen=True)
 class FactorySource:
+    """This source makes each world by calling a function that returns a Gymnasium or PettingZoo env."""
+
     env_fns: Sequence[EnvFactory]
     num_worlds: int
-    """Worlds in the whole vector env."""
+    """The number of worlds in the whole vector env."""
     max_agents: int | None
     check_size: bool = True
     """Whether to refuse a batch that would not fit. Once it is allocated, the free memory no longer has to hold it."""
@@ -32,32 +36,31 @@ class FactorySource:
 
     @classmethod
     def checked(cls, env_fns: Iterable[EnvFactory], max_agents: int | None) -> "FactorySource":
-        example = "such as [lambda: gymnasium.make('CartPole-v1')] * 8"
+        """Make a source from the user's `env_fns`, or raise an error that says what is wrong with them."""
+        example = "[lambda: gymnasium.make('CartPole-v1')] * 8"
         if not isinstance(env_fns, Iterable) or isinstance(env_fns, str):
-            raise TypeError(f"env_fns must be a list of functions that each make an env, {example}; or use make_vec")
+            raise TypeError(
+                f"env_fns must be a list of functions that each make an env, such as {example}; or use make_vec"
+            )
         factories = list(env_fns)
         if not factories:
-            raise ValueError(f"env_fns is empty; give it a function for each env, {example}")
+            raise ValueError(f"env_fns is empty; give it a function for each env, such as {example}")
         check_num_envs(len(factories))
         for index, factory in enumerate(factories):
             if not callable(factory):
-                raise TypeError(
-                    f"env_fns[{index}] is {factory!r}, not a function that makes an env; pass {example[8:]}"
-                )
+                raise TypeError(f"env_fns[{index}] is {factory!r}, not a function that makes an env; pass {example}")
         return cls(factories, len(factories), max_agents)
 
     def subset(self, worlds: range) -> "FactorySource":
+        """Return the source of one worker's worlds."""
         return replace(self, env_fns=self.env_fns[worlds.start : worlds.stop])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FactorySource, (
-            pickle_separately(self.env_fns, "an env's factory"),
-            self.num_worlds,
-            self.max_agents,
-            self.check_size,
-        )
+        env_fns = pickle_separately(self.env_fns, "an env's factory")
+        return FactorySource, (env_fns, self.num_worlds, self.max_agents, self.check_size)
 
     def build(self, cursor: Cursor) -> Batch:
+        """Make the envs and their batch. If one fails, close those that were made."""
         envs: list[Any] = []
         specs: list[WorldSpec] = []
         instances = set()
@@ -67,11 +70,9 @@ class FactorySource:
                 envs.append(env := factory())
                 spec = self._describe(env)
                 if id(getattr(env, "unwrapped", env)) in instances:
-                    raise ContractError(
-                        "is the same object as an earlier env; a factory must make a new one each time."
-                    )
+                    raise ContractError("is the same object as an earlier env; each call must make a new one.")
                 instances.add(id(getattr(env, "unwrapped", env)))
-                if self.check_size and not specs:  # before the time is spent on building the rest
+                if self.check_size and not specs:  # Fail before spending time on the other envs.
                     check_batch_size(self.num_worlds, Rows.measure(spec, self.num_worlds))
                 specs.append(specs[-1] if specs and spec == specs[-1] else spec)
         except BaseException:
@@ -88,7 +89,7 @@ class FactorySource:
     def _describe(self, env: Any) -> WorldSpec:
         pettingzoo = sys.modules.get("pettingzoo")
         if pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
-            return describe_world(env, self.max_agents)
+            return pettingzoo_spec(env, self.max_agents)
         if not isinstance(env, gymnasium.Env):
             raise ContractError(
                 f"is {describe_value(env)}; its factory must return a gymnasium.Env, "
@@ -105,21 +106,20 @@ class FactorySource:
 
 @dataclass(frozen=True)
 class CompiledSource:
+    """This source makes the worlds of a compiled game."""
+
     make_batch: Callable[[int], Batch]
-    """Makes that many worlds."""
+    """Makes a batch of a given number of worlds."""
     num_worlds: int
     needs_closing: ClassVar[bool] = False
 
     def subset(self, worlds: range) -> "CompiledSource":
+        """Return the source of one worker's worlds."""
         return replace(self, num_worlds=len(worlds))
 
     def build(self, cursor: Cursor) -> Batch:
+        """Make the batch."""
         return self.make_batch(self.num_worlds)
 
 
 Source = FactorySource | CompiledSource
-
-
-def check_num_envs(count: int) -> None:
-    if count > MAX_ENVS:
-        raise ValueError(f"{count:,} envs is past parenv's limit of {MAX_ENVS:,} in one vector env")

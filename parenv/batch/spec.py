@@ -1,4 +1,4 @@
-"""What a world looks like from outside, and the check that all worlds of a vector env look alike."""
+"""Describes a world's agents and spaces, and checks that all the worlds of a vector env match."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,39 +17,42 @@ SOLE_GROUP = "agent"
 
 @dataclass(frozen=True)
 class GroupSpec:
-    """The agents of a world that have the same spaces."""
+    """This describes the agents of a world that have the same spaces."""
 
     name: str
     slots: tuple[int, ...]
-    """Its rows, counted from the world's first."""
+    """The group's rows, counted from the world's first row."""
     observation_space: Space
     action_space: Space
 
 
 @dataclass(frozen=True)
 class WorldSpec:
+    """This describes one world: its groups of agents, and the attributes that a vector env passes on."""
+
     groups: tuple[GroupSpec, ...]
     multi_agent: bool = False
     state_space: Space | None = None
     metadata: dict[str, Any] = field(default_factory=dict, compare=False)
     render_mode: str | None = field(default=None, compare=False)
     env_id: str | None = field(default=None, compare=False)
-    """The Gymnasium id that it was made from, if it was."""
+    """The Gymnasium id that the env was made from, if any."""
     strict_actions: bool = False
-    """An action outside a `Discrete` space is refused before it is sent. A Python env is left to judge its own."""
+    """Whether an action outside a `Discrete` space is refused before it is sent. Python envs check their own."""
 
     @classmethod
     def single(cls, observations: Space, actions: Space, metadata: dict[str, Any], mode: str | None) -> "WorldSpec":
-        """The spec of a world with one row."""
+        """Return the spec of a world that has one row."""
         return cls((GroupSpec(SOLE_GROUP, (0,), observations, actions),), metadata=dict(metadata), render_mode=mode)
 
     @cached_property
     def num_seats(self) -> int:
+        """The number of rows in the world."""
         return sum(len(group.slots) for group in self.groups)
 
 
 def common_spec(specs: Sequence[WorldSpec], mode: ObservationMode) -> WorldSpec:
-    """The spec that the rows are laid out for. Raises if a world does not fit it."""
+    """Return the spec that the rows are laid out for, or raise `WorkerError` if a world does not fit it."""
     first = specs[0]
     if mode != "same" and first.multi_agent:
         raise ValueError("observation_mode is for Gymnasium envs; PettingZoo agents are grouped by their spaces")
@@ -66,27 +69,27 @@ def common_spec(specs: Sequence[WorldSpec], mode: ObservationMode) -> WorldSpec:
 
 
 def _difference(spec: WorldSpec, first: WorldSpec, exact: bool) -> tuple[str, object, object, str] | None:
-    """What differs, its two values, and the hint."""
-    alike = "give a vector env factories that make the same kind of env"
-    if _roster(spec) != _roster(first):
-        return "agents", _roster(spec), _roster(first), alike
+    """Return the name of what differs, its two values and a hint, or None if the specs match."""
+    default_hint = "give a vector env factories that make the same kind of env"
+    if _agents(spec) != _agents(first):
+        return "agents", _agents(spec), _agents(first), default_hint
     for theirs, ours in zip(spec.groups, first.groups, strict=True):
         if theirs.action_space != ours.action_space:
-            return "action space", theirs.action_space, ours.action_space, alike
+            return "action space", theirs.action_space, ours.action_space, default_hint
         if theirs.observation_space != ours.observation_space:
             batchable = not first.multi_agent and _same_layout(theirs.observation_space, ours.observation_space)
             if exact or not batchable:
-                hint = 'if that is meant, pass observation_mode="different"' if batchable else alike
+                hint = 'if that is meant, pass observation_mode="different"' if batchable else default_hint
                 return "observation space", theirs.observation_space, ours.observation_space, hint
     return None
 
 
-def _roster(spec: WorldSpec) -> object:
+def _agents(spec: WorldSpec) -> object:
     return {group.name: group.slots for group in spec.groups} if spec.multi_agent else "of a Gymnasium env"
 
 
 def _same_layout(one: Space, other: Space) -> bool:
     try:
         return is_space_dtype_shape_equiv(one, other)
-    except NotImplementedError:  # a custom space
+    except NotImplementedError:  # It is a custom space.
         return False

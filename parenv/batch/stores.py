@@ -1,4 +1,4 @@
-"""Storage for one value of a space in each row: arrays where the size is fixed, and objects where it is not."""
+"""Stores one value of a space in each row, in numeric arrays if its size is fixed and in object arrays if not."""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
 from copy import deepcopy
@@ -12,17 +12,18 @@ from parenv.infos.columns import object_array
 
 Index = slice | np.ndarray
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
-"""Gives a zeroed array [rows, *shape]."""
+"""Returns a zeroed array [rows, *shape]."""
 
 FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Store(Protocol):
-    """Writing raises `SpaceMismatchError` for a value that the space cannot hold."""
+    """A store holds a value for each row. Writing raises `SpaceMismatchError` if the space cannot hold the value."""
 
     def __setitem__(self, row: int, value: Any) -> None: ...
 
-    def clear(self, row: int) -> None: ...
+    def clear(self, row: int) -> None:
+        """Set a row to zero, or to None."""
 
     def write_batch(self, rows: Index, count: int, batch: Any) -> None:
         """Write `count` values, given in Gymnasium's batched form."""
@@ -31,26 +32,25 @@ class Store(Protocol):
         """Read values in Gymnasium's batched form."""
 
     def unbatch(self, rows: slice) -> Sequence[Any] | np.ndarray:
-        """A value for each row, which its receiver may keep."""
+        """Return a separate value for each row, which the caller may keep."""
 
 
-def observation_store(space: Space, allocate: Allocate) -> Store:
-    return _build(space, "", allocate, ArrayStore)
+def make_store(space: Space, allocate: Allocate, for_actions: bool = False, path: str = "") -> Store:
+    """Make the store for a space. `path` is the space's place within a nested one, for error messages."""
+    if (children := _children(space)) is not None:
+        stores = {key: make_store(child, allocate, for_actions, f"{path}[{key!r}]") for key, child in children.items()}
+        return NestedStore(space, path, stores)
+    if not isinstance(space, FIXED_SIZE):
+        return ObjectStore(path, allocate)
+    narrow_actions = for_actions and space.dtype in (np.float16, np.float32)
+    return (FloatActionStore if narrow_actions else ArrayStore)(space, path, allocate)
 
 
-def action_store(space: Space, allocate: Allocate) -> Store:
-    def leaf(space: Space, path: str, allocate: Allocate) -> Store:
-        narrow = space.dtype in (np.float16, np.float32)
-        return (FloatActionStore if narrow else ArrayStore)(space, path, allocate)
+def fast_write_target(store: Store, row: int) -> tuple[Any, Any]:
+    """Return a container and a key through which to write one row.
 
-    return _build(space, "", allocate, leaf)
-
-
-def quick_target(store: Store, row: int) -> tuple[Any, Any]:
-    """A container and key through which to write a row.
-
-    For a vector or a whole number that is a memory view, which checks the type and shape in C. It raises `TypeError`
-    or `ValueError` for any value that is not an exact fit, and the store itself must then be asked.
+    For a vector or an integer, the container is a memory view, which checks the type and shape in C. It raises
+    `TypeError` or `ValueError` for any value that is not an exact fit, which must then be written through the store.
     """
     if isinstance(store, ArrayStore) and store.array.ndim == 2:
         return store.array[row].data, slice(None)
@@ -60,7 +60,7 @@ def quick_target(store: Store, row: int) -> tuple[Any, Any]:
 
 
 def variable_parts(space: Space) -> list[Space]:
-    """The parts of a space whose values have no fixed size."""
+    """Return the parts of a space whose values have no fixed size."""
     children = _children(space)
     if children is None:
         return [] if isinstance(space, FIXED_SIZE) else [space]
@@ -68,8 +68,11 @@ def variable_parts(space: Space) -> list[Space]:
 
 
 class ArrayStore:
+    """This store keeps the values of a fixed-size space in one array [rows, ...]."""
+
     def __init__(self, space: Space, path: str, allocate: Allocate) -> None:
-        self._shape, self._dtype = tuple(space.shape or ()), np.dtype(space.dtype)
+        self._shape = tuple(space.shape or ())
+        self._dtype = np.dtype(space.dtype)
         self.array = allocate(self._shape, self._dtype)
         name = f"Box{self._shape}" if isinstance(space, spaces.Box) else repr(space)
         self._label = f"{name} of {self._dtype}"
@@ -87,7 +90,7 @@ class ArrayStore:
         elif type(value) is int and value in self._ints:
             self.array[row] = value
             return
-        self.array[row] = self._conform(value, self._shape)
+        self.array[row] = self._validate(value, self._shape)
 
     def clear(self, row: int) -> None:
         self.array[row] = 0
@@ -95,7 +98,7 @@ class ArrayStore:
     def write_batch(self, rows: Index, count: int, batch: Any) -> None:
         shape = (count, *self._shape)
         fits = type(batch) is np.ndarray and batch.dtype == self._dtype and batch.shape == shape
-        self.array[rows] = batch if fits else self._conform(batch, shape)
+        self.array[rows] = batch if fits else self._validate(batch, shape)
 
     def read_batch(self, rows: Index, copy: bool) -> np.ndarray:
         return self.array[rows].copy() if copy and isinstance(rows, slice) else self.array[rows]
@@ -103,7 +106,7 @@ class ArrayStore:
     def unbatch(self, rows: slice) -> np.ndarray:
         return self.array[rows].copy()
 
-    def _conform(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    def _validate(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         try:
             return validate_array(value, shape, self._dtype)
         except SpaceMismatchError as mismatch:
@@ -114,22 +117,23 @@ class ArrayStore:
 
 
 class FloatActionStore(ArrayStore):
-    """Hands float64 actions to the env unrounded, as Gymnasium does, though its space is narrower."""
+    """This store passes float64 actions to the env unrounded, as Gymnasium does, though the space is narrower."""
 
     def __init__(self, space: Space, path: str, allocate: Allocate) -> None:
         super().__init__(space, path, lambda shape, _: allocate(shape, np.dtype(np.float64)))
-        self._wide = allocate((), np.dtype(bool))
+        self._is_float64 = allocate((), np.dtype(bool))
 
     def write_batch(self, rows: Index, count: int, batch: Any) -> None:
-        array = self._conform(batch, (count, *self._shape))
-        self.array[rows], self._wide[rows] = array, array.dtype == np.float64
+        array = self._validate(batch, (count, *self._shape))
+        self.array[rows] = array
+        self._is_float64[rows] = array.dtype == np.float64
 
     def unbatch(self, rows: slice) -> np.ndarray:
-        return self.array[rows].astype(np.float64 if self._wide[rows][0] else self._dtype)
+        return self.array[rows].astype(np.float64 if self._is_float64[rows][0] else self._dtype)
 
 
 class ObjectStore:
-    """For `Text`, `Sequence`, `Graph`, `OneOf` and custom spaces, whose batched form is a tuple."""
+    """This store is for `Text`, `Sequence`, `Graph`, `OneOf` and custom spaces, whose batched form is a tuple."""
 
     def __init__(self, path: str, allocate: Allocate) -> None:
         self._array = allocate((), np.dtype(object))
@@ -143,8 +147,7 @@ class ObjectStore:
 
     def write_batch(self, rows: Index, count: int, batch: Any) -> None:
         if not isinstance(batch, Sized) or isinstance(batch, str | Mapping) or len(batch) != count:
-            given = f"of length {len(batch)}" if isinstance(batch, list | tuple) else f"of type {type(batch).__name__}"
-            raise SpaceMismatchError(f"{given}{_at(self._path)}, but a sequence of {count} is needed")
+            raise SpaceMismatchError(f"{_describe(batch)}{_at(self._path)}, but a sequence of {count} is needed")
         self._array[rows] = object_array(map(deepcopy, batch))  # type: ignore[call-overload]
 
     def read_batch(self, rows: Index, copy: bool) -> tuple[Any, ...]:
@@ -156,14 +159,15 @@ class ObjectStore:
 
 
 class NestedStore:
-    """For `Dict` and `Tuple`."""
+    """This store is for `Dict` and `Tuple` spaces, and has a child store for each part."""
 
     def __init__(self, space: Space, path: str, children: dict[Any, Store]) -> None:
         self.children = children
-        self._is_dict, self._path = isinstance(space, spaces.Dict), path
+        self._is_dict = isinstance(space, spaces.Dict)
+        self._path = path
 
     def __setitem__(self, row: int, value: Any) -> None:
-        for child, part in zip(self.children.values(), self._parts(value), strict=True):
+        for child, part in zip(self.children.values(), self._split(value), strict=True):
             child[row] = part
 
     def clear(self, row: int) -> None:
@@ -171,45 +175,38 @@ class NestedStore:
             child.clear(row)
 
     def write_batch(self, rows: Index, count: int, batch: Any) -> None:
-        for child, part in zip(self.children.values(), self._parts(batch), strict=True):
+        for child, part in zip(self.children.values(), self._split(batch), strict=True):
             child.write_batch(rows, count, part)
 
     def read_batch(self, rows: Index, copy: bool) -> Any:
-        return self._whole([child.read_batch(rows, copy) for child in self.children.values()])
+        return self._combine([child.read_batch(rows, copy) for child in self.children.values()])
 
     def unbatch(self, rows: slice) -> list[Any]:
         parts = [child.unbatch(rows) for child in self.children.values()]
-        return [self._whole(values) for values in zip(*parts, strict=True)]
+        return [self._combine(values) for values in zip(*parts, strict=True)]
 
-    def _whole(self, parts: Sequence[Any]) -> Any:
+    def _combine(self, parts: Sequence[Any]) -> Any:
         return dict(zip(self.children, parts, strict=True)) if self._is_dict else tuple(parts)
 
-    def _parts(self, value: Any) -> list[Any]:
+    def _split(self, value: Any) -> list[Any]:
         try:
             if self._is_dict or len(value) == len(self.children):
                 return [value[key] for key in self.children]
         except (LookupError, TypeError):
             pass
-        if isinstance(value, Mapping):
-            given = f"with the keys {list(value)}"
-        else:
-            given = f"of length {len(value)}" if isinstance(value, list | tuple) else f"of type {type(value).__name__}"
+        given = f"with the keys {list(value)}" if isinstance(value, Mapping) else _describe(value)
         space = f"a Dict with the keys {list(self.children)}" if self._is_dict else f"a Tuple of {len(self.children)}"
         raise SpaceMismatchError(f"{given}{_at(self._path)}, but its space is {space}")
-
-
-def _build(space: Space, path: str, allocate: Allocate, leaf: Callable[[Space, str, Allocate], Store]) -> Store:
-    children = _children(space)
-    if children is not None:
-        stores = {key: _build(child, f"{path}[{key!r}]", allocate, leaf) for key, child in children.items()}
-        return NestedStore(space, path, stores)
-    return leaf(space, path, allocate) if isinstance(space, FIXED_SIZE) else ObjectStore(path, allocate)
 
 
 def _children(space: Space) -> dict[Any, Space] | None:
     if isinstance(space, spaces.Dict):
         return dict(space.spaces)
     return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def _describe(value: object) -> str:
+    return f"of length {len(value)}" if isinstance(value, list | tuple) else f"of type {type(value).__name__}"
 
 
 def _at(path: str) -> str:

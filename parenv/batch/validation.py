@@ -1,4 +1,4 @@
-"""Fit a value to a shape and dtype, or say why it does not fit. Nothing is broadcast, wrapped round or cut off."""
+"""Checks that a value fits a shape and a dtype. Nothing is broadcast, wrapped around or truncated to make it fit."""
 
 from typing import Any
 
@@ -8,20 +8,22 @@ from parenv.errors import ContractError
 
 
 class SpaceMismatchError(Exception):
-    """The message continues "an observation ..." or "actions ..."."""
+    """A value does not fit its space. The message continues "an observation ..." or "actions ..."."""
 
     def __init__(self, problem: str, index: int | None = None) -> None:
         super().__init__(problem)
         self.index = index
-        """Along the first axis, where one item is at fault."""
+        """The index, along the first axis, of the item that is at fault, if there is just one."""
 
 
 def validate_array(value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """`value` as an array that can be stored as `dtype`. Only floats may lose precision."""
+    """Return `value` as an array that `dtype` can hold, or raise `SpaceMismatchError`. Only floats may be rounded."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise SpaceMismatchError(f"that NumPy cannot read as one array ({error})", _odd_one(value, shape)) from None
+        raise SpaceMismatchError(
+            f"that NumPy cannot read as one array ({error})", _first_misshapen(value, shape)
+        ) from None
     if array.dtype.kind not in "biuf":
         if array.dtype.hasobject and array.ndim and (plain := np.array(array.tolist())).dtype.kind in "biuf":
             return validate_array(plain, shape, dtype)
@@ -38,7 +40,7 @@ def validate_array(value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.nd
 
 
 def as_reward(value: Any) -> float:
-    """A reward that is not a plain number, such as an array or a tensor with one element."""
+    """Convert a reward to a float. It may be a number, or an array or a tensor with one element."""
     try:
         number = value.item() if hasattr(value, "item") else np.asarray(value).item()
         if not isinstance(number, str | bytes):
@@ -48,8 +50,15 @@ def as_reward(value: Any) -> float:
     raise ContractError(f"returned the reward {value!r}, but a reward is one number.")
 
 
-def _odd_one(items: Any, shape: tuple[int, ...]) -> int | None:
-    """The first item of a ragged list that is not of shape `shape[1:]`."""
+def describe_value(value: object) -> str:
+    """Name a value's type, for an error message."""
+    if isinstance(value, tuple):
+        return f"({', '.join(type(item).__name__ for item in value)})"
+    return "None" if value is None else f"a value of type {type(value).__name__}"
+
+
+def _first_misshapen(items: Any, shape: tuple[int, ...]) -> int | None:
+    """Return the index of the first item of a ragged list whose shape is not `shape[1:]`."""
     for index, item in enumerate(items if isinstance(items, list | tuple) else ()):
         try:
             if np.shape(item) != shape[1:]:

@@ -1,1 +1,1 @@
-"""Infos as arrays: from the dictionaries that envs return to the one that a vector env does."""
+"""Turns the info dictionaries that envs return into the dictionary of arrays that a vector env returns."""

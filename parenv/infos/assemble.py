@@ -1,4 +1,4 @@
-"""Gymnasium's vector info: each key holds an array over the rows, and `_key` says which rows gave it."""
+"""Builds Gymnasium's vector info, in which each key holds an array over the rows and `_key` says which rows gave it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +14,12 @@ def assemble(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict[str,
     for piece in pieces:  # The usual case: each key is at the top, and is whole in one piece.
         key = piece.path[0]
         if type(piece) is not DenseColumn or piece.values is None or len(piece.path) > 1 or key in info:
-            return _assemble_any(num_rows, pieces)
+            return _assemble_general(num_rows, pieces)
         info[key], info[f"_{key}"] = piece.values, piece.mask
     return info
 
 
-def _assemble_any(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict[str, Any]:
+def _assemble_general(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict[str, Any]:
     by_path: dict[Path, list[Column | DenseColumn]] = {}
     for piece in pieces:
         by_path.setdefault(piece.path, []).append(piece)
@@ -39,7 +39,7 @@ def _assemble_any(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict
 
 
 def split(num_rows: int, info: dict[str, Any]) -> list[dict[str, Any]]:
-    """The reverse of `assemble`: one dictionary for each row."""
+    """Split a vector info into one dictionary for each row. This is the reverse of `assemble`."""
     infos: list[dict[str, Any]] = [{} for _ in range(num_rows)]
     for key, values in info.items():
         mask = info.get(f"_{key}")
@@ -62,7 +62,7 @@ def add_reserved_key(info: dict[str, Any], key: str, value: object, num_rows: in
 
 
 def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[np.ndarray, Any]:
-    """The mask and values of one key. `inner` is the info of those rows whose value is a dictionary."""
+    """Return the mask and the values of one key. `inner` is the info of the rows whose value is a dictionary."""
     if len(columns) == 1 and len(columns[0].rows) == num_rows and columns[0].values is not None:
         return np.ones(num_rows, dtype=bool), columns[0].values
     mask = np.zeros(num_rows, dtype=bool)
@@ -71,7 +71,8 @@ def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[
     arrays = [column.values for column in columns if column.values is not None]
     if not arrays:
         return mask, inner
-    shape, dtype = arrays[0].shape[1:], common_dtype(frozenset(array.dtype for array in arrays))
+    shape = arrays[0].shape[1:]
+    dtype = common_dtype(frozenset(array.dtype for array in arrays))
     if len(arrays) == len(columns) and all(array.shape[1:] == shape for array in arrays):
         values = np.empty((num_rows, *shape), dtype) if dtype.hasobject else np.zeros((num_rows, *shape), dtype)
         for column in columns:
@@ -85,5 +86,5 @@ def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[
 
 
 def _index(rows: np.ndarray) -> np.ndarray | slice:
-    """A slice where the rows have no gaps, as a whole worker's have not, since that is much the faster."""
+    """Return a slice if many rows are consecutive, as a whole worker's are, since that is much faster to index with."""
     return slice(rows[0], rows[-1] + 1) if len(rows) > 64 and rows[-1] - rows[0] + 1 == len(rows) else rows

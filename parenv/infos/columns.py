@@ -1,4 +1,4 @@
-"""Turn each env's info dictionary into columns, one for each key."""
+"""Turns each env's info dictionary into columns, one for each key."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
@@ -11,14 +11,14 @@ Path = tuple[Hashable, ...]
 
 
 class Column(NamedTuple):
-    """The values that some rows gave for one key."""
+    """A column holds the values that some rows gave for one key."""
 
     path: Path
     """The key, after the keys of the dictionaries that it is nested in."""
     rows: np.ndarray
-    """[n], ascending."""
+    """The n rows that gave a value, in ascending order."""
     values: np.ndarray | None
-    """[n, ...], or None where the value is a dictionary, whose own keys have columns."""
+    """The values [n, ...], or None if they are dictionaries, whose own keys have columns."""
 
     def sparse(self) -> "Column":
         """Return this column, which is sparse already."""
@@ -53,7 +53,7 @@ def _from_lists(path: Path, rows: list[int], values: list[Any] | np.ndarray | No
 
 
 def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Path = ()) -> list[Column]:
-    """The columns of `infos`, which belong to `rows`. Arrays are copied, so an env may reuse its own."""
+    """Return the columns of `infos`, which belong to `rows`. Arrays are copied, so an env may reuse its own."""
     columns = []
     every_row = _index_array(rows) if isinstance(rows, range) else np.array(rows, dtype=np.intp)
     for key in _keys(infos):
@@ -75,13 +75,13 @@ def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Pat
 
 
 def object_array(values: Iterable[object]) -> np.ndarray:
-    """A flat object array, whatever the values are."""
+    """Return a one-dimensional object array, even if the values are sequences."""
     return np.fromiter(values, dtype=object)
 
 
 @lru_cache(maxsize=256)
 def common_dtype(kinds: frozenset[Any]) -> np.dtype:
-    """The dtype that holds every value of these dtypes: a number's where one does, else object."""
+    """Return a numeric dtype that holds every value of these dtypes, or the object dtype if there is none."""
     dtypes = {np.dtype(kind) for kind in kinds}
     if len(dtypes) == 1:
         return dtypes.pop()
@@ -99,7 +99,7 @@ def _index_array(rows: range) -> np.ndarray:
 
 
 def _keys(infos: Sequence[dict[Any, Any]]) -> Iterable[Hashable]:
-    """In the order in which they first appear."""
+    """Return the keys of `infos`, in the order in which they first appear."""
     first = infos[0]
     return first if len(set().union(*infos)) == len(first) else dict.fromkeys(chain.from_iterable(infos))
 
@@ -118,7 +118,7 @@ def _stack(values: list[Any], kinds: frozenset[type]) -> np.ndarray:
 
 
 def copy_containers(value: Any) -> Any:
-    """A copy of arrays and plain containers. Any other object is the env's to keep unchanged."""
+    """Copy arrays, lists, tuples and dictionaries recursively. The env must not change any other object later."""
     if type(value) in (list, tuple):
         return type(value)(map(copy_containers, value))
     if type(value) is dict:
@@ -127,5 +127,5 @@ def copy_containers(value: Any) -> Any:
 
 
 def _is_number(kind: type) -> bool:
-    """Gymnasium's rule for what goes in a numeric array."""
+    """Return whether Gymnasium puts values of this type in a numeric array."""
     return kind in (int, float, bool) or issubclass(kind, np.number)

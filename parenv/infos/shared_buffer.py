@@ -1,8 +1,8 @@
-"""Numeric infos in shared memory.
+"""Carries numeric infos through shared memory.
 
-No env declares its info keys, so the board learns them. A column first arrives pickled; the parent then gives it a
-field and tells each worker with its next command. From there on the workers write it in place, and the parent reads it
-for all of them with one copy.
+No env declares its info keys, so they are learned. A column first arrives pickled. The parent then gives it a field in
+the buffer, and tells each worker with its next command. From then on the workers write it in place, and the parent
+reads it for all of them with one copy.
 """
 
 import math
@@ -15,25 +15,28 @@ import numpy as np
 from parenv.infos.columns import Column, DenseColumn, Path
 
 MAX_FIELDS = 63
-"""Each is a bit of an int64."""
+"""Each field has one bit in an int64."""
 BYTES_PER_ROW = 2**14
 MAX_BYTES = 2**28
 _ALL = slice(None)
 
 
 class InfoField(NamedTuple):
+    """A field is identified by an info key, and by the dtype and shape of one row's value."""
+
     path: Path
     dtype: np.dtype | None
     shape: tuple[int, ...]
 
     @classmethod
     def of(cls, column: Column) -> "InfoField":
+        """Return the field that can hold a column."""
         values = column.values
         return cls(column.path, None, ()) if values is None else cls(column.path, values.dtype, values.shape[1:])
 
 
 class SharedInfoBuffer:
-    """One process's view of the board: `rows` of `num_rows`."""
+    """This is one process's view of the buffer, which covers `rows` out of `num_rows`."""
 
     def __init__(self, allocate: Callable[[int], mmap], num_rows: int, rows: slice) -> None:
         self.fields: dict[InfoField, int] = {}
@@ -43,13 +46,13 @@ class SharedInfoBuffer:
         self._rows = rows
         self._columns: list[DenseColumn] = []
         self._offset = 0
-        # A bit for each field that holds something. A worker writes the entry of its first row.
+        # Each worker uses the entry of its first row, which has a bit set for each field that holds values.
         self._used = self._allocate(np.dtype(np.int64), ())
         self._used_words = self._used.data
         self._written = 0
 
     def add(self, field: InfoField) -> None:
-        """Give a column a field, if it is numeric and there is room. The same calls give the same layout anywhere."""
+        """Add a field, if it is numeric and there is room. The same calls give the same layout in every process."""
         if field in self.fields or len(self.fields) == MAX_FIELDS:
             return
         if not all(type(key) in (str, int) for key in field.path) or (field.dtype and field.dtype.kind not in "biufc"):
@@ -62,8 +65,10 @@ class SharedInfoBuffer:
             self.fields[field] = len(self.fields)
 
     def write(self, columns: list[Column]) -> list[Column]:
-        """Replace what this worker wrote last time. Returns the columns that have no field."""
-        stale, written, remaining = self._written, 0, []
+        """Replace what this worker wrote last time, and return the columns that have no field."""
+        stale = self._written
+        written = 0
+        remaining = []
         for column in columns:
             path, rows, given = column
             # A plain tuple is quicker to make than the `InfoField` that it equals.
@@ -71,14 +76,16 @@ class SharedInfoBuffer:
             if index is None:
                 remaining.append(column)
                 continue
-            bit, (_, mask, values) = 1 << index, self._columns[index]
+            bit = 1 << index
+            _, mask, values = self._columns[index]
             whole = len(rows) == len(mask)
             if stale & bit and not whole:
                 self._erase(bit, _ALL)
             mask[_ALL if whole else rows] = True
             if values is not None:
                 values[_ALL if whole else rows] = given
-            stale, written = stale & ~bit, written | bit
+            stale &= ~bit
+            written |= bit
         if stale:
             self._erase(stale, _ALL)
         if written != self._written:
@@ -86,7 +93,7 @@ class SharedInfoBuffer:
         return remaining
 
     def read(self, rows: slice | np.ndarray, first_rows: Iterable[int]) -> list[DenseColumn]:
-        """Copies of the columns that some workers hold now, given their rows and each one's first."""
+        """Return copies of the columns that some workers hold now, given their rows and each one's first row."""
         bits = 0
         for row in first_rows:
             bits |= self._used_words[row]
@@ -96,7 +103,7 @@ class SharedInfoBuffer:
         ]
 
     def clear(self, rows: slice) -> None:
-        """Clear a worker's rows for its successor. It may have died half-way, so its own record is not trusted."""
+        """Clear a worker's rows for its replacement. It may have died while writing, so its bits are not trusted."""
         self._erase(-1, rows)
         self._used[rows] = 0
 

@@ -1,1 +1,1 @@
-"""The disk cache for Numba kernels, which the envs and the agents share. The vector layer does not import it."""
+"""Caches the envs' and the agents' Numba kernels on disk. The vector layer does not import this package."""

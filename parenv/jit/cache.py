@@ -36,7 +36,7 @@ def cached(kernel: Any) -> Any:
 
 
 class KernelCache(NullCache):
-    """The cache of one kernel. Numba calls `load_overload` before it compiles, and `save_overload` afterwards."""
+    """This is one kernel's cache. Numba calls `load_overload` before it compiles, and `save_overload` afterwards."""
 
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel

@@ -1,4 +1,4 @@
-"""The `System` for Linux, which adds semaphores, core affinity, files in memory and a kill signal from the kernel."""
+"""Implements `System` for Linux."""
 
 import ctypes
 import fcntl
@@ -16,6 +16,8 @@ _libc = ctypes.PyDLL(None)  # Its calls keep the GIL, which makes them faster.
 
 
 class Linux(Posix):
+    """Linux adds semaphores, core affinity, files in memory and a kill signal from the kernel to what POSIX has."""
+
     has_semaphores = True
 
     def affinity(self, pid: int) -> set[int]:
@@ -50,7 +52,7 @@ class Linux(Posix):
 
 
 def _memory_file() -> int | None:
-    """The descriptor of a new file in memory, or None if the C library is too old or the kernel refuses.
+    """Return the descriptor of a new file in memory, or None if the C library is too old or the kernel refuses.
 
     This calls the C library, because a Python that was built against an old one, as conda's is, has no
     `os.memfd_create` even where it runs on a new one.

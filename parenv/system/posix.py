@@ -1,4 +1,4 @@
-"""The `System` for macOS and any other Unix. It uses only what POSIX provides."""
+"""Implements `System` with only what POSIX provides."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ class Posix(System):
     """This is the `System` for macOS and other Unixes. It uses no semaphores, since macOS has no `sem_init`."""
 
     replaces_open_files = True
-    show_stack_signal: int | None = signal.SIGURG  # a process that has no handler for it yet ignores it
+    show_stack_signal: int | None = signal.SIGURG  # A process ignores this until it has a handler.
     interrupt_signal: int | None = signal.SIGUSR2
 
     def affinity(self, pid: int) -> set[int]:
@@ -86,10 +86,10 @@ class Posix(System):
             os.killpg(pid, signal.SIGKILL)
 
     def _anonymous_file(self) -> int:
-        """The descriptor of an empty file that has no name."""
+        """Return the descriptor of an empty file that has no name."""
         try:
             descriptor, path = tempfile.mkstemp(prefix="parenv-")
-        except FileNotFoundError as error:  # this is how `tempfile` reports that no folder is writable
+        except FileNotFoundError as error:  # This is how `tempfile` reports that no folder is writable.
             raise OSError(
                 f"worker processes need a temporary folder ({error.strerror}); set TMPDIR to one that you can write to"
             ) from None

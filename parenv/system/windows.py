@@ -1,4 +1,4 @@
-"""The `System` for Windows, which has no signals to send, no process groups to kill and no descriptors to pass."""
+"""Implements `System` for Windows, which has no signals to send, no process groups and no descriptors to pass."""
 
 import ctypes
 import pickle
@@ -21,7 +21,7 @@ _KILL_ON_JOB_CLOSE = 0x2000
 
 
 class _JobLimits(ctypes.Structure):
-    """`JOBOBJECT_EXTENDED_LIMIT_INFORMATION`, with the fields that stay zero grouped by type."""
+    """This is `JOBOBJECT_EXTENDED_LIMIT_INFORMATION`, with the fields that stay zero grouped by type."""
 
     _fields_ = (
         ("time_limits", ctypes.c_int64 * 2),

@@ -1,1 +1,1 @@
-"""The tools behind the `parenv` command."""
+"""Implements `parenv check` and `parenv bench`, and the parsing of env names on the command line."""

@@ -1,4 +1,4 @@
-"""`parenv bench ENV`: which backend, with how many workers, is the fastest for this env on this machine?"""
+"""Implements `parenv bench ENV`, which finds the fastest backend and number of workers for an env on this machine."""
 
 import contextlib
 import statistics
@@ -12,7 +12,7 @@ from parenv.errors import OnePerProcessError
 from parenv.limits import usable_cores
 from parenv.make import make_vec
 from parenv.options import check_count
-from parenv.tools.rates import Limit, VectorRate
+from parenv.tools.rates import ThroughputLimit, VectorThroughput
 from parenv.tools.target import SHORT_NAMES, resolve
 
 ROUNDS = 5
@@ -20,37 +20,40 @@ ENVS_PER_CORE = 8
 
 
 class Result(NamedTuple):
+    """This is the measured speed of one backend and number of workers, or the error that stopped it."""
+
     backend: str
     workers: int
     rate: float = 0.0
     share: float = 0.0
-    """Of the limit, which is measured in turn with it, so that a change in the machine's speed affects both."""
+    """The rate as a fraction of the limit. They are measured in turn, so a change in machine speed affects both."""
     error: str = ""
 
 
 def bench(name: str, num_envs: int | None, seconds: float, max_agents: int | None) -> Iterator[str]:
-    """The report's lines, each as soon as it is known."""
+    """Measure each backend, and yield each line of the report as soon as it is known."""
     name = SHORT_NAMES.get(name, name)
-    env, cores = resolve(name), usable_cores()
+    env = resolve(name)
+    cores = usable_cores()
     num_envs = ENVS_PER_CORE * cores if num_envs is None else num_envs
     check_count("--num-envs", num_envs)
     if not seconds > 0:
         raise ValueError(f"--seconds must be more than 0, not {seconds}")
     options: dict[str, Any] = {} if max_agents is None else {"max_agents": max_agents}
     make = partial(make_vec, env, num_envs, **options)
-    make_vec(env, 1, "subproc", **options).close()  # a broken env is reported once, and not on every line
+    make_vec(env, 1, "subproc", **options).close()  # A broken env is then reported only once.
     yield f"{name}: {num_envs} envs on {cores} cores, with random actions\n"
     yield f"{'backend':<8} {'workers':>7} {'steps/s':>12} {'of the limit':>13}"
     results = []
     try:
-        limit = Limit(_factory(env), num_envs, cores)
+        limit = ThroughputLimit(partial(gymnasium.make, env) if isinstance(env, str) else env, num_envs, cores)
     except OnePerProcessError:
         raise ValueError(f"each {name} needs a process of its own; pass --num-envs {cores} or fewer") from None
     with contextlib.closing(limit):
         for backend, workers in _candidates(num_envs, cores):
             results.append(result := _measure(backend, workers, make, limit, seconds))
-            figures = f"cannot run: {result.error}" if result.error else f"{result.rate:>12,.0f} {result.share:>13.0%}"
-            yield f"{backend:<8} {workers:>7} {figures}"
+            columns = f"cannot run: {result.error}" if result.error else f"{result.rate:>12,.0f} {result.share:>13.0%}"
+            yield f"{backend:<8} {workers:>7} {columns}"
     best = max(results, key=lambda result: result.share)
     if best.error:
         raise ValueError(f"no backend could run {name}; `parenv check {name}` may say why")
@@ -64,20 +67,16 @@ def bench(name: str, num_envs: int | None, seconds: float, max_agents: int | Non
 
 
 def _candidates(num_envs: int, cores: int) -> list[tuple[str, int]]:
-    """More workers than cores are worth trying, for envs that wait on something. "shm" runs as "subproc" does."""
+    """List the backends and worker counts to try. More workers than cores help envs that wait. "shm" is "subproc"."""
     counts = sorted({min(max(count, 1), num_envs) for count in (cores // 2, cores, 2 * cores, 4 * cores)})
     threads = [("thread", count) for count in counts if count > 1]
     return [("serial", 1), *threads, *(("subproc", count) for count in counts)]
 
 
-def _factory(env: str | Callable[[], Any]) -> Callable[[], Any]:
-    return partial(gymnasium.make, env) if isinstance(env, str) else env
-
-
-def _measure(backend: str, workers: int, make: Callable[..., Any], limit: Limit, seconds: float) -> Result:
+def _measure(backend: str, workers: int, make: Callable[..., Any], limit: ThroughputLimit, seconds: float) -> Result:
     try:
         with make(backend, num_workers=workers) as envs:
-            timer = VectorRate(envs)
+            timer = VectorThroughput(envs)
             timer.measure(seconds / ROUNDS)
             rounds = [(timer.measure(seconds / ROUNDS), limit.measure(seconds / ROUNDS)) for _ in range(ROUNDS)]
     except Exception as error:

@@ -1,4 +1,4 @@
-"""`parenv check` with no env: what this machine and this installation offer."""
+"""Implements `parenv check` with no env, which describes this machine and this installation."""
 
 import importlib.metadata
 import os
@@ -17,6 +17,7 @@ EXTRAS = {
 
 
 def describe_machine() -> str:
+    """Return a report of the versions, cores, memory, devices and installed extras."""
     versions = ", ".join(f"{name} {_version(name)}" for name in ("parenv", "gymnasium", "pettingzoo", "numpy", "numba"))
     free, limit = tightest_memory_limit()
     lines = {

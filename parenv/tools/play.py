@@ -1,4 +1,4 @@
-"""Random play, in one env or in a batch."""
+"""Samples random legal actions, for one env or for a batch."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -12,15 +12,15 @@ from parenv.batch.rows import mask_width, stack_masks
 
 
 def legal_action(space: Space, observation: Any, info: Any) -> Any:
-    """A random action, from among the legal ones where the observation or the info has a mask."""
+    """Return a random action, which is a legal one if the observation or the info has an action mask."""
     for holder in (observation, info):
         if mask_width(space) and isinstance(holder, Mapping) and "action_mask" in holder:
-            return _draw(space, stack_masks([holder["action_mask"]], mask_width(space)), space.np_random)[0]
+            return _sample_legal(space, stack_masks([holder["action_mask"]], mask_width(space)), space.np_random)[0]
     return space.sample()
 
 
-def _draw(space: Any, masks: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """A legal action for each of `masks` [rows, width], in one agent's `Discrete` or `MultiDiscrete` space."""
+def _sample_legal(space: Any, masks: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Sample a legal action for each of `masks` [rows, width], in one agent's `Discrete` or `MultiDiscrete` space."""
     scores = generator.random(masks.shape) + masks.astype(bool)
     if isinstance(space, spaces.Discrete):
         return space.start + scores.argmax(axis=1)
@@ -29,18 +29,20 @@ def _draw(space: Any, masks: np.ndarray, generator: np.random.Generator) -> np.n
 
 
 class RandomPlayer:
-    """Random legal actions for a whole batch. It stands in for a policy."""
+    """This policy takes random legal actions in every row of a vector env."""
 
     def __init__(self, envs: VectorEnv, seed: int) -> None:
-        self._batch_space, self._space = deepcopy(envs.action_space), envs.single_action_space
+        self._space = envs.single_action_space
+        self._batch_space = deepcopy(envs.action_space)
         self._batch_space.seed(seed)
         self._generator = np.random.default_rng(seed)
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
+        """Return a batch of random actions that `action_mask` allows."""
         return self.make_legal(self._batch_space.sample(), action_mask)
 
     def make_legal(self, actions: Any, masks: Any) -> Any:
-        """`actions` if all are allowed, and otherwise new ones."""
+        """Return `actions` if `masks` allow every action, and otherwise sample legal ones."""
         return self._legal(self._space, actions, masks)
 
     def _legal(self, space: Space, actions: Any, masks: Any) -> Any:
@@ -50,4 +52,4 @@ class RandomPlayer:
             return actions
         if masks.dtype == object:
             masks = stack_masks(masks, mask_width(space))
-        return actions if masks.all() else _draw(space, masks, self._generator)
+        return actions if masks.all() else _sample_legal(space, masks, self._generator)

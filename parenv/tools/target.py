@@ -1,4 +1,4 @@
-"""An env as the command line names it."""
+"""Parses an env's name and arguments from the command line."""
 
 import ast
 import importlib
@@ -20,12 +20,12 @@ ENV_HELP = f"{', '.join(SHORT_NAMES)}, a Gymnasium id, module:id, or module:fact
 
 
 def resolve(name: str) -> str | Callable[[], Any]:
-    """A Gymnasium id (which may be "module:id") as it is, or the factory that "module:factory" names."""
+    """Return the Gymnasium id that a name or "module:id" stands for, or the factory that "module:factory" names."""
     name = SHORT_NAMES.get(name, name)
     module_name, _, attribute = name.partition(":")
     if not attribute:
         return name
-    if os.getcwd() not in sys.path:  # as `python -m` has it, so that the user's own files are found
+    if os.getcwd() not in sys.path:  # As with `python -m`, the user's own files are then found.
         sys.path.insert(0, os.getcwd())
     try:
         module = importlib.import_module(module_name.removesuffix(".py"))
@@ -33,7 +33,7 @@ def resolve(name: str) -> str | Callable[[], Any]:
         raise ImportError(
             f"cannot import {module_name} ({error}); install it, or run from the folder it is in"
         ) from None
-    except TypeError as error:  # as `register_game` raises
+    except TypeError as error:  # `register_game` raises this.
         place = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"][-1]
         raise ImportError(f"cannot import {module_name}: {error} ({place.filename}, line {place.lineno})") from None
     if not attribute.isidentifier():
@@ -45,7 +45,7 @@ def resolve(name: str) -> str | Callable[[], Any]:
 
 
 def keywords(pairs: Iterable[str]) -> dict[str, Any]:
-    """From KEY=VALUE. A value is a Python literal, or true or false, or else text."""
+    """Parse KEY=VALUE pairs. A value is a Python literal, or true or false, or else text."""
     found = {}
     for pair in pairs:
         key, equals, text = (part.strip() for part in pair.partition("="))
@@ -60,6 +60,6 @@ def keywords(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def number(text: str) -> int | float:
-    """A float, except that a whole number with an exponent, such as 1e6, is a count."""
+    """Parse a float, except that a whole number with an exponent, such as 1e6, becomes an int."""
     value = float(text)
     return int(value) if "e" in text.lower() and value.is_integer() else value

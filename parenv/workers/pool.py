@@ -319,6 +319,15 @@ class WorkerPool:
             handle.broken = True
             raise
 
+    def _recycle_before(self, handles: Handles, commands: Sequence[Command]) -> None:
+        """Recycle workers as late as possible, so that calls after an episode's end still reach its env."""
+        for handle, command in zip(handles, commands, strict=True):
+            may_begin_episode = command.op == "step" or (command.op == "reset" and command.args[0].any())
+            if may_begin_episode and self.restart_policy.should_recycle(handle):
+                self.interrupted = True
+                self.restart_policy.recycle(handle, self._replace)
+                self.interrupted = False
+
     def _recycle_within_step(self, handle: WorkerHandle) -> None:
         """Recycle a worker in same-step mode. The replacement's first episode supersedes the one just begun."""
         span = self.rows.span(handle.worlds)
@@ -336,12 +345,8 @@ class WorkerPool:
     # Exchanging messages
 
     def _send(self, handles: Handles, commands: Sequence[Command]) -> None:
-        for handle, command in zip(handles, commands, strict=True):
-            # Workers are recycled as late as possible, so that calls after an episode's end still reach its env.
-            if self.restart_policy.should_recycle(handle) and _may_begin_episode(command):
-                self.interrupted = True
-                self.restart_policy.recycle(handle, self._replace)
-                self.interrupted = False
+        if self.restart_policy.recycling:
+            self._recycle_before(handles, commands)
         commands = list(map(self._add_payload, handles, commands))
         encoded = list(map(self.transport.encode, commands))  # This comes first, so that a bad argument sends nothing.
         self.interrupted = True
@@ -406,10 +411,6 @@ class WorkerPool:
         if self._infos is not None:
             for column in reply.columns:
                 self._infos.add(InfoField.of(column))
-
-
-def _may_begin_episode(command: Command) -> bool:
-    return command.op == "step" or (command.op == "reset" and command.args[0].any())
 
 
 def _values(handles: Handles) -> list[Any]:

@@ -58,7 +58,7 @@ class RestartPolicy:
 
     def should_recycle(self, handle: WorkerHandle) -> bool:
         """Return whether a worker has finished `recycle_after` episodes."""
-        return self.recycling and self._episodes[handle] >= self._recycle_after
+        return self._episodes[handle] >= self._recycle_after
 
     def begin_replacement(self, handle: WorkerHandle) -> tuple[list[np.ndarray], dict[int, int]]:
         """Reset a worker's counts, and return the results and the seeds from which its replacement resumes."""

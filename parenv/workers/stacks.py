@@ -1,6 +1,6 @@
-"""A worker's Python stack when it crashes or hangs, which it writes to a file that has no name.
+"""Captures a worker's Python stack when it crashes or hangs. The worker writes it to a file that has no name.
 
-A file never blocks its writer, as a pipe that nobody is reading would block a worker on its way to dying.
+Unlike a pipe that nobody is reading, a file never blocks a dying worker.
 """
 
 import contextlib
@@ -17,10 +17,10 @@ _ENV_MARK = re.compile(r"\0env (-?\d+)\0")
 
 
 def report_to(descriptor: int, cursor: Cursor) -> None:
-    """In the worker. The stack is written even if native code is stuck, and the env's index if Python can still run."""
+    """Make this worker write its stack on a crash or a signal, and the env's index too if Python can still run."""
 
     def mark_env(*_: object) -> None:
-        with contextlib.suppress(OSError):  # a file-size limit must not raise inside the env
+        with contextlib.suppress(OSError):  # A file-size limit must not raise an error inside the env.
             os.write(descriptor, b"\0env %d\0" % cursor[0])
 
     assert SYSTEM.show_stack_signal is not None
@@ -30,18 +30,20 @@ def report_to(descriptor: int, cursor: Cursor) -> None:
 
 
 class StackFile:
-    """The parent's side. On Windows, which has neither the signal nor a way to pass the file, it stays empty."""
+    """This is the reader's end of a stack file. It is a new file, unless a `descriptor` is given.
+
+    It stays empty on Windows, which has neither the signal nor a way to pass the file.
+    """
 
     def __init__(self, descriptor: int | None = None) -> None:
-        """A new one, unless a `descriptor` is given."""
         self.descriptor = SYSTEM.create_stack_file() if descriptor is None else descriptor
         self._offset = 0
 
-    def read(self, patience: float) -> tuple[int | None, str]:
-        """The env that the worker says it is in, and its stack, from what it has written since the last reading."""
+    def read(self, seconds: float) -> tuple[int | None, str]:
+        """Return the env index and the stack that were written since the last call. Wait `seconds` for the index."""
         if self.descriptor is None:
             return None, ""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + seconds
         while True:
             data = os.pread(self.descriptor, 2**16, self._offset)
             stack, *marks = _ENV_MARK.split(data.decode(errors="replace"))
@@ -53,6 +55,7 @@ class StackFile:
         return None if env == NO_ENV else env, stack.split("Extension modules:")[0].strip()
 
     def close(self) -> None:
+        """Close the file. Calling this again does nothing."""
         descriptor, self.descriptor = self.descriptor, None
         if descriptor is not None:
             os.close(descriptor)

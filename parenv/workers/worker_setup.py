@@ -44,7 +44,7 @@ def thread_variables() -> dict[str, str]:
 
 
 def seed_globals(seed: int | None) -> None:
-    """Give this process its own streams in the generators that careless envs draw from."""
+    """Seed the global generators of NumPy, `random` and torch, for envs that do not use a generator of their own."""
     words = np.random.SeedSequence(seed).generate_state(6)
     np.random.seed(words[:4])
     random.seed(words.tobytes())
@@ -53,13 +53,13 @@ def seed_globals(seed: int | None) -> None:
 
 
 def _limit_threads(variables: dict[str, str]) -> None:
-    """`multiprocessing` loads libraries before it runs any code of ours, so their pools are limited afterwards."""
+    """Limit the thread pools of libraries that are loaded already, as they are after a fork or a spawn."""
     if all(os.environ.get(name) == value for name, value in variables.items()):
         return
     from threadpoolctl import threadpool_limits
 
     counts = {name: int(value.split(",")[0]) for name, value in variables.items()}
-    if numba := sys.modules.get("numba"):  # first, because starting its pool resets OpenMP's count
+    if numba := sys.modules.get("numba"):  # It goes first, because starting its pool resets OpenMP's count.
         numba.set_num_threads(min(counts["NUMBA_NUM_THREADS"], numba.config.NUMBA_NUM_THREADS))
         # Numba refuses to compile once this variable disagrees with the pool that it has started.
         variables = {name: value for name, value in variables.items() if name != "NUMBA_NUM_THREADS"}

@@ -252,29 +252,29 @@ class TestFirstReady:
                 envs.send([0] * len(rows), rows)
 
 
-class Jealous(gymnasium.Env):
+class OnePerProcess(gymnasium.Env):
     """There can be one in each process."""
 
     observation_space = action_space = gymnasium.spaces.Discrete(1)
     made = False
 
     def __init__(self):
-        if Jealous.made:
+        if OnePerProcess.made:
             raise OnePerProcessError("there can be only one")
-        Jealous.made = True
+        OnePerProcess.made = True
 
 
 def test_envs_that_cannot_share_a_process_get_one_each_unless_the_workers_are_limited(monkeypatch):
     monkeypatch.setattr("parenv.options.usable_cores", lambda: 2)
-    with ShmVecEnv([Jealous] * 3, context=FAST_START) as envs:
+    with ShmVecEnv([OnePerProcess] * 3, context=FAST_START) as envs:
         assert envs.num_workers == 3
     for limit in ({"num_workers": 2}, {"max_concurrency": 2}):
         with pytest.raises(ValueError, match="These 3 envs need a worker each; leave the limit on workers out"):
-            SubprocVecEnv([Jealous] * 3, context=FAST_START, **limit)
+            SubprocVecEnv([OnePerProcess] * 3, context=FAST_START, **limit)
 
 
 @needs_linux
 def test_a_forked_worker_that_inherits_such_an_env_says_to_leave_the_context_out(monkeypatch):
-    monkeypatch.setattr(Jealous, "made", True)
+    monkeypatch.setattr(OnePerProcess, "made", True)
     with pytest.raises(ValueError, match="A forked worker starts with this process's env"):
-        SubprocVecEnv([Jealous] * 3, context="fork")
+        SubprocVecEnv([OnePerProcess] * 3, context="fork")

@@ -356,11 +356,11 @@ def test_a_stuck_env_does_not_keep_its_neighbours_from_closing(backend, tmp_path
     "bad_close", [pytest.param(sleep_forever, marks=needs_unix), lambda: 1 / 0], ids=["hangs", "raises"]
 )
 def test_a_bad_close_does_not_keep_the_next_env_from_closing(bad_close, tmp_path):
-    class Stubborn(Counter):
+    class BadClose(Counter):
         def close(self):
             bad_close()
 
-    FORKED([Stubborn, partial(Counter, closed_file=tmp_path / "healthy")], num_workers=1).close(timeout=3)
+    FORKED([BadClose, partial(Counter, closed_file=tmp_path / "healthy")], num_workers=1).close(timeout=3)
     assert (tmp_path / "healthy").exists()
 
 

@@ -222,7 +222,7 @@ def error_of(folder, source, **options):
 
 @needs_unix
 def test_workers_run_under_a_file_size_limit_that_only_the_batch_fits(tmp_path):
-    """The batch takes just over 512 KiB. The infos' buffer and the spare pages would take the limit, or more."""
+    """The batch takes just over 512 KiB. The info and observation buffers would reach the limit."""
     source = LARGE_ENVS + "    run(32); run(128, shared_memory=False)"
     assert run_script(tmp_path, source, preexec_fn=ulimit("FSIZE", 2**19 + 2**12)) == "96\n384\n"
 
@@ -247,11 +247,11 @@ def test_a_file_past_the_file_size_limit_is_one_message_that_names_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("number", "remedy"),
+    ("number", "hint"),
     [(errno.EROFS, "not mounted read-only"), (errno.EDQUOT, "disk quota"), (errno.ENOSPC, "free some space")],
 )
-def test_a_refused_write_gives_the_remedy_for_its_cause(number, remedy, tmp_path):
-    with pytest.raises(OSError, match=f"cannot write .*{remedy}"), writing(tmp_path):
+def test_a_refused_write_gives_the_hint_for_its_cause(number, hint, tmp_path):
+    with pytest.raises(OSError, match=f"cannot write .*{hint}"), writing(tmp_path):
         raise OSError(number, os.strerror(number))
 
 

@@ -1,4 +1,4 @@
-"""Each agent's life in the batch is what it would be in the env alone, and the rows keep their contract."""
+"""Each agent's episode in the batch is what it would be in the env alone, and the rows keep their contract."""
 
 import zlib
 from collections import defaultdict
@@ -74,11 +74,12 @@ def alone(env, seed, episodes):
     return turns
 
 
-class Observer:
+class RowTracker:
     """Follows each row, checking the contract, and keeps what `alone` would."""
 
     def __init__(self, envs):
-        self.envs, self.seats = envs, envs.num_envs // envs.num_worlds
+        self.envs = envs
+        self.num_slots = envs.num_envs // envs.num_worlds
         self.turns = [defaultdict(list) for _ in range(envs.num_worlds)]
         self.episodes = np.zeros(envs.num_worlds, int)
         self.last = {}
@@ -99,7 +100,7 @@ class Observer:
                 turn = (flat(observation), rewards[place], terminated[place], truncated[place], tuple(mask.tolist()))
                 self._check(row, ids[row], active, turn)
                 actions[name].append(choose(group.action_space, observation, mask) if active else 99)
-        worlds = rows[:: self.seats] // self.seats
+        worlds = rows[:: self.num_slots] // self.num_slots
         self.episodes[worlds] += ~info["active"].reshape(len(worlds), -1).any(axis=1)
         return actions if several else actions[name]
 
@@ -115,7 +116,7 @@ class Observer:
         if agent is None:
             assert not any([*observation, active, over])
         elif active or over:
-            self.turns[row // self.seats][agent].append(turn)
+            self.turns[row // self.num_slots][agent].append(turn)
         elif holder is not None:
             assert (observation, reward) == (holder[1], 0)
         self.last[row] = None if over or agent is None else (agent, observation)
@@ -132,7 +133,7 @@ class Observer:
 
 
 def start(envs):
-    observer, (observations, info) = Observer(envs), envs.reset(seed=5)
+    observer, (observations, info) = RowTracker(envs), envs.reset(seed=5)
     nothing = np.zeros(envs.num_envs, bool)
     return observer, observer.see(np.arange(envs.num_envs), observations, nothing * 0.0, nothing, nothing, info)
 
@@ -140,10 +141,10 @@ def start(envs):
 @on({**BACKENDS, "subproc": FORKED})
 @pytest.mark.parametrize("name", ENVS)
 def test_each_agents_trajectory_is_the_envs_own(backend, name):
-    factory, max_agents, ticks = ENVS[name]
+    factory, max_agents, steps = ENVS[name]
     with backend([factory] * 3, max_agents=max_agents) as envs:
         observer, actions = start(envs)
-        for _ in range(ticks):
+        for _ in range(steps):
             actions = observer.see(np.arange(envs.num_envs), *envs.step(actions))
     observer.compare(factory)
 

@@ -201,7 +201,7 @@ def test_calls_after_a_restart_reach_envs_that_have_been_reset():
 
 
 @pytest.mark.filterwarnings("ignore:restart")
-def test_a_successor_gets_an_attribute_as_it_was_when_it_was_set():
+def test_a_replacement_gets_an_attribute_as_it_was_when_it_was_set():
     with FORKED([Counter], on_error="restart") as envs:
         envs.set_attr("levels", [levels := [1]])
         levels.append(2)
@@ -209,7 +209,7 @@ def test_a_successor_gets_an_attribute_as_it_was_when_it_was_set():
         assert envs.get_attr("levels") == ([1],)
 
 
-def test_a_spent_worker_stays_until_its_own_env_is_reset():
+def test_a_worker_is_not_recycled_until_its_own_env_is_reset():
     with FORKED([partial(Counter, length=1)] * 2, recycle_after=1, autoreset_mode="Disabled") as envs:
         envs.reset()
         envs.step([0, 0])
@@ -218,7 +218,7 @@ def test_a_spent_worker_stays_until_its_own_env_is_reset():
 
 
 @pytest.mark.filterwarnings("ignore:restart")
-def test_failures_with_clean_lives_between_them_do_not_add_up():
+def test_failures_with_healthy_workers_between_them_do_not_add_up():
     with FORKED([partial(Counter, length=1)], on_error="restart", recycle_after=1) as envs:
         envs.reset()
         for _ in range(7):

@@ -1,5 +1,6 @@
 """`parenv.sb3` against Stable-Baselines3's own `DummyVecEnv`, and under its algorithms."""
 
+import sys
 from functools import partial
 
 import gymnasium
@@ -89,6 +90,16 @@ def test_frames_are_tiled():
 def test_a_pettingzoo_env_is_refused():
     with pytest.raises(ValueError, match=r"parenv\.agents"):
         FORKED([partial(Village, "ab")])
+
+
+def test_workers_import_neither_it_nor_torch():
+    envs = SubprocVecEnv([Counter])
+    envs.reset()
+    envs.step(np.zeros(1, int))
+    assert envs.has_attr("steps")
+    assert envs.env_is_wrapped(gymnasium.Wrapper) == [False]
+    assert envs.env_method("run", lambda: {"stable_baselines3", "torch"} & set(sys.modules)) == [set()]
+    envs.close()
 
 
 def test_its_ppo_learns_cartpole_with_the_import_changed():

@@ -24,12 +24,12 @@ class GlobalRandom(Counter):
         return np.random.random(2).astype(np.float32)
 
 
-class Remembers(Counter):
+class KeepsStateAcrossResets(Counter):
     def observe(self):
         return np.full(2, self.resets, np.float32)
 
 
-class RandomAtBirth(Counter):
+class RandomInConstructor(Counter):
     def __init__(self):
         super().__init__()
         self.offset = np.random.default_rng().random(2, np.float32)
@@ -38,7 +38,7 @@ class RandomAtBirth(Counter):
         return self.offset.copy()
 
 
-class Reuses(Counter):
+class ReusesBuffer(Counter):
     buffer = np.zeros(2, np.float32)
 
     def observe(self):
@@ -70,7 +70,7 @@ class WrongVillage(Village):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Blackjack-v1", "parenv/2048-v0", connect_four.env, Village, Strict])
-def test_a_sound_env_passes(env):
+def test_a_correct_env_passes(env):
     assert check_env(env, steps=200).problems == {}
 
 
@@ -82,9 +82,9 @@ def test_a_sound_env_passes(env):
         (partial(Counter, returning(0, np.array([0, np.nan]))), "finite", r"observation\[1\] is nan"),
         (partial(Counter, returning(1, np.inf)), "finite", "the reward is inf"),
         (GlobalRandom, "seed", "np.random"),
-        (Remembers, "seed", "reset does not clear"),
-        (RandomAtBirth, "seed", "constructor"),
-        (Reuses, "buffers", "return a copy"),
+        (KeepsStateAcrossResets, "seed", "reset does not clear"),
+        (RandomInConstructor, "seed", "constructor"),
+        (ReusesBuffer, "buffers", "return a copy"),
         (partial(Counter, at_step(2, lambda: 1 / 0)), "runs", r"after step 1 .*ZeroDivisionError.*test_tools.py, line"),
         (partial(Counter, lambda env, result: result[:4]), "runs", "from step; return"),
         (lambda: 1 / 0, "runs", "making it raised ZeroDivisionError"),
@@ -101,7 +101,11 @@ def test_each_fault_is_found_and_no_other(env, kind, message):
 
 
 def test_the_command_finds_a_factory_in_the_current_folder_and_fails_on_a_fault():
-    command = [shutil.which("parenv", path=sysconfig.get_path("scripts")), "check", "tests.parenv.test_tools:Reuses"]
+    command = [
+        shutil.which("parenv", path=sysconfig.get_path("scripts")),
+        "check",
+        "tests.parenv.test_tools:ReusesBuffer",
+    ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("FAIL"), done.stdout.count("ok  ")) == (1, 1, 4)
 

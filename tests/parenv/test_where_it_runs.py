@@ -19,16 +19,16 @@ START_METHODS = multiprocessing.get_all_start_methods() if sys.platform == "linu
 IN_MAIN = """
 import gymnasium, parenv
 print("running")
-class Trouble(Exception): pass
+class CustomError(Exception): pass
 class Mine(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(9)
     def reset(self, seed=None, options=None): return 7, {}
-    def step(self, action): raise Trouble
+    def step(self, action): raise CustomError
 gymnasium.register("Mine-v0", entry_point=Mine)
 envs = parenv.SubprocVecEnv([lambda: Mine(), lambda: gymnasium.make("Mine-v0")])
 print(envs.reset()[0])
 try: envs.step([0, 0])
-except Trouble: print("caught")
+except CustomError: print("caught")
 """
 
 

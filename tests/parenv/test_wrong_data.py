@@ -144,7 +144,7 @@ def test_numeric_infos_are_not_pickled_after_their_first_step(monkeypatch):
         monkeypatch.undo()
 
 
-class Reuser(Counter):
+class ReusesBuffer(Counter):
     """All instances return one array, and each keeps the actions that it is given."""
 
     action_space = spaces.Box(-9, 9, (1,))
@@ -166,7 +166,7 @@ class Reuser(Counter):
 
 @pytest.mark.parametrize("backend", [SerialVecEnv, partial(FORKED, num_workers=1)], ids=["serial", "subproc"])
 def test_an_env_may_overwrite_its_arrays_and_keep_its_actions(backend):
-    with backend([partial(Reuser, 2), partial(Reuser, 5)], autoreset_mode="SameStep") as envs:
+    with backend([partial(ReusesBuffer, 2), partial(ReusesBuffer, 5)], autoreset_mode="SameStep") as envs:
         envs.reset()
         actions = np.ones((2, 1), np.float32)
         first = envs.step(actions)
@@ -209,7 +209,7 @@ def test_a_reset_just_after_an_episode_ends_resets_once(backend):
         assert envs.get_attr("resets") == (2, 2)
 
 
-class Taker(Counter):
+class PopsOptions(Counter):
     def reset(self, *, seed=None, options=None):
         self.level = (options or {}).pop("level", None)
         return super().reset(seed=seed)
@@ -218,7 +218,7 @@ class Taker(Counter):
 @every_backend
 def test_reset_options_are_left_alone(backend):
     options = {"level": 3, "reset_mask": np.array([True, False, True])}
-    with backend([Taker] * 3) as envs:
+    with backend([PopsOptions] * 3) as envs:
         envs.reset()
         envs.reset(options=options)
         assert envs.get_attr("level") == (3, None, 3)
@@ -235,11 +235,11 @@ def test_envs_whose_spaces_differ_are_named(backend):
 
 
 def test_envs_in_one_worker_get_their_own_copies_of_what_they_are_sent():
-    class Popper(Counter):
+    class MutatesArguments(Counter):
         def pop(self, given):
             return self.tasks.pop(), self.options["goals"].pop(), given.pop()
 
-    with FORKED([Popper] * 3, num_workers=1) as envs:
+    with FORKED([MutatesArguments] * 3, num_workers=1) as envs:
         envs.reset(options={"goals": [1, 2, 3]})
         envs.set_attr("tasks", [[4, 5, 6]] * 3)
         assert envs.call("pop", [7, 8, 9]) == ((6, 3, 9),) * 3
@@ -258,7 +258,7 @@ def test_envs_may_share_one_info_dictionary():
 
 
 def test_arrays_nested_in_a_final_info_are_kept():
-    class Nested(Reuser):
+    class Nested(ReusesBuffer):
         def step(self, action):
             return *super().step(action)[:4], {"nested": [(self.buffer,)]}
 
@@ -270,13 +270,13 @@ def test_arrays_nested_in_a_final_info_are_kept():
 def test_a_partial_reset_keeps_the_large_observations_of_envs_that_share_a_frame():
     frame = np.zeros((200, 200), np.uint8)
 
-    class Painter(Counter):
+    class SharesFrame(Counter):
         def observe(self):
             frame[:] = self.steps * self.length
             return frame
 
     with SerialVecEnv(
-        [partial(Painter, None, n, spaces.Box(0, 255, frame.shape, np.uint8)) for n in (5, 6, 7)]
+        [partial(SharesFrame, None, n, spaces.Box(0, 255, frame.shape, np.uint8)) for n in (5, 6, 7)]
     ) as envs:
         envs.reset()
         envs.step([0] * 3)

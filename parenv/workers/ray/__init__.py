@@ -1,1 +1,1 @@
-"""Workers as Ray actors. Nothing outside this package imports Ray."""
+"""Runs workers as Ray actors. Nothing outside this package imports Ray."""

@@ -1,4 +1,4 @@
-"""What runs on the cluster: a worker, and a task that fetches a stuck worker's stack."""
+"""Defines what runs on the cluster: the worker's actor, and a task that fetches a stuck worker's stack."""
 
 import contextlib
 import faulthandler
@@ -18,6 +18,8 @@ from parenv.workers.worker_setup import WorkerSetup, seed_globals
 
 
 class ActorLocation(NamedTuple):
+    """This says where an actor runs, and which descriptor holds its stack file."""
+
     node: str
     host: str
     pid: int
@@ -25,11 +27,12 @@ class ActorLocation(NamedTuple):
 
 
 class WorkerActor:
-    """Ray runs its methods one at a time, on its process's main thread."""
+    """This actor hosts a `Runner`. Ray runs its methods one at a time, on the main thread of its process."""
 
     def start(self, setup: WorkerSetup, folder: str, path: list[str]) -> ActorLocation:
-        """Take on the caller's working folder and import path, as far as this node has them."""
-        context, cursor = ray.get_runtime_context(), new_cursor()
+        """Adopt the caller's setup, working folder and import path, as far as this node has them."""
+        context = ray.get_runtime_context()
+        cursor = new_cursor()
         if not context.runtime_env.get("working_dir"):
             with contextlib.suppress(OSError):
                 os.chdir(folder)
@@ -38,20 +41,22 @@ class WorkerActor:
         sys.path[:] = dict.fromkeys([*shipped, *path, *sys.path])
         if (stack_file := stacks.StackFile().descriptor) is not None:
             stacks.report_to(stack_file, cursor)
-            faulthandler.enable(sys.__stderr__ or 2)  # the file ends with the process, and Ray passes this on
+            faulthandler.enable(sys.__stderr__ or 2)  # The file dies with the process, but Ray forwards stderr.
         setup.apply()
         self._runner = Runner(cursor, lambda _, nbytes: map_memory(nbytes), seed_globals)
         return ActorLocation(context.get_node_id(), socket.gethostname(), os.getpid(), stack_file)
 
     def execute(self, payload: bytes) -> bytes:
+        """Execute an encoded command, and return the encoded response."""
         return self._runner.execute_encoded(payload)
 
     def close(self) -> None:
+        """Close the envs."""
         self._runner.close()
 
 
 def show_stack(worker: ActorLocation) -> tuple[int | None, str]:
-    """On the worker's node, which must run Linux."""
+    """Return a worker's env index and stack. This must run on the worker's node, and that must run Linux."""
     file = stacks.StackFile(os.open(f"/proc/{worker.pid}/fd/{worker.stack_file}", os.O_RDONLY))
     try:
         os.kill(worker.pid, SYSTEM.show_stack_signal or 0)

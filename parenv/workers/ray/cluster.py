@@ -1,4 +1,4 @@
-"""Joins a Ray cluster or starts a local one, and undoes only that. Ray's private names are used here alone."""
+"""Joins a Ray cluster or starts a local one, and undoes only that. No other module uses Ray's private names."""
 
 import contextlib
 import logging
@@ -20,9 +20,9 @@ from parenv.limits import ranks_in, usable_cores
 from parenv.workers.protocol import BOOT_SECONDS
 
 DEFAULT_SECONDS, MIN_SECONDS = 30.0, 5.0
-"""The wait for a cluster or its resources with no `timeout`, and with a short one, which is meant for steps."""
+"""The default and the shortest wait for a cluster or its resources. A shorter `timeout` is meant for steps."""
 
-_TRIAL = """
+_PROBE_CODE = """
 import faulthandler, os, sys, ray
 faulthandler.dump_traceback_later(float(sys.argv[2]), exit=True, file=open(os.devnull, "w"))
 try:
@@ -32,63 +32,67 @@ except Exception as error:
     os._exit(1)
 """
 
-_lock = threading.RLock()  # the garbage collector may close a vector env at any point
-_ours: tuple[str, str] | None = None
+_lock = threading.RLock()  # The garbage collector may close a vector env at any point.
+_own_session: tuple[str, str] | None = None
 """The session that parenv began, if it has begun one."""
 _address: str | None = None
-"""What it joined then. None is a local cluster."""
-_holders: set["ClusterConnection"] = set()
+"""The address that it joined then, or None for a local cluster."""
+_connections: set["ClusterConnection"] = set()
 
 
 def cluster_timeout(timeout: float | None) -> float:
+    """Return how many seconds to wait for a cluster or its resources."""
     return DEFAULT_SECONDS if timeout is None else max(timeout, MIN_SECONDS)
 
 
 class ClusterConnection:
-    """A hold on this process's one connection to Ray. If parenv made it, it ends with the last hold."""
+    """This is a reference to the process's one Ray session. If parenv began that, closing the last one ends it."""
 
     def __init__(self, address: str | None = None, timeout: float | None = None) -> None:
-        global _ours, _address
+        global _own_session, _address
         with _lock:
             if not ray.is_initialized():
                 _address = address or os.environ.get("RAY_ADDRESS") or read_ray_address()
                 with preserve_sigterm():
                     _start() if _address in (None, "local") else _join(_address, cluster_timeout(timeout))
-                _ours = _session()
-                _holders.clear()
+                _own_session = _session()
+                _connections.clear()
             elif address not in (None, "auto", current := ray.get_runtime_context().gcs_address) and (
-                _session() != _ours or address != (_address or "local")
+                _session() != _own_session or address != (_address or "local")
             ):
                 raise ValueError(
                     f"this process is on the Ray cluster at {current}, and cannot join {address} too; "
                     "leave ray_address out, or first close the other vector envs and call ray.shutdown()"
                 )
-            self._session, self._thread = _session(), threading.current_thread()
-            _holders.add(self)
+            self._session = _session()
+            self._thread = threading.current_thread()
+            _connections.add(self)
 
     @property
     def connected(self) -> bool:
-        """Ask before any call to Ray, which would otherwise start a new cluster after `ray.shutdown()`."""
+        """Whether the session is still open. Check this first, since a call after `ray.shutdown()` starts a cluster."""
         return _session() == self._session
 
     def capacity(self, resources: Mapping[str, float]) -> int:
-        """For how many workers: one on each core, as far as `resources` go. Ranks share a cluster equally."""
-        each, nodes = {"CPU": 1.0, **resources}, alive_nodes().values()
+        """Return how many workers fit, with a core and `resources` for each. Ranks share a cluster equally."""
+        each = {"CPU": 1.0, **resources}
+        nodes = alive_nodes().values()
         fitting = sum(min(int(node.get(name, 0) / amount + 1e-9) for name, amount in each.items()) for node in nodes)
-        is_private = self._session == _ours and _address in (None, "local")
+        is_private = self._session == _own_session and _address in (None, "local")
         return max(1, fitting // (1 if is_private else ranks_in("WORLD_SIZE")))
 
     def close(self) -> None:
+        """Drop this reference, and shut Ray down if it was the last one to a session that parenv began."""
         with _lock:
-            _holders.discard(self)
+            _connections.discard(self)
             # The garbage collector may call this from one of Ray's threads, which cannot wait for themselves.
             may_wait = threading.current_thread() in (self._thread, threading.main_thread())
-            if not _holders and may_wait and self._session == _ours and self.connected:
+            if not _connections and may_wait and self._session == _own_session and self.connected:
                 ray.shutdown()
 
 
 def alive_nodes() -> dict[str, dict[str, float]]:
-    """Their resources, by their ids."""
+    """Return the resources of each live node, by its id."""
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
@@ -106,14 +110,14 @@ def _start() -> None:
 
 @contextlib.contextmanager
 def on_loopback() -> Iterator[None]:
-    """A node that starts within listens on the loopback address, and contacts nobody.
+    """Make a node that starts in this context listen on the loopback address, and contact nobody.
 
     Even with the dashboard and usage reports off, Ray starts the dashboard's process, to ask the clouds' metadata
     servers where it is. It has no setting against that.
     """
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    earlier = {name: os.environ.get(name) for name in quiet}
-    os.environ.update(quiet)  # not by `mock`, which would also undo the variables that Ray sets
+    variables = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    previous = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)  # `mock.patch.dict` would also undo the variables that Ray sets.
     try:
         with (
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -121,19 +125,19 @@ def on_loopback() -> Iterator[None]:
         ):
             yield
     finally:
-        for name, value in earlier.items():
+        for name, value in previous.items():
             os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
 def _join(address: str, seconds: float) -> None:
-    """`ray.init` retries for many minutes and cannot be broken off, so another process tries first."""
-    command = [sys.executable, "-c", _TRIAL, address, str(seconds)]
+    """Join a cluster. `ray.init` retries for many minutes and cannot be interrupted, so a subprocess tries first."""
+    command = [sys.executable, "-c", _PROBE_CODE, address, str(seconds)]
     try:
-        trial = subprocess.run(command, capture_output=True, text=True, timeout=seconds + BOOT_SECONDS)
-        failed, reason = trial.returncode != 0, trial.stdout.strip()
+        probe = subprocess.run(command, capture_output=True, text=True, timeout=seconds + BOOT_SECONDS)
+        reason = probe.stdout.strip() if probe.returncode else None
     except subprocess.TimeoutExpired:
-        failed, reason = True, ""
-    if failed:
+        reason = ""
+    if reason is not None:
         raise ConnectionError(
             f"cannot join the Ray cluster at {address}: {reason or f'no answer within {seconds:g} s'}. Check the "
             "address with `ray status`, and that this machine is one of its nodes; or, for a local cluster, name "
@@ -144,10 +148,10 @@ def _join(address: str, seconds: float) -> None:
 
 @contextlib.contextmanager
 def preserve_sigterm() -> Iterator[None]:
-    """`ray.init` takes the signal over, for good."""
-    earlier = signal.getsignal(signal.SIGTERM)
+    """Restore the SIGTERM handler afterwards, since `ray.init` replaces it permanently."""
+    previous = signal.getsignal(signal.SIGTERM)
     try:
         yield
     finally:
-        if earlier is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, earlier)
+        if previous is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, previous)

@@ -48,10 +48,6 @@ class WorkerPool:
     A `send_*` method starts a command, and `collect` waits for it. The results are then in `rows` and `read_infos`.
     """
 
-    # Temporary aliases for tests/envs/drive/test_maps.py.
-    crew = property(lambda self: self)
-    lanes = property(lambda self: self.handles)
-
     def __init__(self, source: Source, transport: Transport, options: Options, num_workers: int) -> None:
         edges = [index * source.num_worlds // num_workers for index in range(num_workers + 1)]
         self.handles = [WorkerHandle(index, range(*pair)) for index, pair in enumerate(pairwise(edges))]

@@ -233,6 +233,6 @@ def test_a_clone_without_symlinks_imports_the_envs_and_the_agents_from_its_root(
         shutil.copytree(ROOT / name, tmp_path / name, ignore=ignored)
     for name in ("envs", "agents"):
         (tmp_path / "parenv" / name).write_text(f"../{name}")  # as git writes a symlink with core.symlinks=false
-    source = "import parenv.envs.digits as a, parenv.agents.presets.table as b; print(a.__file__); print(b.__file__)"
+    source = "import parenv.envs.digits as a, parenv.agents.presets as b; print(a.__file__); print(b.__file__)"
     out = subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path, text=True)
-    assert list(map(Path, out.splitlines())) == [tmp_path / "envs/digits.py", tmp_path / "agents/presets/table.py"]
+    assert list(map(Path, out.splitlines())) == [tmp_path / "envs/digits.py", tmp_path / "agents/presets/__init__.py"]

@@ -22,6 +22,8 @@ from parenv.agents.distributed import continue_on_main  # noqa: E402
 from parenv.agents.evaluation import UNSEEN_SEED, Evaluation, evaluate  # noqa: E402
 from parenv.agents.gail.agent import GAIL  # noqa: E402
 from parenv.agents.gail.config import GAILConfig  # noqa: E402
+from parenv.agents.io.plots import plot_return_distributions  # noqa: E402
+from parenv.agents.io.video import record_video  # noqa: E402
 from parenv.agents.nets.model import Model  # noqa: E402
 from parenv.agents.policy import Policy, load  # noqa: E402
 from parenv.agents.ppo.agent import PPO  # noqa: E402
@@ -34,7 +36,9 @@ from parenv.agents.runs.job import Job  # noqa: E402
 from parenv.agents.runs.run import Run  # noqa: E402
 from parenv.agents.runs.script_flags import ImitationFlags, RunFlags  # noqa: E402
 from parenv.agents.runs.statistics import Episode  # noqa: E402
-from parenv.agents.runs.terminal import train_in_terminal  # noqa: E402
+from parenv.agents.runs.terminal import call_on_main, train_in_terminal  # noqa: E402
+from parenv.agents.teacher import record_teacher  # noqa: E402
+from parenv.tools.play import RandomPlayer  # noqa: E402
 
 __all__ = [
     "C51",
@@ -55,18 +59,23 @@ __all__ = [
     "PPOConfig",
     "Policy",
     "Progress",
+    "RandomPlayer",
     "RolloutCollector",
     "Run",
     "RunConfig",
     "RunFlags",
     "TimeStep",
     "Transitions",
+    "call_on_main",
     "check_agent",
     "continue_on_main",
     "evaluate",
     "from_dataset",
     "from_minari",
     "load",
+    "plot_return_distributions",
     "record",
+    "record_teacher",
+    "record_video",
     "train_in_terminal",
 ]

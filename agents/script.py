@@ -8,14 +8,14 @@ from typing import Any
 from parenv.agents.cli.saved import Saved
 from parenv.agents.cli.training import start
 from parenv.agents.data.demonstrations import Demonstrations
-from parenv.agents.data.recording import record
-from parenv.agents.distributed import Value, continue_on_main, join
+from parenv.agents.distributed import Value, continue_on_main
 from parenv.agents.policy import load
 from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.job import Job
 from parenv.agents.runs.script_flags import ImitationFlags, RunFlags
-from parenv.agents.runs.terminal import say
+from parenv.agents.runs.terminal import call_on_main
+from parenv.agents.teacher import record_teacher as teach
 
 __all__ = ["ImitationFlags", "Job", "RunFlags", "Saved", "fine_tune", "in_both_simulators", "new_path", "once"]
 __all__ += ["refuse", "teach", "train"]
@@ -28,20 +28,6 @@ def train(job: Job, flags: RunFlags, demos: Demonstrations | None = None) -> Sav
     run = start(flags.apply(job), flags.run_config, flags.out, demos)
     continue_on_main()
     return Saved(run=run.path, env=job.env, device=flags.device)
-
-
-def teach(job: Job, flags: RunFlags, episodes: int, **env_args: object) -> Demonstrations:
-    """Train a teacher on a budget like the run's own, and record it."""
-    if flags.out is not None:
-        Folder(flags.out).check_unused()
-    say(f"There are no --demos, so {job.agent.upper()} will first learn enough to give some.")
-    run = start(RunFlags.apply(flags, job), flags.run_config, flags.out and flags.out / "teacher")
-
-    def recording() -> Demonstrations:
-        with Saved(run=run.path, env=job.env, device=flags.device).open(episodes, **env_args) as (policy, envs):
-            return record(policy, envs, episodes)
-
-    return once(recording)
 
 
 def fine_tune(first: Saved, job: Job, flags: RunFlags, minutes: float) -> Saved:
@@ -62,8 +48,8 @@ def in_both_simulators(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def once(work: Callable[[], Value]) -> Value:
-    """Do `work` on rank 0 alone, and give every rank its result."""
-    return join().on_main(work)
+    """Do as `call_on_main` does."""
+    return call_on_main(work)
 
 
 def refuse(flags: RunFlags, names: Iterable[str], where: str) -> None:

@@ -1,30 +1,26 @@
-"""Train a 2048 player with PPO, C51 or GAIL, score it on 1,000 new games, and watch it play one."""
+"""Train a 2048 player with PPO, C51 or GAIL, evaluate it on 1,000 new games, and watch it play one."""
 
 import sys
 import time
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import gymnasium
 import numpy as np
-import tyro
 
-from parenv.agents import Policy, evaluate
-from parenv.agents.script import ImitationFlags, Job, teach, train
-from parenv.console import plain_errors
-from parenv.options import check_count
+import parenv
+from parenv.agents import C51, GAIL, PPO, C51Config, GAILConfig, ImitationFlags, Job, PPOConfig, Run
+from parenv.agents import call_on_main, continue_on_main, evaluate, load, record_teacher, train_in_terminal
 
 ENV = "parenv/2048-v0"
-Agent = Literal["ppo", "c51", "gail"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(ImitationFlags):
-    agent: Agent = "ppo"
+    agent: Literal["ppo", "c51", "gail"] = "ppo"
     net: Literal["auto", "afterstates", "mlp", "cnn", "transformer"] = "auto"
     """auto is the n-tuple network over afterstates, which is the strongest, for PPO on the plain game; else an MLP."""
     num_envs: int = 512
-    """Games that are played at once."""
+    """The number of games that are played at once."""
     eval_games: int = 1000
     score_features: bool = False
     """Also observe the score and the board's quality."""
@@ -33,39 +29,49 @@ class Flags(ImitationFlags):
 
 
 def main(flags: Flags) -> None:
-    check_count("--eval-games", flags.eval_games)
-    options = {"score_features": flags.score_features}
-    job = Job(env="2048", env_args=options, train_args={"shaped_reward": flags.shaped_reward}, num_envs=flags.num_envs)
-    demos = teach(played_by("ppo", job, flags), flags, 200) if flags.agent == "gail" and not flags.demos else None
-    with train(played_by(flags.agent, job, flags), flags, demos).open(flags.eval_games) as (policy, envs):
-        result = evaluate(policy, envs, flags.eval_games)
+    flags.check_counts("eval_games")
+    is_plain = not (flags.score_features or flags.shaped_reward)
+    nets = {"ppo": "afterstates" if is_plain else "mlp", "c51": "mlp", "gail": "mlp"}
+    changes = {agent: {"net": net if flags.net == "auto" else flags.net} for agent, net in nets.items()}
+    env_args = {"score_features": flags.score_features}
+    # The run keeps its Job, from which `parenv eval`, `play` and `train --resume` make the envs again.
+    job = Job(env="2048", env_args=env_args, train_args={"shaped_reward": flags.shaped_reward}, num_envs=flags.num_envs)
+    job = flags.apply(replace(job, agent=flags.agent, changes=changes[flags.agent])).with_preset()
+    common = {"seed": flags.seed, "device": flags.device}
 
-    play(policy, gymnasium.make(ENV, render_mode="ansi", **options), flags.seed)
+    envs = parenv.make_vec(ENV, flags.num_envs, **job.training_args)
+    with envs, parenv.make_vec(ENV, job.greedy_envs, **env_args) as eval_envs:
+        if flags.agent == "ppo":
+            agent = PPO(envs, PPOConfig.tuned(envs, **job.changes), **common)
+        elif flags.agent == "c51":
+            agent = C51(envs, C51Config.tuned(envs, **job.changes), eval_envs=eval_envs, **common)
+        else:
+            demos = flags.demos or record_teacher(replace(job, agent="ppo", changes=changes["ppo"]), flags, 200)
+            agent = GAIL(envs, demos, GAILConfig.tuned(envs, **job.changes), **common)
+            call_on_main(print, f"Imitating {agent.demonstrations}, first by {flags.clone_updates:,} cloning updates")
+            if flags.clone_updates:
+                agent.clone(flags.clone_updates)
+        run = Run(agent, flags.run_config, flags.out, job=job)
+        train_in_terminal(run)  # Ctrl-C ends the training, and the script goes on.
+    continue_on_main()  # Under torchrun, the other ranks exit here.
+
+    policy = load(run.path, device=flags.device)
+    print("\nA demonstration game:")
+    with parenv.make_vec(ENV, 1, render_mode="ansi", **env_args) as envs:
+        obs, info = envs.reset(seed=flags.seed)
+        terminated = False
+        while not terminated:
+            if sys.stdout.isatty():
+                print(envs.render()[0], end="\x1b[5A", flush=True)  # The cursor goes back up the board's five lines.
+                time.sleep(0.01)
+            obs, _, (terminated,), _, info = envs.step(policy.act(obs, info["action_mask"]))
+        print(envs.render()[0])
+    with parenv.make_vec(ENV, min(flags.eval_games, flags.num_envs), **env_args) as envs:
+        result = evaluate(policy, envs, flags.eval_games)
     print(f"Mean greedy score of {flags.eval_games:,} games: {result.mean:,.0f} ± {result.interval:,.0f}")
     tiles, counts = np.unique(result.infos["max_tile"], return_counts=True)
     print("Largest tile:", ", ".join(f"{t:.0f} in {n / counts.sum():.1%}" for t, n in zip(tiles, counts, strict=True)))
 
 
-def played_by(agent: Agent, job: Job, flags: Flags) -> Job:
-    is_plain = agent == "ppo" and not (flags.score_features or flags.shaped_reward)
-    net = flags.net if flags.net != "auto" else "afterstates" if is_plain else "mlp"
-    return replace(job, agent=agent, changes={"net": net})
-
-
-def play(policy: Policy, env: gymnasium.Env, seed: int) -> None:
-    """One game: animated in a terminal, and otherwise only its last board."""
-    print("\nA demonstration game:")
-    obs, info = env.reset(seed=seed)
-    terminated = False
-    while not terminated:
-        if sys.stdout.isatty():
-            print(env.render(), end="\x1b[5A", flush=True)  # back up over the board's five lines
-            time.sleep(0.01)
-        batch = {key: part[None] for key, part in obs.items()} if isinstance(obs, dict) else obs[None]
-        obs, _, terminated, _, info = env.step(policy.act(batch, info["action_mask"][None])[0])
-    print(env.render())
-
-
 if __name__ == "__main__":
-    with plain_errors():
-        main(tyro.cli(Flags, description=__doc__))
+    Flags.run_script(main, __doc__)

@@ -1,38 +1,18 @@
-"""Train one policy for every car on a MetaDrive map or in recorded traffic, count how journeys end, and film them."""
+"""Train one policy for every car on a MetaDrive map or in recorded traffic, evaluate it, and record a video."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import tyro
 
-from parenv.agents import GAIL, Demonstrations, Evaluation, RunConfig, evaluate, from_dataset
-from parenv.agents.evaluation import UNSEEN_SEED, Actor
-from parenv.agents.script import (
-    ImitationFlags,
-    Job,
-    Saved,
-    fine_tune,
-    in_both_simulators,
-    new_path,
-    once,
-    refuse,
-    train,
-)
-from parenv.console import plain_errors
-from parenv.envs.driving.endings import CRASHES, ending_rates
-from parenv.envs.metadrive.requirements import require_metadrive
-from parenv.envs.scenes import recorded_drives, write_crossroads
-from parenv.envs.scenes.dataset import SceneSet
-from parenv.envs.scenes.dynamics import COAST
-from parenv.options import check_count
-
-KEYS = ("arrive_dest", "crash", *CRASHES, "out_of_road", "max_step", "displacement")
-CARS_PER_EPISODE = 100
-"""Roughly, at the least."""
+import parenv
+from parenv.agents import C51, GAIL, PPO, UNSEEN_SEED, C51Config, Demonstrations, Evaluation, GAILConfig, ImitationFlags
+from parenv.agents import Job, Policy, PPOConfig, Run, RunConfig, call_on_main, continue_on_main, evaluate, from_dataset
+from parenv.agents import load, record_video, train_in_terminal
+from parenv.envs.metadrive import CRASHES, ending_rates, require_metadrive
+from parenv.envs.scenes import COAST, SceneSet, recorded_drives, write_crossroads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,22 +20,22 @@ class Flags(ImitationFlags):
     agent: Literal["ppo", "c51", "gail"] = "ppo"
     """C51 picks among five levels each of steering and throttle. GAIL with no --scenes or --demos makes up scenes."""
     sim: Literal["metadrive", "drive"] = "metadrive"
-    """Where to train. drive is parenv's batched simulator, whose policies are then judged in both."""
+    """Where to train. drive is parenv's batched simulator, whose policies are then evaluated in both."""
     fine_tune_minutes: float = 0.0
     """After --sim drive, train for this long in MetaDrive itself."""
     scenes: Path | None = None
     """A ScenarioNet data set to drive in, in place of a map. GAIL imitates its drivers."""
     test_scenes: int = 4
-    """The last so many, by file name, are kept for judging."""
+    """This many scenes, the last by file name, are kept for evaluation."""
     demo_scenes: int = 200
-    """GAIL imitates the drivers of the first so many, at most."""
+    """GAIL imitates the drivers of at most this many scenes."""
     nearest_vehicles: int = 10
-    """In scenes, a car also sees this many."""
+    """In scenes, a car also sees this many other vehicles."""
     map: str = "roundabout"
     """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks. With
-    --sim drive, one of the first four, or an exported .npz file, which is then not judged in MetaDrive."""
+    --sim drive, one of the first four, or an exported .npz file, which is then not evaluated in MetaDrive."""
     num_agents: int | None = None
-    """Cars in each world. By default, as many as MetaDrive puts on the map."""
+    """The cars in each world. By default, as many as MetaDrive puts on the map."""
     num_worlds: int | None = None
     """By default 32 with --sim drive, and in MetaDrive, where each has a process, one for each core."""
     backend: Literal["auto", "ray"] = "auto"
@@ -71,136 +51,158 @@ class Flags(ImitationFlags):
     first_ready: bool = True
     """In MetaDrive, PPO does not wait for a world that is spawning or resetting. A run then does not repeat."""
     eval_cars: int = 200
-    """Judge whole episodes, until at least this many cars have finished."""
+    """Evaluate whole episodes, until at least this many cars have finished."""
     eval_stock: bool = False
-    """Judge in stock MetaDrive, which is slow."""
+    """Evaluate in stock MetaDrive, which is slow."""
 
 
 def main(flags: Flags) -> None:
-    if is_file := flags.map.endswith(".npz"):
-        refuse(flags, ["fine_tune_minutes", "eval_stock"], "on a map file, which MetaDrive cannot load")
-    job = Job(
-        env="metadrive",
-        env_args={
-            "map": str(Path(flags.map).resolve()) if is_file else int(flags.map) if flags.map.isdigit() else flags.map,
-            **{name: getattr(flags, name) for name in ("num_agents", "beams", "sensor_every")},
-        },
-        train_args={} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing},
-        num_envs=flags.num_worlds if flags.sim == "metadrive" else None,
-        backend=flags.backend,
-        agent=flags.agent,
-        changes={"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready},
-    )
-    if flags.sim == "metadrive":
-        refuse(flags, ["fine_tune_minutes"], "without --sim drive")
-    else:
-        refuse(flags, ["sensor_every"], "with --sim drive")
-        if flags.fine_tune_minutes:
-            RunConfig(minutes=flags.fine_tune_minutes)  # a mistake is found now, and not after the training
-            require_metadrive()
-    in_logs = flags.scenes is not None or (flags.agent == "gail" and flags.demos is None)
-    if in_logs:
-        refuse(
-            flags, ["map", "sensor_every", "penalty", "eval_cars"], "in scenes, where GAIL drives unless it has --demos"
-        )
-    else:
-        refuse(flags, ["test_scenes", "demo_scenes", "nearest_vehicles"], "without --scenes")
-    if flags.sim == "metadrive":
-        try:
-            require_metadrive()
-        except ImportError as error:
-            raise ImportError(f"{error}, or add --sim drive to train in parenv's own simulator") from None
-    if flags.scenes is not None:
-        if flags.agent == "c51":
-            raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")
-        in_scenes(flags.scenes, job, flags)
-    elif in_logs:
-        print("There are no --scenes or --demos, so these are made-up cars at a crossroads.")
-        out = flags.out or once(lambda: new_path("crossroads"))
-        scenes = once(lambda: write_crossroads(out / "scenes", count=20 + flags.test_scenes))
-        in_scenes(scenes, job, replace(flags, out=out))
-    else:
-        on_map(job, flags)
+    in_scenes = flags.scenes is not None or (flags.agent == "gail" and flags.demos is None)
+    check(flags, in_scenes)
+    if in_scenes and flags.scenes is None:
+        call_on_main(print, "There are no --scenes or --demos, so these are made-up cars at a crossroads.")
+        out = flags.folder("crossroads")
+        flags = replace(flags, out=out, scenes=call_on_main(write_crossroads, out / "scenes", 20 + flags.test_scenes))
+    job = make_job(flags)
+    demos = flags.demos and Demonstrations.load(flags.demos)
+    if flags.agent == "gail" and demos is None:
+        first = (0, min(job.train_args["scene_range"][1], flags.demo_scenes))
+        sensors = {"beams": flags.beams, "nearest_vehicles": flags.nearest_vehicles}
+        demos = from_dataset(recorded_drives(flags.scenes, scene_range=first, **sensors))
+    path = train(job, flags.run_config, flags.out, demos, start=None)
+    continue_on_main()  # Under torchrun, the other ranks exit here.
 
-
-def trained(job: Job, flags: Flags, demos: Demonstrations | None = None) -> Iterator[tuple[str, Saved, dict[str, Any]]]:
-    """Train, and give each policy to judge: a label, its run with the env to judge it in, and that env's options."""
-    options, there = {"fast": not flags.eval_stock}, "stock MetaDrive" if flags.eval_stock else "MetaDrive's fast path"
+    policy = load(path, device=flags.device)
+    baselines = {"constant velocity": ConstantVelocity()}
+    if in_scenes and demos:
+        with parenv.make_vec(job.target, 1, **job.env_args) as envs:
+            baselines["behaviour cloning"] = cloned = GAIL(envs, demos, seed=flags.seed, device=flags.device)
+            cloned.clone(flags.clone_updates or Flags.clone_updates)
+    metadrive = "stock MetaDrive" if flags.eval_stock else "MetaDrive's fast path"
+    report(flags, job, policy, baselines, "the batched simulator" if flags.sim == "drive" else metadrive)
+    with parenv.make_vec(job.target, 1, render_mode="rgb_array", **job.env_args) as envs:
+        print("Wrote", record_video(policy, envs, path / "cars.gif", max_steps=300, every=2))
     if flags.sim == "metadrive":
-        yield there, train(job, flags, demos), options
         return
-    same = in_both_simulators(job.env_args)
-    changes = {"v_min": -flags.penalty - 15} if flags.agent == "c51" else {}  # idling costs too
-    run = train(replace(job, env="drive", env_args=same, num_envs=flags.num_worlds, changes=changes), flags, demos)
-    yield "the batched simulator", run, {}
+
+    # A policy from the batched simulator drives in MetaDrive too, and can go on learning there.
     try:
         if flags.map.endswith(".npz"):
             raise ValueError("it cannot load a map file; give `parenv eval --env metadrive` the map's own arguments")
         require_metadrive()
     except (ImportError, ValueError) as error:
-        print(f"It was not judged in MetaDrive: {error}")
+        print(f"It was not evaluated in MetaDrive: {error}")
         return
-    yield f"{there}, with no fine-tuning", replace(run, env="metadrive"), options
+    job = replace(job.in_simulator("metadrive"), backend=flags.backend).with_preset()
+    report(flags, job, policy, baselines, f"{metadrive}, with no fine-tuning")
     if flags.fine_tune_minutes:
-        yield f"{there}, after fine-tuning", fine_tune(run, job, flags, flags.fine_tune_minutes), options
+        changes = policy.config.to_dict() | {"learning_rate": 0.1 * policy.config.learning_rate}
+        changes |= {} if flags.agent == "c51" else {"first_ready": flags.first_ready}
+        job = replace(job, changes=changes, clone_updates=0)
+        path = train(job, RunConfig(minutes=flags.fine_tune_minutes), path / "fine-tuned", demos, start=policy)
+        report(flags, job, load(path, device=flags.device), baselines, f"{metadrive}, after fine-tuning")
 
 
-def on_map(job: Job, flags: Flags) -> None:
-    check_count("--eval-cars", flags.eval_cars)
-    penalties = {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
-    for number, (label, run, options) in enumerate(trained(replace(job, train_args=job.train_args | penalties), flags)):
-        results: list[Evaluation] = []
-        with run.open(math.ceil(flags.eval_cars / CARS_PER_EPISODE), **options) as (policy, envs):
-            while sum(len(result.returns) for result in results) < flags.eval_cars:
-                seed = UNSEEN_SEED + len(results) * envs.num_worlds
-                results.append(evaluate(policy, envs, envs.num_worlds, seed=seed))
-        print(f"On unseen seeds, in {label}:", summary(results))
-        if not number:
-            print("Wrote", run.film("cars.gif", steps=300, every=2))
+def train(job: Job, budget: RunConfig, out: Path | None, demos: Demonstrations | None, start: Policy | None) -> Path:
+    """Train one agent, from the weights of `start` if there is one, and return its run's folder."""
+    common = {"seed": job.seed, "device": job.device}
+    with parenv.make_vec(job.target, job.num_envs, job.backend, **job.training_args) as envs:
+        if job.agent == "ppo":
+            agent = PPO(envs, PPOConfig.tuned(envs, **job.changes), **common)
+        elif job.agent == "c51":
+            agent = C51(envs, C51Config.tuned(envs, **job.changes), **common)
+        else:
+            agent = GAIL(envs, demos, GAILConfig.tuned(envs, **job.changes), **common)
+            call_on_main(print, f"Imitating {demos}, first by {job.clone_updates:,} cloning updates")
+            if job.clone_updates:
+                agent.clone(job.clone_updates)
+        if start is not None:
+            agent.policy.load_state_dict(start.state_dict())
+        run = Run(agent, budget, out, job=job)
+        train_in_terminal(run)  # Ctrl-C ends the training, and the script goes on.
+    return run.path
 
 
-def in_scenes(folder: Path, job: Job, flags: Flags) -> None:
-    total = len(SceneSet(folder))
-    if not 0 < (split := total - flags.test_scenes) < total:
-        raise ValueError(f"{folder} has {total} scenes, and both training and --test-scenes need at least one of them")
-    check_count("--demo-scenes", flags.demo_scenes)
-    list(SceneSet(folder, (split, total)))  # a bad file is found now, and not after the training
-    sensors = {"beams": flags.beams, "nearest_vehicles": flags.nearest_vehicles}
-    scenes = {"scenes": str(folder.resolve()), "scene_range": (split, total), **sensors}
-    job = replace(job, env_args=job.env_args | scenes, train_args=job.train_args | {"scene_range": (0, split)})
-    demos = Demonstrations.load(flags.demos) if flags.demos else None
-    if flags.agent == "gail" and demos is None:
-        demos = from_dataset(recorded_drives(folder, scene_range=(0, min(split, flags.demo_scenes)), **sensors))
-    drivers: dict[str, Actor] = {"constant velocity": Coasting()}
-    for number, (label, run, options) in enumerate(trained(job, flags, demos)):
-        print(f"In the last {flags.test_scenes} scenes, which training never saw, in {label}:")
-        with run.open(1, **options) as (policy, envs):
-            if demos is not None and not number:
-                drivers["behaviour cloning"] = clone = GAIL(envs, demos, seed=flags.seed, device=flags.device)
-                clone.clone(flags.clone_updates or ImitationFlags.clone_updates)
-            for name, driver in (drivers | {flags.agent.upper(): policy}).items():
-                print(
-                    f"{name:>19}:", summary([evaluate(driver, envs, 1, seed=scene) for scene in range(total - split)])
-                )
-        if not number:
-            print("Wrote", run.film("cars.gif", steps=300, every=2))
+def report(flags: Flags, job: Job, policy: Policy, baselines: dict[str, Any], where: str) -> None:
+    """Evaluate a policy on unseen seeds of the map, or beside the baselines in the test scenes."""
+    env_args = job.env_args | ({"fast": not flags.eval_stock} if job.env == "metadrive" else {})
+    episodes = 1 if flags.scenes else math.ceil(flags.eval_cars / 100)  # An episode has about 100 cars or more.
+    with parenv.make_vec(job.target, min(episodes, job.off_cluster.with_counts().num_envs), **env_args) as envs:
+        if flags.scenes:
+            print(f"In the last {flags.test_scenes} scenes, which training never saw, in {where}:")
+            for name, driver in (baselines | {flags.agent.upper(): policy}).items():
+                print(f"{name:>19}:", summary([evaluate(driver, envs, 1, seed=i) for i in range(flags.test_scenes)]))
+            return
+        results = []
+        while sum(len(result.returns) for result in results) < flags.eval_cars:
+            results.append(evaluate(policy, envs, envs.num_worlds, seed=UNSEEN_SEED + len(results) * envs.num_worlds))
+        print(f"On unseen seeds, in {where}:", summary(results))
 
 
-class Coasting:
-    """Goes straight on, at the speed that it appeared with."""
+def summary(results: list[Evaluation]) -> str:
+    """Say how the cars' episodes ended."""
+    keys = {"arrive_dest", "crash", *CRASHES, "out_of_road", "max_step", "displacement"} & results[0].infos.keys()
+    infos = {key: np.concatenate([result.infos[key] for result in results]) for key in keys}
+    text = ", ".join(f"{ending} {rate:.1%}" for ending, rate in ending_rates(infos).items())
+    distance = f", {infos['displacement'].mean():.1f} m from the log" if "displacement" in infos else ""
+    return f"{len(infos['crash']):,} cars, {text}{distance}"
+
+
+class ConstantVelocity:
+    """A baseline that drives straight on, at the speed with which each car appeared."""
 
     def act(self, obs: np.ndarray, action_mask: None = None) -> np.ndarray:
         return np.tile(np.array([0, COAST], np.float32), (len(obs), 1))
 
 
-def summary(results: list[Evaluation]) -> str:
-    infos = {key: np.concatenate([result.infos[key] for result in results]) for key in results[0].infos if key in KEYS}
-    parts = [f"{len(infos['crash']):,} cars", *(f"{key} {rate:.1%}" for key, rate in ending_rates(infos).items())]
-    if "displacement" in infos:
-        parts.append(f"{infos['displacement'].mean():.1f} m from the log")
-    return ", ".join(parts)
+def make_job(flags: Flags) -> Job:
+    """Describe the envs and the agent. The run keeps this, for `parenv eval`, `play` and `train --resume`."""
+    road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
+    env_args = {"map": road, "num_agents": flags.num_agents, "beams": flags.beams}
+    train_args = {} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing}
+    if flags.scenes:
+        total = len(SceneSet(flags.scenes))
+        if not 0 < (split := total - flags.test_scenes) < total:
+            raise ValueError(f"{flags.scenes} has {total} scenes, and training and --test-scenes each need one or more")
+        list(SceneSet(flags.scenes, (split, total)))  # A bad test scene is found now, and not after the training.
+        env_args |= {"scenes": str(flags.scenes.resolve()), "nearest_vehicles": flags.nearest_vehicles}
+        env_args["scene_range"] = (split, total)
+        train_args["scene_range"] = (0, split)
+    else:
+        train_args |= {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
+    if flags.sim == "metadrive":
+        env_args |= {"map": int(road) if road.isdigit() else road, "sensor_every": flags.sensor_every}
+        changes = {"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready}
+    else:
+        changes = {"v_min": -flags.penalty - 15} if flags.agent == "c51" else {}  # Idling has a penalty here too.
+    job = Job(env=flags.sim, agent=flags.agent, num_envs=flags.num_worlds, backend=flags.backend)
+    return flags.apply(replace(job, env_args=env_args, train_args=train_args, changes=changes)).with_preset()
+
+
+def check(flags: Flags, in_scenes: bool) -> None:
+    """Find the mistakes in the flags before any training."""
+    flags.check_counts("eval_cars", "demo_scenes")
+    if flags.map.endswith(".npz"):
+        flags.refuse(["fine_tune_minutes", "eval_stock"], "on a map file, which MetaDrive cannot load")
+    if in_scenes:
+        where = "in scenes, where GAIL drives unless it has --demos"
+        flags.refuse(["map", "sensor_every", "penalty", "eval_cars"], where)
+        if flags.agent == "c51":
+            raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")
+    else:
+        flags.refuse(["test_scenes", "demo_scenes", "nearest_vehicles"], "without --scenes")
+    if flags.sim == "drive":
+        flags.refuse(["sensor_every"], "with --sim drive")
+        if flags.fine_tune_minutes:
+            RunConfig(minutes=flags.fine_tune_minutes)  # This refuses a bad budget.
+            require_metadrive()
+        return
+    flags.refuse(["fine_tune_minutes"], "without --sim drive")
+    try:
+        require_metadrive()
+    except ImportError as error:
+        raise ImportError(f"{error}, or add --sim drive to train in parenv's own simulator") from None
 
 
 if __name__ == "__main__":
-    with plain_errors():
-        main(tyro.cli(Flags, description=__doc__))
+    Flags.run_script(main, __doc__)

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tyro
 
-from parenv.agents import Policy, evaluate
-from parenv.agents.script import Job, RunFlags, train
-from parenv.console import plain_errors
-from parenv.tools.play import RandomPlayer
+import parenv
+from parenv.agents import PPO, Job, Policy, PPOConfig, RandomPlayer, Run, RunFlags
+from parenv.agents import continue_on_main, evaluate, load, train_in_terminal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +19,7 @@ class Flags(RunFlags):
     """module:factory, such as pettingzoo.classic.connect_four_v3:env."""
     num_worlds: int = 64
     max_agents: int | None = None
-    """Rows for each world, if the env's possible_agents does not bound them."""
+    """The rows for each world, if the env's possible_agents does not bound them."""
     central_critic: bool = False
     """Let the critic see the world's state()."""
     first_ready: bool = False
@@ -42,29 +40,37 @@ class Match:
 
 
 def main(flags: Flags) -> None:
+    flags.check_counts("num_worlds", "eval_episodes")
     changes = {"central_critic": flags.central_critic, "first_ready": flags.first_ready}
-    job = Job(env=flags.env, num_envs=flags.num_worlds, max_agents=flags.max_agents, changes=changes)
-    with train(job, flags).open(flags.num_worlds) as (policy, envs):
+    # The run keeps its Job, from which `parenv eval`, `play` and `train --resume` make the envs again.
+    job = flags.apply(Job(env=flags.env, max_agents=flags.max_agents, changes=changes)).with_preset()
+    try:
+        envs = parenv.make_vec(job.target, flags.num_worlds, max_agents=flags.max_agents, **job.training_args)
+    except TypeError as error:
+        raise ValueError(f"{flags.env} cannot be made: {error}") from None
+    with envs:
+        agent = PPO(envs, PPOConfig.tuned(envs, **job.changes), seed=flags.seed, device=flags.device)
+        run = Run(agent, flags.run_config, flags.out, job=job)
+        train_in_terminal(run)  # Ctrl-C ends the training, and the script goes on.
+    continue_on_main()  # Under torchrun, the other ranks exit here.
+
+    policy = load(run.path, device=flags.device)
+    with parenv.make_vec(job.target, flags.num_worlds, max_agents=flags.max_agents, **job.env_args) as envs:
         random = RandomPlayer(envs, flags.seed)
         envs.reset(seed=flags.seed)
-        if envs.num_envs == 2 * envs.num_worlds == 2 * envs.active.sum() and len(envs.groups) == 1:
-            world, seat = np.divmod(np.arange(envs.num_envs), 2)
-            ours = seat == world % 2  # it moves first in half of the games
+        if envs.num_envs == 2 * envs.num_worlds == 2 * envs.active.sum() and len(envs.groups) == 1:  # Two take turns.
+            world, slot = np.divmod(np.arange(envs.num_envs), 2)
+            ours = slot == world % 2  # The policy moves first in half of the games.
             result = evaluate(Match(policy, random, ours), envs, flags.eval_episodes)
             scores = result.returns[ours[result.rows]]
             print(f"Against a random player: won {np.mean(scores > 0):.1%}, lost {np.mean(scores < 0):.1%}")
             return
         for label, player in (("Trained", policy), ("Random", random)):
             result = evaluate(player, envs, flags.eval_episodes)
-            means = {
-                name: result.returns[np.isin(result.rows, group.rows)].mean() for name, group in envs.groups.items()
-            }
-            print(
-                f"{label} agents' mean return: {result}",
-                *(f" {name} {mean:.2f}" for name, mean in means.items() if len(means) > 1),
-            )
+            groups = envs.groups.items() if len(envs.groups) > 1 else ()
+            means = [f" {name} {result.returns[np.isin(result.rows, group.rows)].mean():.2f}" for name, group in groups]
+            print(f"{label} agents' mean return: {result}", *means)
 
 
 if __name__ == "__main__":
-    with plain_errors():
-        main(tyro.cli(Flags, description=__doc__))
+    Flags.run_script(main, __doc__)

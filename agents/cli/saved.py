@@ -11,8 +11,7 @@ from tyro.conf import Positional
 
 from parenv.agents.cli.envs import make_envs
 from parenv.agents.config import AgentConfig
-from parenv.agents.evaluation import UNSEEN_SEED
-from parenv.agents.io.video import frames, save_video
+from parenv.agents.io.video import record_video
 from parenv.agents.policy import Policy, load
 from parenv.agents.presets import find_preset
 from parenv.agents.runs.folder import Folder
@@ -83,10 +82,10 @@ class Saved:
             yield policy, envs
 
     def film(self, name: str, steps: int, every: int = 1, **more: Any) -> Path:
-        """Write an episode into the run's folder, at the env's own pace."""
+        """Record a video in the run's folder. This is a deprecated alias of `parenv.agents.record_video`."""
+        warnings.warn("Saved.film is deprecated; use parenv.agents.record_video", DeprecationWarning, stacklevel=2)
         with self.open(1, render_mode="rgb_array", **more) as (policy, envs):
-            pictures = frames(policy, envs, UNSEEN_SEED, steps, every)
-            return save_video(pictures, self.run / name, envs.metadata["render_fps"] / every)
+            return record_video(policy, envs, self.run / name, max_steps=steps, every=every)
 
     @property
     def _file(self) -> Path:

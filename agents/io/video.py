@@ -1,42 +1,73 @@
-"""Films a policy at play."""
+"""Videos of a policy at play."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from parenv.agents.evaluation import Actor, play
+from parenv.agents.evaluation import UNSEEN_SEED, Actor, play
 from parenv.files import replacing
+from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv
 
 SUFFIXES = (".gif", ".mp4")
+DEFAULT_FPS = 30
+"""The frame rate of an env whose metadata has no "render_fps"."""
+
+
+def record_video(
+    policy: Actor,
+    envs: VecEnv,
+    path: str | os.PathLike[str],
+    *,
+    max_steps: int | None = 1000,
+    every: int = 1,
+    seed: int = UNSEEN_SEED,
+) -> Path:
+    """Reset `envs`, write a video of the first world's episode at the env's own pace, and return its path.
+
+    Args:
+        policy: A policy, an agent, or anything else with `act(obs, action_mask)`.
+        envs: A vector env that was made with `render_mode="rgb_array"`. One world is enough.
+        path: The .gif or .mp4 file to write. A file that is already there is replaced.
+        max_steps: The video ends after this many steps, if the episode has not ended by then.
+        every: The video has one frame for this many steps.
+        seed: The seed of the episode.
+    """
+    check_choice("the suffix of path", Path(path).suffix.lower(), SUFFIXES)
+    check_count("every", every)
+    fps = envs.metadata.get("render_fps", DEFAULT_FPS) / every
+    return save_video(frames(policy, envs, seed, max_steps, every), Path(path), fps)
 
 
 def frames(policy: Actor, envs: VecEnv, seed: int, steps: int | None, every: int = 1) -> Iterator[np.ndarray]:
-    """Of one episode of one world, which renders as "rgb_array": a frame for `every` so many steps, and the last."""
+    """Play one episode in the first world, and yield a frame for each `every` steps and one for the last step."""
     for step, now in enumerate(play(policy, envs, 1, seed, steps)):
         if step % every == 0 or not now.active.any():
             yield picture(envs)
 
 
 def picture(envs: VecEnv) -> np.ndarray:
+    """Return the first world's current frame, as [height, width, 3]."""
     frame = envs.render()[0]
     if not (isinstance(frame, np.ndarray) and frame.ndim == 3):
         raise ValueError('the env gave no picture; its render() must give an array when render_mode is "rgb_array"')
     return frame
 
 
-def save_video(pictures: Iterable[np.ndarray], path: Path, per_second: float) -> Path:
-    """A GIF or an MP4, by the suffix."""
+def save_video(pictures: Iterable[np.ndarray], path: Path, fps: float) -> Path:
+    """Write frames as a GIF or an MP4, according to the suffix of `path`, and return the path."""
     with replacing(path) as draft:
         if path.suffix.lower() == ".gif":
+            from PIL import Image
+
             first, *rest = (Image.fromarray(each).quantize(method=Image.Quantize.FASTOCTREE) for each in pictures)
-            first.save(draft, save_all=True, append_images=rest, duration=1000 / per_second, loop=0)
+            first.save(draft, save_all=True, append_images=rest, duration=1000 / fps, loop=0)
         else:
             import imageio.v2 as imageio
 
-            with imageio.get_writer(draft, fps=per_second, macro_block_size=1) as writer:
-                for each in pictures:  # H.264 needs even sides
+            with imageio.get_writer(draft, fps=fps, macro_block_size=1) as writer:
+                for each in pictures:  # H.264 needs an even height and width.
                     writer.append_data(np.pad(each, [(0, each.shape[0] % 2), (0, each.shape[1] % 2), (0, 0)], "edge"))
     return path

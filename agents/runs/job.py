@@ -1,6 +1,7 @@
 """A description of a run's envs and agent, from which the command line can make them again."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -65,6 +66,8 @@ class Job(JobOptions):
     """The name of one of parenv's algorithms, or module:Class for your own."""
     changes: dict[str, Any] = field(default_factory=dict)
     """Changes to the preset's settings."""
+    variant: str | None = None
+    """The name of an alternative to the env's usual preset, such as Flappy Bird's "classic"."""
 
     def __post_init__(self) -> None:
         if ":" not in self.agent:
@@ -82,6 +85,11 @@ class Job(JobOptions):
             raise ValueError("a run's settings do not take ray_address; name the cluster in RAY_ADDRESS")
 
     @property
+    def target(self) -> str | Callable[..., Any]:
+        """The Gymnasium id or the factory that `env` names, for `make_vec`. This imports any module in the name."""
+        return resolve(self.env)
+
+    @property
     def algorithm(self) -> type[Agent]:
         """The agent's class. For module:Class, this imports the module."""
         found = resolve(self.agent) if ":" in self.agent else ALGORITHMS[self.agent]
@@ -97,7 +105,7 @@ class Job(JobOptions):
     @property
     def preset(self) -> Preset:
         """The preset for the env with these arguments."""
-        return find_preset(self.env, self.env_args | self.train_args | self.changes)
+        return find_preset(self.env, self.env_args | self.train_args | self.changes | {"preset": self.variant})
 
     def with_preset(self) -> Self:
         """Return the job with the preset's arguments and numbers of envs, wherever it has none of its own."""
@@ -118,7 +126,7 @@ class Job(JobOptions):
         """Return the agent's settings for `envs`: the preset's, with the job's `changes`."""
         kind = self.algorithm.config_class
         train_settings = {name: value for name, value in self.preset.train_settings.items() if hasattr(kind, name)}
-        return kind.tuned(envs, **train_settings | self.changes)
+        return kind.tuned(self.preset if self.variant else envs, **train_settings | self.changes)
 
     def in_simulator(self, env: str) -> Self:
         """Return the job for another simulator of the same family, on this machine, with the shared arguments."""
@@ -142,7 +150,7 @@ class Job(JobOptions):
             in_process = self.backend == "auto" and not (self.num_workers or self.timeout) and self.on_error == "raise"
             if self.backend == "shm":
                 placement = {"pin_memory": True, "copy": False}
-            elif in_process and isinstance(target := resolve(self.env), str) and is_compiled(find_spec(target)):
+            elif in_process and isinstance(target := self.target, str) and is_compiled(find_spec(target)):
                 placement = {"device": str(device)}
         return self.env_args | placement | self.train_args
 
@@ -158,7 +166,7 @@ class Job(JobOptions):
 
     def to_json(self) -> dict[str, Any]:
         """Return the job as a run's settings keep it. The env's arguments are as typed, since JSON has no tuples."""
-        data = {name: value for name, value in asdict(self).items() if name != "changes"}
+        data = {name: value for name, value in asdict(self).items() if name not in ("changes", "variant")}
         typed = {table: [f"{key}={value!r}" for key, value in data[table].items()] for table in TABLES}
         return data | typed | {"demos": None if self.demos is None else str(self.demos)}
 

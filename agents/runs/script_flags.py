@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from parenv.agents.runs.config import RunConfig, with_default_budget
-from parenv.agents.runs.folder import Folder
+from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.job import Job
+from parenv.agents.runs.terminal import call_on_main
 from parenv.console import plain_errors
+from parenv.options import check_count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +34,18 @@ class RunFlags:
 
     @classmethod
     def run_script(cls, main: Callable[[Self], object], description: str | None = None) -> None:
-        """Call `main` with the command line's flags. A mistake in them ends the script with one line."""
+        """Call `main` with the command line's flags. A mistake in them ends the script with one line.
+
+        Args:
+            main: The script's function, which takes an instance of this class.
+            description: The text at the top of `--help`.
+        """
         import tyro
 
         with plain_errors():
             flags = tyro.cli(cls, description=description)
             if flags.out is not None:
-                Folder(flags.out).check_unused()  # This is found now, and not after a teacher has trained.
+                Folder(flags.out).check_unused()  # This is found now, and not after the envs have started.
             main(flags)
 
     @property
@@ -51,11 +58,20 @@ class RunFlags:
         for_gpus: dict[str, Any] = {name: True for name in ("graphs", "bfloat16") if getattr(self, name)}
         return replace(job, seed=self.seed, device=self.device, changes=job.changes | for_gpus)
 
+    def folder(self, name: str) -> Path:
+        """Return `out`, or else make a new folder under runs/ that starts with `name`. Every rank must call this."""
+        return self.out or call_on_main(new_path, name)
+
+    def check_counts(self, *names: str) -> None:
+        """Raise `ValueError` unless each of the flags in `names` is a whole number of at least 1."""
+        for name in names:
+            check_count(_flag(name), getattr(self, name))
+
     def refuse(self, names: Iterable[str], where: str) -> None:
         """Raise `ValueError` if any of the flags in `names` was given, since it has no effect `where`."""
         for name in names:
             if getattr(self, name) != getattr(type(self), name):
-                raise ValueError(f"--{name.replace('_', '-')} has no effect {where}; drop it")
+                raise ValueError(f"{_flag(name)} has no effect {where}; drop it")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,3 +94,7 @@ class ImitationFlags(RunFlags):
             return job
         changes = job.changes | {"env_reward_weight": self.env_reward_weight}
         return replace(job, demos=self.demos, clone_updates=self.clone_updates, changes=changes)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

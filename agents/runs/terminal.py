@@ -4,9 +4,11 @@ import contextlib
 import shlex
 import signal
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from parenv.agents.device import tensor_float_32
-from parenv.agents.distributed import join
+from parenv.agents.distributed import Value, join
 from parenv.agents.runs.job import names_code
 from parenv.agents.runs.run import Run
 
@@ -16,6 +18,9 @@ def train_in_terminal(run: Run) -> None:
 
     Ctrl-C saves a checkpoint and returns, with `run.status` set to "interrupted". SIGTERM saves one and exits. With
     graphs on a GPU, matrix products use TF32 meanwhile.
+
+    Args:
+        run: A new or a reopened run. Call this from the main thread, which is the one that receives signals.
     """
     path = shlex.quote(run.path.as_posix())  # Backslashes would be quoted in a way that Windows' shell does not read.
     env, agent = (
@@ -42,6 +47,16 @@ def train_in_terminal(run: Run) -> None:
         say(f"Stopped early: {why}. To go on, resume with --patience None.")
     if run.status != "interrupted":
         say(f"Saved the run. To score it: parenv eval {path}{env and ' --env ' + env}{'' if run.job else ' --env ENV'}")
+
+
+def call_on_main(function: Callable[..., Value], *args: Any) -> Value:
+    """Call a function once, however many ranks `torchrun` has started. Every rank must call this.
+
+    Args:
+        function: What rank 0 alone calls, while the others wait. Every rank gets its result, or its exception.
+        *args: The function's arguments.
+    """
+    return join().on_main(lambda: function(*args))
 
 
 def say(text: str) -> None:

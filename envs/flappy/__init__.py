@@ -1,6 +1,5 @@
 """Flappy Bird, registered as "parenv/FlappyBird-v0"."""
 
-from parenv.envs.flappy.policy import scripted_policy
 from parenv.envs.flappy.rules import first_pipe_distance
 
-__all__ = ["first_pipe_distance", "scripted_policy"]
+__all__ = ["first_pipe_distance"]

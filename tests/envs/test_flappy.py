@@ -10,7 +10,8 @@ from gymnasium.utils.env_checker import check_env
 
 import parenv
 from benchmarks.flappy import blind_pipes
-from parenv.envs.flappy import first_pipe_distance, scripted_policy
+from parenv.envs.flappy import first_pipe_distance
+from tests.envs.flappy_policy import scripted_policy
 from tests.helpers import assert_identical
 
 ENV = "parenv/FlappyBird-v0"

@@ -1,4 +1,4 @@
-"""A scripted player, for use as a baseline or as a source of demonstrations."""
+"""A scripted Flappy Bird player, with which the tests get past the pipes."""
 
 import numpy as np
 

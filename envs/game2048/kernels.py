@@ -50,8 +50,9 @@ class State(NamedTuple):
 
 
 @kernel
-def advance(orders: np.ndarray, actions: np.ndarray, params: Params, state: State, out: Arrays) -> None:
+def advance(orders: np.ndarray, actions: np.ndarray, params: Params, state: State, arrays: Arrays) -> None:
     """Do what `step_world` does, in passes over all the worlds so that the slides can use SIMD."""
+    out = Outputs(*arrays)  # Inside a loop, this would count references for every world.
     operations = np.empty(len(orders), np.int32)
     for world in range(len(orders)):
         operations[world] = _operation(orders[world] == STEP, actions[world], state.results[world])
@@ -61,7 +62,7 @@ def advance(orders: np.ndarray, actions: np.ndarray, params: Params, state: Stat
     _move_all(operations, state.boards, state.streams, state.results)
     for world in range(len(orders)):
         if orders[world] != SKIP:
-            _write_outputs(world, orders[world], operations[world], params, state, Outputs(*out))
+            _write_outputs(world, orders[world], operations[world], params, state, out)
 
 
 @rule

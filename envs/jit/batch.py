@@ -158,7 +158,8 @@ class CompiledBatch(ABC):
             advanced = orders != SKIP
             return info_columns(self.infos(), advanced) + info_columns(self.final_infos(), advanced & rows.ended)
         columns = [Column((key,), self._worlds, values.copy()) for key, values in self.infos().items()]
-        return columns + info_columns(self.final_infos(), rows.ended) if np.count_nonzero(rows.ended) else columns
+        final_infos = self.final_infos()
+        return columns + info_columns(final_infos, rows.ended) if final_infos else columns
 
 
 class WorldViews(Sequence[WorldView]):
@@ -188,9 +189,10 @@ def loop_over_worlds(phase: Callable[..., None]) -> Callable[..., None]:
     """Return the CPU's kernel for a game whose step is one phase, with a thread for each world."""
 
     @kernel
-    def advance(orders: np.ndarray, actions: np.ndarray, params: Any, state: Any, out: Arrays) -> None:
+    def advance(orders: np.ndarray, actions: np.ndarray, params: Any, state: Any, arrays: Arrays) -> None:
+        out = Outputs(*arrays)  # Inside the loop, this would count references for every world.
         for world in range(len(orders)):
-            phase(world, orders, actions, params, state, Outputs(*out))
+            phase(world, orders, actions, params, state, out)
 
     return advance
 

@@ -18,7 +18,10 @@ from parenv.agents.data.collector import TimeStep  # noqa: E402
 from parenv.agents.data.demonstrations import Demonstrations  # noqa: E402
 from parenv.agents.data.recording import from_dataset, from_minari, record  # noqa: E402
 from parenv.agents.data.replay import Transitions  # noqa: E402
-from parenv.agents.distributed import continue_on_main  # noqa: E402
+from parenv.agents.distributed import (
+    call_on_main,
+    continue_on_main,
+)
 from parenv.agents.evaluation import UNSEEN_SEED, Evaluation, evaluate  # noqa: E402
 from parenv.agents.gail.agent import GAIL  # noqa: E402
 from parenv.agents.gail.config import GAILConfig  # noqa: E402
@@ -36,7 +39,7 @@ from parenv.agents.runs.job import Job  # noqa: E402
 from parenv.agents.runs.run import Run  # noqa: E402
 from parenv.agents.runs.script_flags import ImitationFlags, RunFlags  # noqa: E402
 from parenv.agents.runs.statistics import Episode  # noqa: E402
-from parenv.agents.runs.terminal import call_on_main, train_in_terminal  # noqa: E402
+from parenv.agents.runs.terminal import train_in_terminal  # noqa: E402
 from parenv.agents.teacher import record_teacher  # noqa: E402
 from parenv.tools.play import RandomPlayer  # noqa: E402
 

@@ -93,6 +93,7 @@ class Agent(ABC):
             )
         self.envs = envs
         self.groups = RowView(envs).groups
+        self.num_worlds: int = getattr(envs.unwrapped, "num_worlds", envs.num_envs)
         config = config or self.config_class.tuned(envs)
         self.config_class.check_is(config)
         self.ranks = join(distributed)
@@ -148,7 +149,7 @@ class Agent(ABC):
 
     def reset(self, seed: int | None) -> None:
         """Start new episodes. Each rank's worlds take the seeds that follow the previous rank's."""
-        worlds = self.ranks.gather(getattr(self.envs.unwrapped, "num_worlds", self.envs.num_envs))
+        worlds = self.ranks.gather(self.num_worlds)
         self.collector.reset(None if seed is None else seed + sum(worlds[: self.ranks.rank]))
 
     def choose_path(self) -> str:

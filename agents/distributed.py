@@ -145,6 +145,16 @@ def join(wanted: bool | None = None) -> Ranks:
     return Ranks(distributed.get_rank(), distributed.get_world_size())
 
 
+def call_on_main(function: Callable[..., Value], *args: Any) -> Value:
+    """Call a function once, however many ranks `torchrun` has started. Every rank must call this.
+
+    Args:
+        function: What rank 0 alone calls, while the others wait. Every rank gets its result, or its exception.
+        *args: The function's arguments.
+    """
+    return join().on_main(lambda: function(*args))
+
+
 def continue_on_main() -> None:
     """Exit on every rank but rank 0, which is an ordinary process from here on."""
     if (ranks := join()).is_distributed:

@@ -8,13 +8,12 @@ from typing import Any
 from parenv.agents.cli.saved import Saved
 from parenv.agents.cli.training import start
 from parenv.agents.data.demonstrations import Demonstrations
-from parenv.agents.distributed import Value, continue_on_main
+from parenv.agents.distributed import Value, call_on_main, continue_on_main
 from parenv.agents.policy import load
 from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.job import Job
 from parenv.agents.runs.script_flags import ImitationFlags, RunFlags
-from parenv.agents.runs.terminal import call_on_main
 from parenv.agents.teacher import record_teacher as teach
 
 __all__ = ["ImitationFlags", "Job", "RunFlags", "Saved", "fine_tune", "in_both_simulators", "new_path", "once"]

@@ -4,11 +4,12 @@ from typing import Any
 
 from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.data.recording import record
+from parenv.agents.distributed import call_on_main
 from parenv.agents.policy import load
 from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.job import Job
 from parenv.agents.runs.script_flags import RunFlags
-from parenv.agents.runs.terminal import call_on_main, say
+from parenv.agents.runs.terminal import say
 
 
 def record_teacher(job: Job, flags: RunFlags, episodes: int, **env_args: Any) -> Demonstrations:

@@ -92,7 +92,7 @@ def main(argv: Sequence[str]) -> None:
 def _gather(words: Sequence[str], from_file: dict[str, Any], path: Any, kind: type[AgentConfig]) -> dict[str, Any]:
     """Return only the settings that the user gave, since the defaults of the rest depend on the env."""
     hints = {"out": Path | None, **_hints(Job), **_hints(RunConfig), **_hints(kind)}
-    del hints["changes"]
+    del hints["changes"], hints["variant"]
     given = settings_file.typed(from_file, hints, path)
     values = _parse(words, Start(), JobOptions(), with_default_budget(), kind())
     typed_in = {name: values[name] for name in (*flags.named(words), *(["env"] if values["env"] else []))}

@@ -12,7 +12,7 @@ from parenv.agents.agent import Agent
 from parenv.agents.config import AgentConfig
 from parenv.agents.device import pick_device
 from parenv.agents.presets import Preset, find_preset
-from parenv.agents.registry import ALGORITHMS
+from parenv.agents.registry import ALGORITHMS, is_shipped
 from parenv.backends import cluster_room
 from parenv.limits import usable_cores
 from parenv.make import find_spec, is_compiled
@@ -127,6 +127,14 @@ class Job(JobOptions):
         kind = self.algorithm.config_class
         train_settings = {name: value for name, value in self.preset.train_settings.items() if hasattr(kind, name)}
         return kind.tuned(self.preset if self.variant else envs, **train_settings | self.changes)
+
+    def describing(self, agent: Agent) -> Self:
+        """Return the job with the algorithm, the seed and the number of envs that `agent` really has."""
+        kind = type(agent)
+        name = agent.policy.algorithm_name if is_shipped(kind) else f"{kind.__module__}:{kind.__name__}"
+        return replace(
+            self, agent=name, num_envs=agent.num_worlds, seed=self.seed if agent.seed is None else agent.seed
+        )
 
     def in_simulator(self, env: str) -> Self:
         """Return the job for another simulator of the same family, on this machine, with the shared arguments."""

@@ -13,7 +13,6 @@ from parenv.agents.agent import Agent
 from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.presets import env_name
 from parenv.agents.progress import NOT_STARTED, Budget, Progress
-from parenv.agents.registry import is_shipped
 from parenv.agents.runs import checkpoint
 from parenv.agents.runs.checkpoint import Checkpoint
 from parenv.agents.runs.checkpoint_manager import CheckpointManager
@@ -31,7 +30,7 @@ Status = Literal["ready", "training", "paused", "finished", "plateaued", "stoppe
 
 
 class Run:
-    """Trains `agent`, and keeps a folder from which the training can go on.
+    """A run trains `agent`, and keeps a folder from which the training can go on.
 
     Args:
         agent: Any `Agent`.
@@ -61,17 +60,13 @@ class Run:
         agent.ranks.on_main(self._folder.check_unused)
         self.path = self._folder.path
         self._is_new = True
-        kind, worlds = type(agent), getattr(agent.envs.unwrapped, "num_worlds", agent.envs.num_envs)
+        envs = agent.envs
         self._origin = {
             "seed": agent.seed,
-            "env": agent.envs.spec.id if agent.envs.spec else env_name(agent.envs),
-            "num_envs": worlds,
+            "env": envs.spec.id if envs.spec else env_name(envs),
+            "num_envs": agent.num_worlds,
         }
-        if job is not None and not (":" in job.agent and job.algorithm is kind):
-            job = replace(
-                job, agent=agent.policy.algorithm_name if is_shipped(kind) else f"{kind.__module__}:{kind.__name__}"
-            )
-        self.job = job and replace(job, num_envs=worlds, seed=job.seed if agent.seed is None else agent.seed)
+        self.job = job and job.describing(agent)
 
     def _set_up(
         self,
@@ -114,8 +109,10 @@ class Run:
         Wherever the agent's settings were left to the preset, it takes the run's own instead. `changes` are to the
         `RunConfig`. A budget among them takes the place of the whole earlier one.
         """
-        folder, self = Folder(path), cls.__new__(cls)
-        settings, names = folder.read_settings(), [field.name for field in fields(RunConfig)]
+        self = cls.__new__(cls)
+        folder = Folder(path)
+        settings = folder.read_settings()
+        names = [field.name for field in fields(RunConfig)]
         for name in changes.keys() - set(names):
             raise TypeError(f"a run has no setting {name!r}{suggestion(name, names)}")
         if changes.keys() & (no_budget := dict.fromkeys(field.name for field in fields(Budget))).keys():
@@ -135,7 +132,7 @@ class Run:
         self._is_new = False
         self._origin = {key: settings.get(key) for key in ("seed", "env", "num_envs")}
         self._stamp = folder.stamp()
-        if folder.latest.exists() or folder.policy.exists():  # or else it was killed before its first step
+        if folder.latest.exists() or folder.policy.exists():  # Otherwise it was killed before its first step.
             hint = f"restore it, or copy {folder.best.name} over it to go on from there"
             if not folder.latest.exists():
                 raise FileNotFoundError(f"there is no {folder.latest}; {hint}")
@@ -217,7 +214,7 @@ class Run:
         try:
             checkpoint.begin(self.agent, self._start or checkpoint.new_episodes(self.agent, self.progress.steps))
             self._start = None
-            while (ending := self._ending(asked := self._control.agreed(self.agent.ranks))) is None:
+            while (status := self._final_status(asked := self._control.agreed(self.agent.ranks))) is None:
                 if asked.pause:
                     self._write_all(screen, "paused")
                     self._control.wait(self.agent.ranks)
@@ -232,7 +229,7 @@ class Run:
             self._rescue(error)
             raise
         self._start = checkpoint.current_episodes(self.agent, self.progress.steps)
-        self._write_all(screen, ending)
+        self._write_all(screen, status)
 
     def _update(self) -> None:
         earlier = self.progress
@@ -251,7 +248,7 @@ class Run:
         if self._on_update is not None:
             self._on_update(progress)
 
-    def _ending(self, asked: Control) -> Status | None:
+    def _final_status(self, asked: Control) -> Status | None:
         if asked.caught is not None:
             return "interrupted"
         if self.progress.fraction_done >= 1:

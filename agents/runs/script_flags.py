@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from parenv.agents.distributed import call_on_main
 from parenv.agents.runs.config import RunConfig, with_default_budget
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.job import Job
-from parenv.agents.runs.terminal import call_on_main
 from parenv.console import plain_errors
 from parenv.options import check_count
 

@@ -4,11 +4,9 @@ import contextlib
 import shlex
 import signal
 import sys
-from collections.abc import Callable
-from typing import Any
 
 from parenv.agents.device import tensor_float_32
-from parenv.agents.distributed import Value, join
+from parenv.agents.distributed import join
 from parenv.agents.runs.job import names_code
 from parenv.agents.runs.run import Run
 
@@ -47,16 +45,6 @@ def train_in_terminal(run: Run) -> None:
         say(f"Stopped early: {why}. To go on, resume with --patience None.")
     if run.status != "interrupted":
         say(f"Saved the run. To score it: parenv eval {path}{env and ' --env ' + env}{'' if run.job else ' --env ENV'}")
-
-
-def call_on_main(function: Callable[..., Value], *args: Any) -> Value:
-    """Call a function once, however many ranks `torchrun` has started. Every rank must call this.
-
-    Args:
-        function: What rank 0 alone calls, while the others wait. Every rank gets its result, or its exception.
-        *args: The function's arguments.
-    """
-    return join().on_main(lambda: function(*args))
 
 
 def say(text: str) -> None:

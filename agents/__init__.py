@@ -12,13 +12,14 @@ require_extra("train", "torch", "safetensors")
 from parenv.agents.agent import Agent  # noqa: E402
 from parenv.agents.c51.agent import C51  # noqa: E402
 from parenv.agents.c51.config import C51Config  # noqa: E402
+from parenv.agents.c51.model import QNetwork  # noqa: E402
 from parenv.agents.config import AgentConfig  # noqa: E402
 from parenv.agents.conformance import check_agent  # noqa: E402
 from parenv.agents.data.collector import TimeStep  # noqa: E402
 from parenv.agents.data.demonstrations import Demonstrations  # noqa: E402
 from parenv.agents.data.recording import from_dataset, from_minari, record  # noqa: E402
 from parenv.agents.data.replay import Transitions  # noqa: E402
-from parenv.agents.distributed import (
+from parenv.agents.distributed import (  # noqa: E402
     call_on_main,
     continue_on_main,
 )
@@ -27,7 +28,7 @@ from parenv.agents.gail.agent import GAIL  # noqa: E402
 from parenv.agents.gail.config import GAILConfig  # noqa: E402
 from parenv.agents.io.plots import plot_return_distributions  # noqa: E402
 from parenv.agents.io.video import record_video  # noqa: E402
-from parenv.agents.nets.model import Model  # noqa: E402
+from parenv.agents.nets.model import ActorCriticModel, Model  # noqa: E402
 from parenv.agents.policy import Policy, load  # noqa: E402
 from parenv.agents.ppo.agent import PPO  # noqa: E402
 from parenv.agents.ppo.buffer import Minibatch  # noqa: E402
@@ -48,6 +49,7 @@ __all__ = [
     "GAIL",
     "PPO",
     "UNSEEN_SEED",
+    "ActorCriticModel",
     "Agent",
     "AgentConfig",
     "C51Config",
@@ -62,6 +64,7 @@ __all__ = [
     "PPOConfig",
     "Policy",
     "Progress",
+    "QNetwork",
     "RandomPlayer",
     "RolloutCollector",
     "Run",

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -101,7 +102,7 @@ class Agent(ABC):
         self._wanted_device = self.ranks.device(device) if self.ranks.is_distributed else device
         self.seed = self._reset_seed = self.ranks.gather(seeds_by_world(seed, 1)[0])[0]
         self._weights_seed, self.sampling_seed = np.random.SeedSequence(self.seed).generate_state(2).tolist()
-        self.stats = EpisodeStats(envs.num_envs)
+        self.episode_stats = EpisodeStats(envs.num_envs)
         self.averages = MetricAverages()
         self.evaluation: Evaluation | None = None
         self.extra_state: dict[str, Any] = {}
@@ -128,7 +129,7 @@ class Agent(ABC):
         """Collect some experience with `self.collector`, and learn from it."""
 
     def training_state(self) -> dict[str, Any]:
-        """Return all that a checkpoint needs besides the policy and `extra_state`. The caller makes the copy."""
+        """Return all that a checkpoint needs besides the policy and `extra_state`, uncopied. Extend `super()`'s."""
         return {"random": self.generator.get_state()}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
@@ -181,6 +182,10 @@ class Agent(ABC):
         A scheduled learning rate is not annealed as well.
         """
         self.config.check_can_vary(setting)
+        if not callable(function):
+            raise TypeError(
+                f"a schedule is a function of fraction_done, not {function!r}; set a constant in the config"
+            )
         replace(self.config, **{setting: function(0.0)})  # A bad value is reported from here.
         self._schedules[setting] = function
 
@@ -249,8 +254,9 @@ class Agent(ABC):
         for model in self.policy.by_group().values():
             model.in_bfloat16 = config.bfloat16
         self.generator = torch.Generator(self.device).manual_seed(self.ranks.own_seed(self.sampling_seed))
-        self.collector = Collector(self.envs, self.stats)
+        self.collector = Collector(self.envs, self.episode_stats)
         self.setup()
+        self.choose_path()
 
     def _describe(self) -> str:
         """Say on which device and by which path it trains, as in "PPO on cpu with fused updates"."""
@@ -270,33 +276,34 @@ class Agent(ABC):
     def _next(self, last: Progress, budget: Budget) -> Progress:
         """Make one update. The time that the caller takes between updates is not charged to the budget."""
         start = time.perf_counter()
-        first_step, first_episode = self.stats.steps, self.stats.episodes
+        first_step, first_episode = self.episode_stats.steps, self.episode_stats.episodes
         self.fraction_done = last.fraction_done
         if scheduled := {name: function(self.fraction_done) for name, function in self._schedules.items()}:
             self.config = replace(self.config, **scheduled)
-            self.log(**{name: value for name, value in scheduled.items() if isinstance(value, int | float)})
+            self.log(**{name: float(value) for name, value in scheduled.items() if isinstance(value, Real)})
         self.choose_path()
-        self.stats.lap(None)
-        with one_thread(self._is_light), self.stats.pooled(self.ranks):
+        self.episode_stats.lap(None)
+        with one_thread(self._is_light), self.episode_stats.pooled(self.ranks):
             self.update()
         self.averages.average(self.ranks)
-        self.stats.lap("learning")
+        self.episode_stats.lap("learning")
         losses, metrics = (dict(self.averages.latest[kind]) for kind in ("losses", "metrics"))
-        if not all(map(math.isfinite, losses.values())):
+        # A loss of the user's may log nothing, and then only the weights can show that it has diverged.
+        if not all(map(math.isfinite, losses.values() or [each.detach().sum() for each in self.policy.parameters()])):
             raise FloatingPointError(f"training has diverged, with the losses {losses}; lower learning_rate")
-        self._idle_updates = self._idle_updates + 1 if self.stats.steps == first_step else 0
+        self._idle_updates = self._idle_updates + 1 if self.episode_stats.steps == first_step else 0
         if self._idle_updates >= MAX_IDLE_UPDATES:
             raise RuntimeError(f"{type(self).__name__}.update takes no steps; step the envs through self.collector")
         # Every rank goes by rank 0's clock and budget, so that all stop together.
         seconds, budget = self.ranks.gather((last.seconds + time.perf_counter() - start, budget))[0]
-        steps = last.steps + self.stats.steps - first_step
-        episodes = last.episodes + self.stats.episodes - first_episode
+        steps = last.steps + self.episode_stats.steps - first_step
+        episodes = last.episodes + self.episode_stats.episodes - first_episode
         return Progress(
             steps=steps,
             seconds=seconds,
             done=budget.share(steps, episodes, seconds),
             episodes=episodes,
-            mean_return=statistics.fmean(self.stats.recent_returns or [math.nan]),
+            mean_return=statistics.fmean(self.episode_stats.recent_returns or [math.nan]),
             losses=losses,
             metrics=metrics,
             evaluation=self.evaluation,

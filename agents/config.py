@@ -2,8 +2,9 @@
 
 import json
 import math
+import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, make_dataclass, replace
+from dataclasses import MISSING, dataclass, fields, make_dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -22,7 +23,7 @@ class AgentConfig:
     """The settings that every algorithm has.
 
     To add your own, derive a `@dataclass(frozen=True, kw_only=True)` from this or from an algorithm's config. They are
-    saved with the policy, so they must be numbers, text, None, or tuples and dictionaries of those.
+    saved with the policy, as JSON. Add the names of those that must not change to `FIXED` or `READ_ONCE`.
     """
 
     AGENT: ClassVar[str] = ""
@@ -98,29 +99,28 @@ class AgentConfig:
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         """Make a config from `to_dict`'s result. Settings that only a user's subclass had become fields again."""
-        own = [name for name in saved if name not in {field.name for field in fields(cls)}]
+        defaults = {
+            each.name: each.default if each.default_factory is MISSING else each.default_factory()
+            for each in fields(cls)
+        }
+        own = [name for name in saved if name not in defaults]
         kind = make_dataclass(cls.__name__, own, bases=(cls,), frozen=True, kw_only=True) if own else cls
-        return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})
+        # A setting that is still its default keeps the default's own types, which JSON may have lost.
+        changed = (name for name in saved if name in own or saved[name] != _to_json(defaults[name]))
+        return kind(**{name: _to_tuples(saved[name]) for name in changed})
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the settings as JSON's types, or raise `TypeError` for one that cannot be saved."""
-        saved = {}
-        for name, value in asdict(self).items():
-            try:
-                saved[name] = json.loads(json.dumps(value, default=lambda number: number.item()))
-            except (AttributeError, TypeError, ValueError):
-                raise TypeError(
-                    f"the setting {name}={value!r:.80} cannot be saved; use numbers, text, None, or tuples and "
-                    "dictionaries of those, and for a setting that varies, Agent.schedule"
-                ) from None
-        return saved
+        """Return the settings as JSON's types. A value that JSON has no type for becomes its name or its text."""
+        return {each.name: _to_json(getattr(self, each.name)) for each in fields(self)}
 
     @classmethod
     def check_is(cls, config: object) -> None:
-        """Raise `TypeError` unless `config` is for this algorithm and can be saved."""
+        """Raise `TypeError` unless `config` is for this algorithm."""
         if not isinstance(config, cls) or config.AGENT != cls.AGENT:
             raise TypeError(f"{cls.AGENT or 'the agent'} takes its settings as a {cls.__name__}, not {config!r:.80}")
-        config.to_dict()
+        if "__annotations__" in vars(type(config)) and "__dataclass_fields__" not in vars(type(config)):
+            hint = "add @dataclass(frozen=True, kw_only=True)"
+            warnings.warn(f"the settings that {type(config).__name__} declares are ignored; {hint}", stacklevel=1)
 
     def check_can_vary(self, name: str) -> None:
         """Raise an error unless the setting `name` may change between updates."""
@@ -146,9 +146,18 @@ class AgentConfig:
         object.__setattr__(plain, "_from_preset", self._from_preset)
         return plain
 
-    def keeping(self, saved: "AgentConfig") -> Self:
-        """Return these settings, with a saved run's own in place of those that were left to the preset."""
-        return replace(self, **{name: getattr(saved, name) for name in self._from_preset & vars(saved).keys()})
+    def with_saved(self, saved: Mapping[str, Any], envs: VectorEnv) -> Self:
+        """Return these settings, with those of a saved run's `to_dict` wherever they were left to the preset."""
+        current, restored = self.to_dict(), self.from_dict(saved)
+        differing = {name for name in saved.keys() & current.keys() if saved[name] != current[name]}
+        if self._from_preset:
+            kept = differing & self._from_preset
+        else:  # This may be `dataclasses.replace` of a preset, which only its values can show.
+            preset = find_preset(envs, vars(self)).algorithms.get(self.AGENT.lower(), {})
+            if kept := {name for name in differing & preset.keys() if preset[name] == getattr(self, name)}:
+                hint = f"to change them, name them in {type(self).__name__}.tuned"
+                warnings.warn(f"the run keeps its own {sorted(kept)}, and not the preset's; {hint}", stacklevel=1)
+        return replace(self, **{name: getattr(restored, name) for name in kept}) if kept else self
 
     @classmethod
     def _check_names(cls, names: Any) -> None:
@@ -174,3 +183,14 @@ class AgentConfig:
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 <= float(value) <= most):
                 raise ValueError(f"{name} must be a number from 0 to {most}, not {value!r}")
+
+
+def _to_json(value: Any) -> Any:
+    def plain(other: Any) -> Any:
+        return other.tolist() if hasattr(other, "tolist") else getattr(other, "__qualname__", str(other))
+
+    return json.loads(json.dumps(value, default=plain, skipkeys=True))
+
+
+def _to_tuples(value: Any) -> Any:
+    return tuple(map(_to_tuples, value)) if isinstance(value, list) else value

@@ -74,7 +74,7 @@ def check_agent(
         resumed = Run.reopen(new_agent(), folder / "copy")
         resumed.train()
         run.train()
-        with _requiring("a resumed run must go on exactly; list each optimizer and counter in training_state"):
+        with _requiring("a resumed run must go on exactly; put all its state in training_state or replay_state"):
             _assert_same_weights(resumed.agent, run.agent)
 
 

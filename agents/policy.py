@@ -107,8 +107,8 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     algorithm = ALGORITHMS.get(description.algorithm) or ALGORITHMS.get(description.model_owner)
     if algorithm is None:
         raise ValueError(
-            f"{path} was trained by {description.algorithm!r}, which has a model of its own; in Python, import the "
-            "module that defines that algorithm before you load it"
+            f"{path} was trained by {description.algorithm!r}, which has a model of its own; import the module that "
+            "defines it before you load it, or give the command --agent module:Class"
         )
     own_network = description.own_network
     if (own_network is None) != (network is None):

@@ -1,5 +1,6 @@
 """The table of algorithms by name, which policy files and the command line look them up in."""
 
+import warnings
 from typing import Protocol
 
 from parenv.agents.config import AgentConfig
@@ -29,6 +30,8 @@ def register(algorithm: Algorithm) -> None:
     name = algorithm.algorithm_name.lower()
     if name in ALGORITHMS and is_shipped(ALGORITHMS[name]):
         raise TypeError(f"parenv already has an algorithm called {name!r}; give yours another algorithm_name")
+    if name in ALGORITHMS and (other := ALGORITHMS[name].__module__) != algorithm.__module__:
+        warnings.warn(f"`load` now takes {name!r} for this class, and not {other}'s; set algorithm_name", stacklevel=3)
     ALGORITHMS[name] = algorithm
 
 

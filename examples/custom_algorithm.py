@@ -11,6 +11,8 @@ from parenv.agents import PPO, Agent, AgentConfig, RolloutCollector, Run, RunFla
 
 @dataclass(frozen=True, kw_only=True)
 class A2CConfig(AgentConfig):
+    READ_ONCE = (*AgentConfig.READ_ONCE, "rollout_steps")  # `setup` reads it, so a schedule could not change it.
+
     learning_rate: float = 3e-3
     """Adam's learning rate."""
     gamma: float = 0.98
@@ -47,6 +49,7 @@ class A2C(Agent):
             self.log_losses(policy=policy_loss, value=value_loss, entropy=entropy.mean())
             buffer.update_normalizers()
         self.optimizer.param_groups[0]["lr"] = self.annealed("learning_rate")
+        torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.config.max_grad_norm)
         self.optimizer.step()
 
     def training_state(self) -> dict[str, Any]:

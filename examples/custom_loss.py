@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 import parenv
-from parenv.agents import PPO, Minibatch, Model, PPOConfig, Run, RunFlags, evaluate, load
+from parenv.agents import PPO, ActorCriticModel, Minibatch, PPOConfig, Run, RunFlags, evaluate, load
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class PenaltyPPO(PPO):
 
     config_class = PenaltyConfig
 
-    def loss(self, model: Model, batch: Minibatch) -> Tensor:
+    def loss(self, model: ActorCriticModel, batch: Minibatch) -> Tensor:
         log_prob, _, _ = model.evaluate_actions(batch.obs, batch.mask, batch.action)
         log_ratio = log_prob - batch.log_prob
         penalty = self.config.kl_weight * (log_ratio.expm1() - log_ratio).mean()

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any, cast
 
@@ -23,7 +23,7 @@ from parenv.agents.c51.collector import ReplayCollector
 from parenv.agents.c51.config import C51Config
 from parenv.agents.c51.model import QNetwork
 from parenv.agents.data.replay import ReplayBuffer, check_memory
-from parenv.agents.optim import adam
+from parenv.agents.optim import adam, is_own_adam
 from parenv.agents.ppo.collector import RolloutCollector
 from parenv.agents.ppo.config import PPOConfig
 from parenv.batch.protocol import DeviceVectorEnv
@@ -53,6 +53,7 @@ class Accelerator:
         self._graphs: dict[tuple[Any, ...], Graph] = {}
         self._paths: dict[str, str] = {}
         self._checksum: int | None = None
+        self._optimizers: list[tuple[Adam, int]] = []
         self._tensors: list[Tensor] = []
         self._addresses: list[tuple[int, bool]] = []
 
@@ -101,8 +102,8 @@ class Accelerator:
         buffers = {name: ReplayBuffer(*shape, stacked, agent.device, random) for name, shape in shapes.items()}
         return ReplayCollector(agent, buffers, random)
 
-    def must_choose(self, *reference: Callable[..., Any]) -> bool:
-        """Tell whether the gradient steps must be chosen again, because the `reference` code or the weights changed.
+    def must_choose(self, optimizers: Iterable[Adam], *reference: Callable[..., Any]) -> bool:
+        """Tell whether the gradient steps must be chosen again, as the code, optimizers or weights have changed.
 
         Fused passes and graphs hold the weights' addresses, which `share_memory`, `to` and the like move.
         """
@@ -113,9 +114,11 @@ class Accelerator:
                 "the policy's weights were moved or frozen, and its CUDA graphs hold the old ones; make a new agent, "
                 "and give it this one's state_dict()"
             )
-        if checksum == self._checksum and not have_moved:
+        in_use = [(each, len(each.param_groups)) for each in optimizers]
+        if checksum == self._checksum and in_use == self._optimizers and not have_moved:
             return False
         self._checksum = checksum
+        self._optimizers = in_use
         self._tensors = [*self._agent.policy.parameters(), *self._agent.policy.buffers()]
         self._addresses = [(each.data_ptr(), each.requires_grad) for each in self._tensors]
         return True
@@ -126,7 +129,7 @@ class Accelerator:
         """Return what takes a group's gradient steps in PPO, and tell its collector what to act with."""
         buffer = collector.buffers[group]
         collector.actors[group] = buffer.model
-        path = self._choose(group, FusedPPO, buffer.model)
+        path = self._choose(group, FusedPPO, buffer.model, optimizer)
         if path == "fused":
             collector.actors[group] = fused = FusedPPO(self._agent, buffer, optimizer)
             return fused.gradient_step
@@ -138,7 +141,7 @@ class Accelerator:
     ) -> Callable[[], object]:
         """Return what takes a group's gradient steps in C51, and tell its collector what to act with."""
         collector.actors[group] = online = collector.models[group]
-        path = self._choose(group, FusedC51, online)
+        path = self._choose(group, FusedC51, online, optimizer)
         if path == "fused":
             collector.actors[group] = fused = FusedC51(self._agent, online, target, optimizer, collector.replays[group])
             return fused.gradient_step
@@ -150,9 +153,9 @@ class Accelerator:
         in_graphs = "graph" in self._paths.values() and self._agent.device.type == "cuda"
         return f"{paths} updates{' in CUDA graphs' if in_graphs else ''}"
 
-    def _choose(self, group: str, fused: type[FusedPPO] | type[FusedC51], model: Any) -> str:
+    def _choose(self, group: str, fused: type[FusedPPO] | type[FusedC51], model: Any, optimizer: Adam) -> str:
         path = "reference"
-        if self._checksum == fused.REFERENCE_CHECKSUM:
+        if self._checksum == fused.REFERENCE_CHECKSUM and is_own_adam(optimizer):
             path = "graph" if self._use_graphs else "fused" if self._may_fuse and fused.supports(model) else path
         self._paths[group] = path
         return path

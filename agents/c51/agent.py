@@ -106,13 +106,13 @@ class C51(Agent):
         self.collector.start()
         for group in self.each_group():
             self.update_network(group)
-        self.stats.lap("learning")
+        self.episode_stats.lap("learning")
         self.collector.finish(lambda: any(map(self._updates_due, self.learners.values())))
-        if self.eval_envs is not None and self.stats.steps >= self._next_evaluation:
-            self._next_evaluation = self.stats.steps + self.config.eval_every
+        if self.eval_envs is not None and self.episode_stats.steps >= self._next_evaluation:
+            self._next_evaluation = self.episode_stats.steps + self.config.eval_every
             episodes, max_steps = self.config.eval_episodes, self.config.eval_max_steps
             self.evaluation = evaluate(self.policy, self.eval_envs, episodes, seed=EVALUATION_SEED, max_steps=max_steps)
-            self.stats.lap("evaluation")
+            self.episode_stats.lap("evaluation")
 
     def update_network(self, group: str) -> None:
         """Make one group's gradient steps that are due, and copy its network to the target at intervals."""
@@ -176,7 +176,7 @@ class C51(Agent):
     def _update_epsilon(self) -> None:
         config = self.config
         by_budget = self.fraction_done / EXPLORATION_FRACTION
-        fraction = min(1, self.stats.steps / config.epsilon_steps if config.epsilon_steps else by_budget)
+        fraction = min(1, self.episode_stats.steps / config.epsilon_steps if config.epsilon_steps else by_budget)
         self.epsilon = self.collector.epsilon = config.epsilon_start + fraction * (
             config.epsilon_end - config.epsilon_start
         )
@@ -202,7 +202,8 @@ class C51(Agent):
 
     def choose_path(self) -> str:
         """Let the accelerator put a substitute in place of `gradient_step`, while the loss is the one above."""
-        if self._accelerator.must_choose(self.gradient_step, self.loss, self.target_distribution, losses.project):
+        reference = self.gradient_step, self.loss, self.target_distribution, losses.project, losses.of_actions
+        if self._accelerator.must_choose((each.optimizer for each in self.learners.values()), *reference):
             self._gradient_steps = {
                 name: self._accelerator.for_c51(
                     partial(self.gradient_step, name), self.collector, name, learner.target, learner.optimizer
@@ -226,9 +227,10 @@ class C51(Agent):
             }
             for name, own in self.learners.items()
         }
-        counters = {"steps": self.stats.steps, "next_evaluation": self._next_evaluation}
+        counters = {"steps": self.episode_stats.steps, "next_evaluation": self._next_evaluation}
+        generators = {"random": self._random.bit_generator.state, "base": super().training_state()}
         support = self.config.v_min, self.config.v_max
-        return {"learners": learners, "support": support, **counters, "random": self._random.bit_generator.state}
+        return {"learners": learners, "support": support, **counters, **generators}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         """Put back what `training_state` gave."""
@@ -238,9 +240,11 @@ class C51(Agent):
             learner.target.load_state_dict(state["learners"][name]["target"])
             load_optimizer_state(learner.optimizer, state["learners"][name]["optimizer"])
             learner.updates = state["learners"][name]["updates"]
-        self.stats.steps = state["steps"]
+        self.episode_stats.steps = state["steps"]
         self._next_evaluation = state["next_evaluation"]
         self._random.bit_generator.state = state["random"]
+        if "base" in state:  # Earlier releases did not keep it.
+            super().load_training_state(state["base"])
 
     def replay_state(self) -> dict[str, Any]:
         """Return the replay buffers, with the counts that pace the gradient steps."""

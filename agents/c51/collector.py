@@ -34,7 +34,7 @@ class ReplayCollector(Collector):
     """
 
     def __init__(self, agent: Agent, replays: Mapping[str, Any], random: np.random.Generator) -> None:
-        super().__init__(agent.envs, agent.stats)
+        super().__init__(agent.envs, agent.episode_stats)
         self.replays = replays
         self.models: dict[str, QNetwork] = agent.policy.by_group()
         self.actors: dict[str, GreedyActor] = dict(self.models)

@@ -29,7 +29,7 @@ def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
                 check_keywords(maker, arguments.keys() - OPTION_NAMES - {"max_episode_steps"})
         except TypeError as clearer:
             reason = str(clearer)
-        of_preset = job.preset.train_args | job.preset.env_args.get(job.agent, {})
+        of_preset = job.preset.train_args | {k: v for own in job.preset.env_args.values() for k, v in own.items()}
         typed_in = {key: value for key, value in arguments.items() if (key, value) not in of_preset.items()}
         given = f" with the arguments {typed_in}" if typed_in else ""
         raise ValueError(f"{job.env} cannot be made{given}: {reason}") from None

@@ -27,6 +27,8 @@ class Record:
     """The number of episodes to keep."""
     seed: int = RECORDING_SEED
     """The default is a seed that neither training nor evaluation uses."""
+    agent: str | None = None
+    """module:Class, if your own algorithm trained it with a model of its own."""
     env_arg: flags.Pairs = field(default_factory=list)
     """A change to the env's arguments."""
 
@@ -37,7 +39,7 @@ def main(argv: Sequence[str]) -> None:
     check_count("--episodes", given.episodes)
     check_unused(given.out)
     given.out.parent.mkdir(parents=True, exist_ok=True)  # A bad folder must not cost the recording.
-    saved = Saved(run=given.run, env=given.env, env_arg=given.env_arg)
+    saved = Saved(run=given.run, env=given.env, agent=given.agent, env_arg=given.env_arg)
     with saved.open(given.episodes) as (policy, envs):
         demonstrations = record(policy, envs, given.episodes, seed=given.seed)
     print(f"Wrote {demonstrations} to {demonstrations.save(given.out)}")

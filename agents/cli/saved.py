@@ -17,7 +17,7 @@ from parenv.agents.presets import find_preset
 from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.job import Job, names_code
 from parenv.flags import Pairs
-from parenv.tools.target import ENV_HELP, SHORT_NAMES, keywords
+from parenv.tools.target import ENV_HELP, SHORT_NAMES, keywords, resolve
 from parenv.vector import VecEnv
 
 
@@ -58,6 +58,8 @@ class Saved:
     """By default the run's own. One that is module:factory must be given again."""
     env_arg: Pairs = field(default_factory=list)
     """A change to the env's arguments."""
+    agent: str | None = None
+    """module:Class, if your own algorithm trained it with a model of its own."""
     device: str = "cpu"
     """Or cuda, mps or auto."""
 
@@ -76,8 +78,11 @@ class Saved:
     @contextlib.contextmanager
     def open(self, episodes: int, **more: Any) -> Iterator[tuple[Policy, VecEnv]]:
         """Yield the policy, and envs in which to play so many episodes."""
-        job, policy = self.job(), load(self._file, device=self.device)
+        job = self.job()
+        if self.agent is not None:
+            resolve(self.agent)  # Importing the class registers it.
         with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
+            policy = load(self._file, device=self.device)
             policy.description.check_spaces(AgentConfig().model_spaces(envs), self.run)
             yield policy, envs
 

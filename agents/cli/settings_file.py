@@ -65,7 +65,10 @@ def _convert(value: Any, hint: Any, path: Path) -> Any:
     if origin is dict and isinstance(value, dict):
         return _tidy(value, path)
     if origin is tuple:
-        return tuple(_convert(item, options[0], path) for item in (value if isinstance(value, list) else [value]))
+        items = value if isinstance(value, list) else [value]
+        kinds = options[:1] * len(items) if ... in options else options
+        if len(kinds) == len(items):
+            return tuple(_convert(item, kind, path) for item, kind in zip(items, kinds, strict=True))
     if hint is Path and isinstance(value, str):
         return Path(value).expanduser()
     if hint is str and type(value) is int:  # This allows env = 2048.
@@ -82,4 +85,6 @@ def _describe(hint: Any) -> str:
         return " or ".join(map(_describe, options))
     if origin is Literal:
         return "one of " + ", ".join(f'"{option}"' for option in options)
-    return "a table" if origin is dict else "a list, such as [64, 64]" if origin is tuple else _WORDS[hint]
+    return (
+        "a table" if origin is dict else "a list, such as [64, 64]" if origin is tuple else _WORDS.get(hint, str(hint))
+    )

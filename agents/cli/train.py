@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, make_dataclass, replace
+from dataclasses import MISSING, dataclass, field, fields, make_dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
@@ -138,6 +138,11 @@ def _stored_agent(stored: dict[str, Any], path: Path | None) -> str:
 
 
 def _check_agent_has(names: Sequence[str], agent: str, kind: type[AgentConfig]) -> None:
+    for each in fields(kind):
+        if each.name in {**_hints(Job), **_hints(Start), **_hints(RunConfig)}:
+            raise ValueError(f"{agent} has a setting {each.name}, and so does the command; rename the setting")
+        if each.default is MISSING and each.default_factory is MISSING:
+            raise ValueError(f"the command needs a default for each setting; give {agent}'s {each.name} one")
     for name in set(names) - _hints(kind).keys():
         for other in sorted(ALGORITHMS, reverse=True):
             if name in _hints(ALGORITHMS[other].config_class):

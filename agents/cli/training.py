@@ -33,6 +33,8 @@ def start(
                 "with parenv.agents.from_dataset(...).save(FILE)"
             )
         demos = Demonstrations.load(job.demos)
+    elif job.demos is not None and not job.takes("demonstrations"):
+        raise ValueError(f"{job.agent} takes no demonstrations; drop --demos")
     job = job.with_preset()
     with open_agent(job, demos) as agent:
         run = Run(agent, config, out, job=job)

@@ -57,7 +57,10 @@ def _users_torso(encoder: Encoder, network: Network, space: Space) -> tuple[nn.M
 
 def is_mlp(torso: object) -> bool:
     """Tell whether a torso is the built-in one, with only fully connected layers."""
-    return isinstance(torso, Torso) and all(isinstance(branch, nn.Identity) for branch in torso.branches)
+    if type(torso) is not Torso or not all(type(branch) is nn.Identity for branch in torso.branches):
+        return False
+    layers = [type(layer) for layer in torso.mlp]
+    return any(layers == [nn.Linear, activation] * (len(layers) // 2) for activation in (nn.Tanh, nn.ReLU))
 
 
 def features(torso: nn.Module, encoded: Sequence[Tensor], in_bfloat16: bool) -> Tensor:

@@ -30,7 +30,7 @@ class PPO(Agent):
 
     Attributes:
         buffers: Each group's `RolloutBuffer`.
-        optimizers: Each group's `torch.optim.Adam`.
+        optimizers: Each group's `torch.optim.Adam`. A subclass's `setup` may put any other optimizer here.
     """
 
     config_class = PPOConfig
@@ -125,7 +125,8 @@ class PPO(Agent):
 
     def choose_path(self) -> str:
         """Let the accelerator put a substitute in place of `gradient_step`, while the loss is the one above."""
-        if self._accelerator.must_choose(self.gradient_step, self.loss, losses.clipped_surrogate):
+        reference = self.gradient_step, self.loss, losses.clipped_surrogate, RolloutBuffer.minibatch
+        if self._accelerator.must_choose(self.optimizers.values(), *reference):
             self._gradient_steps = {
                 name: self._accelerator.for_ppo(partial(self.gradient_step, name), self.collector, name, optimizer)
                 for name, optimizer in self.optimizers.items()

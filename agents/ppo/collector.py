@@ -10,6 +10,7 @@ from torch import Tensor
 from parenv.agents.agent import Agent
 from parenv.agents.data.collector import Collector, TimeStep
 from parenv.agents.device import leave_cores_to
+from parenv.agents.nets.model import ActorCriticModel
 from parenv.agents.ppo.buffer import Index, RolloutBuffer
 from parenv.vector import VecEnv
 
@@ -42,7 +43,11 @@ class RolloutCollector(Collector):
         if first_ready and not isinstance(agent.envs, VecEnv):
             raise ValueError("first_ready needs a parenv vector env with workers and no wrapper; leave first_ready off")
         models = agent.policy.by_group()
-        super().__init__(agent.envs, agent.stats, any(model.spaces.state is not None for model in models.values()))
+        if not all(isinstance(model, ActorCriticModel) for model in models.values()):
+            raise TypeError("a RolloutCollector needs an ActorCriticModel; use PPO.build_model, or self.collector.step")
+        super().__init__(
+            agent.envs, agent.episode_stats, any(model.spaces.state is not None for model in models.values())
+        )
         self.buffers = {
             name: RolloutBuffer(models[name], length, len(group.rows), agent.device)
             for name, group in agent.groups.items()
@@ -57,6 +62,7 @@ class RolloutCollector(Collector):
         super().reset(seed)
         for name, buffer in self.buffers.items():
             buffer.flags.zero_()  # No earlier action is waiting for its outcome now.
+            buffer.running_return.zero_()
             self._act(name, self._length, self.latest[name])
 
     def collect(self) -> dict[str, RolloutBuffer]:

@@ -20,7 +20,7 @@ def gae(
     truncated: Tensor,
     restarted: Tensor,
     gamma: float,
-    lam: float,
+    gae_lambda: float,
 ) -> tuple[Tensor, Tensor]:
     """Compute generalised advantage estimates (Schulman et al. 2016). All tensors are [steps, rows].
 
@@ -38,7 +38,7 @@ def gae(
     target = (reward + gamma * torch.where(terminated, 0.0, value)).gather(0, end)
     advantage = torch.where(valid, target - value, 0.0)
     # Going backwards, each step adds the discounted advantage of the next. A waiting step passes it on undiscounted.
-    decays = torch.where(is_end, valid * (gamma * lam), 1.0).unbind()
+    decays = torch.where(is_end, valid * (gamma * gae_lambda), 1.0).unbind()
     for (following, current), decay in zip(pairwise(advantage.unbind()[::-1]), decays[-2::-1], strict=True):
         current.addcmul_(decay, following)
     return advantage * valid, valid

@@ -87,7 +87,8 @@ class Checkpoint:
             if name in ours.config.FIXED:
                 hint = "keep it, or start a new run"
                 raise ValueError(f"{path} has {name}={old!r}, which cannot change to {new!r}; {hint}")
-            warnings.warn(f"the run goes on with {name}={new!r}, in place of {old!r}", stacklevel=1)
+            change = f"with {name}={new!r}, in place of {old!r}" if name in current else f"without its {name}={old!r}"
+            warnings.warn(f"the run goes on {change}", stacklevel=1)
 
 
 def new_episodes(agent: Agent, steps: int) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def current_episodes(agent: Agent, steps: int) -> dict[str, Any]:
     if agent.ranks.is_distributed or not (worlds := snapshots.snapshot(agent.envs)):
         return start
     # The key "lives" is part of the file format. It holds the returns and lengths of the running episodes.
-    under_way = {"agent": agent.collector.state_dict(), "lives": vars(agent.stats.running)}
+    under_way = {"agent": agent.collector.state_dict(), "lives": vars(agent.episode_stats.running)}
     return start | {"worlds": worlds} | deepcopy(under_way)
 
 
@@ -111,7 +112,7 @@ def begin(agent: Agent, start: dict[str, Any]) -> None:
     agent.choose_path()
     if start["worlds"] and not agent.ranks.is_distributed and snapshots.restore(agent.envs, start["worlds"]):
         agent.collector.load_state_dict(deepcopy(start["agent"]))
-        vars(agent.stats.running).update(deepcopy(start["lives"]))
+        vars(agent.episode_stats.running).update(deepcopy(start["lives"]))
     else:
         agent.reset(start["seed"])
     agent._reset_seed = None

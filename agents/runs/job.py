@@ -111,7 +111,7 @@ class Job(JobOptions):
         """Return the job with the preset's arguments and numbers of envs, wherever it has none of its own."""
         preset = self.preset
         train_args = {key: value for key, value in preset.train_args.items() if key not in self.env_args}
-        env_args = preset.env_args.get(self.agent, {}) | self.env_args
+        env_args = preset.env_args.get(self.algorithm.config_class.AGENT.lower(), {}) | self.env_args
         return replace(self, env_args=env_args, train_args=train_args | self.train_args).with_counts()
 
     def with_counts(self) -> Self:

@@ -55,7 +55,7 @@ class Reporter:
     """A reporter makes reports, and remembers the latest few in order to measure the speed."""
 
     def __init__(self, agent: Agent, start: Progress) -> None:
-        self._seconds = agent.stats.seconds
+        self._seconds = agent.episode_stats.seconds
         self._templates = agent.envs.metadata.get("figures")
         self._history = deque([(start, dict(self._seconds))], maxlen=SPEED_WINDOW)
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, astuple, fields, replace
@@ -60,12 +61,8 @@ class Run:
         agent.ranks.on_main(self._folder.check_unused)
         self.path = self._folder.path
         self._is_new = True
-        envs = agent.envs
-        self._origin = {
-            "seed": agent.seed,
-            "env": envs.spec.id if envs.spec else env_name(envs),
-            "num_envs": agent.num_worlds,
-        }
+        self._earlier: dict[str, Any] = {}
+        self._origin = {"seed": agent.seed, "env": _env_id(agent), "num_envs": agent.num_worlds}
         self.job = job and job.describing(agent)
 
     def _set_up(
@@ -123,14 +120,15 @@ class Run:
         self._set_up(agent, replace(config, **changes), on_episode, on_update)
         if settings["agent"] == agent.policy.algorithm_name:
             with folder.reading_settings():
-                saved = type(agent.policy.config).from_dict(settings["config"])
-            if (own := agent.policy.config.keeping(saved)) != agent.policy.config:
+                own = agent.policy.config.with_saved(settings["config"], agent.envs)
+            if own is not agent.policy.config:
                 agent._configure(own)
         self._folder = folder
         self.path = folder.path
         self.job = job
         self._is_new = False
         self._origin = {key: settings.get(key) for key in ("seed", "env", "num_envs")}
+        self._earlier = settings
         self._stamp = folder.stamp()
         if folder.latest.exists() or folder.policy.exists():  # Otherwise it was killed before its first step.
             hint = f"restore it, or copy {folder.best.name} over it to go on from there"
@@ -186,7 +184,7 @@ class Run:
             finally:
                 self._stamp = self._folder.stamp()
                 self._control.stop = self._control.pause = False
-                agent.stats.finished = None
+                agent.episode_stats.finished = None
         return self.progress
 
     def _claim(self, lock: contextlib.ExitStack) -> None:
@@ -206,7 +204,11 @@ class Run:
             demos.save(kept)
         policy = self.agent.policy
         settings = {"agent": policy.algorithm_name, "config": policy.config.to_dict(), "run": asdict(self.config)}
-        self._folder.write_settings({**self._origin, "job": self.job and self.job.to_json(), **settings})
+        code = {"class": type(self.agent).__name__, "schedules": sorted(self.agent._schedules)}
+        for name, new in (code | {"env": _env_id(self.agent) or self._origin["env"]}).items():
+            if (old := self._earlier.pop(name, None)) not in (None, new):
+                warnings.warn(f"the run goes on with the {name} {new!r}, in place of {old!r}", stacklevel=1)
+        self._folder.write_settings({**self._origin, **code, "job": self.job and self.job.to_json(), **settings})
 
     def _loop(self, screen: Screen) -> None:
         self._reporter = Reporter(self.agent, self.progress)
@@ -233,7 +235,7 @@ class Run:
 
     def _update(self) -> None:
         earlier = self.progress
-        finished = self.agent.stats.finished = []
+        finished = self.agent.episode_stats.finished = []
         progress = self.agent._next(earlier, self.config)
         if finished:
             self.statistics = rolled(self.statistics, finished, self.config.window)
@@ -297,3 +299,7 @@ class Run:
         self._best = own["best"]
         done = self.config.share(**own["spent"])
         self.progress = Progress(**own["spent"], done=done, mean_return=self.statistics.mean_return, losses={})
+
+
+def _env_id(agent: Agent) -> str | None:
+    return agent.envs.spec.id if agent.envs.spec else env_name(agent.envs)

@@ -21,11 +21,9 @@ def train_in_terminal(run: Run) -> None:
         run: A new or a reopened run. Call this from the main thread, which is the one that receives signals.
     """
     path = shlex.quote(run.path.as_posix())  # Backslashes would be quoted in a way that Windows' shell does not read.
-    env, agent = (
-        (shlex.quote(name) if names_code(name) else "" for name in (run.job.env, run.job.agent))
-        if run.job
-        else ("", "")
-    )
+    # The commands import an env's or an agent's module only if it is named again.
+    env = f" {shlex.quote(run.job.env)}" if run.job and names_code(run.job.env) else ""
+    agent = f" --agent {shlex.quote(run.job.agent)}" if run.job and names_code(run.job.agent) else ""
     with contextlib.ExitStack() as stack:
         # SIGTERM exits by an exception, so that the envs close and the terminal gets its cursor back.
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda n, _: sys.exit(128 + n)))
@@ -38,13 +36,14 @@ def train_in_terminal(run: Run) -> None:
                 raise
         finally:
             if run.status == "interrupted":
-                command = f"parenv train{env and ' ' + env}{agent and ' --agent ' + agent} --resume {path}"
+                command = f"parenv train{env}{agent} --resume {path}"
                 say(f"Saved a checkpoint. To go on: {command if run.job else 'Run.reopen'}")
     if run.status == "plateaued":
         why = f"the mean return has not improved in {run.config.patience:,} episodes"
         say(f"Stopped early: {why}. To go on, resume with --patience None.")
     if run.status != "interrupted":
-        say(f"Saved the run. To score it: parenv eval {path}{env and ' --env ' + env}{'' if run.job else ' --env ENV'}")
+        env_flag = (f" --env{env}" if env else "") if run.job else " --env ENV"
+        say(f"Saved the run. To score it: parenv eval {path}{env_flag}{agent}")
 
 
 def say(text: str) -> None:

@@ -29,7 +29,7 @@ def _sample_legal(space: Any, masks: np.ndarray, generator: np.random.Generator)
 
 
 class RandomPlayer:
-    """This policy takes random legal actions in every row of a vector env."""
+    """A random player is a policy that takes legal actions in every row of `envs`, drawn at random from `seed`."""
 
     def __init__(self, envs: VectorEnv, seed: int) -> None:
         self._space = envs.single_action_space

@@ -3,10 +3,11 @@
 import json
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -110,14 +111,85 @@ def test_a_configs_own_fields_are_saved_loaded_without_the_class_and_resumed(rec
         Run.reopen(PPO(CARTS(), WithBonus(**SMALL_PPO)), "run")
 
 
-def test_a_setting_or_a_state_that_cannot_be_saved_is_refused_before_training():
-    with pytest.raises(TypeError, match=r"bonus=<built-in function abs> cannot be saved.*Agent.schedule"):
-        PPO(CARTS(), WithBonus(bonus=abs))
+def test_settings_that_json_has_no_type_for_are_unchanged_by_resuming():
+    @dataclass(frozen=True, kw_only=True)
+    class Exotic(PPOConfig):
+        by_level: dict = field(default_factory=lambda: {0: 1.0})
+        stages: tuple = ((0, 1), (2, 3))
+        folder: Path = Path("logs")
+        shape: object = abs
+
+    kind = type("ExoticPPO", (PPO,), {"config_class": Exotic})
+    Run(kind(CARTS()), quiet(steps=1), "run").train()
+    assert Run.reopen(kind(CARTS()), "run").agent.config == Exotic()
+    assert (load("run").config.stages, load("run").config.shape) == (((0, 1), (2, 3)), "abs")
+
+
+def test_a_config_that_lacks_its_decorator_gets_a_warning():
+    class Forgetful(PPOConfig):
+        clip: float = 0.05
+
+    with pytest.warns(UserWarning, match="add @dataclass"):
+        PPO(CARTS(), Forgetful())
+
+
+def test_a_loss_that_logs_nothing_and_diverges_stops_the_training():
+    agent = PPO(CARTS(), PPOConfig(**SMALL_PPO))
+    agent.loss = lambda model, batch: model(batch.obs)[1].mean() * torch.nan
+    with pytest.raises(FloatingPointError, match="diverged"):
+        agent.learn(steps=1)
+
+
+def test_resuming_with_another_class_or_without_a_schedule_gets_a_warning():
+    agent = type("Mine", (PPO,), {})(CARTS())
+    agent.schedule("clip", lambda _: 0.1)
+    Run(agent, quiet(steps=1), "run").train()
+    with pytest.warns(UserWarning, match="goes on with") as caught:
+        Run.reopen(PPO(CARTS()), "run").train()
+    assert re.search(
+        r"'PPO', in place of 'Mine'.*\[\], in place of \['clip'\]", " ".join(str(w.message) for w in caught)
+    )
+
+
+@pytest.mark.parametrize("change", ["AdamW", "SGD", "another group"])
+def test_a_users_optimizer_trains_and_is_resumed(change):
+    class Own(PPO):
+        def setup(self):
+            super().setup()
+            if change == "another group":
+                self.optimizers["agent"].add_param_group({"params": [torch.zeros(1, requires_grad=True)]})
+            else:
+                options = {"momentum": 0.9} if change == "SGD" else {}
+                self.optimizers["agent"] = getattr(torch.optim, change)(self.policy.parameters(), 0.1, **options)
+
+    check_agent(partial(Own, config=PPOConfig(**SMALL_PPO)), steps=600)
+
+
+def test_a_built_in_mlp_with_another_layer_is_not_fused():
+    class Elu(PPO):
+        @staticmethod
+        def build_model(spaces, config, network):
+            model = PPO.build_model(spaces, config, network)
+            model.trunk.mlp[1] = torch.nn.ELU()
+            return model
+
+    assert Elu(CARTS()).choose_path() == "autograd updates"
+
+
+def test_c51_keeps_the_generator_that_a_users_loss_draws_from():
+    class Noisy(C51):
+        def loss(self, online, target, batch):
+            return super().loss(online, target, batch) * torch.rand((), generator=self.generator)
+
+    check_agent(partial(Noisy, config=C51Config(**SMALL_C51)), steps=600)
+
+
+def test_a_state_that_cannot_be_saved_is_refused_before_training():
     agent = PPO(CARTS())
     agent.extra_state["seen"] = {1, 2}
     with pytest.raises(TypeError, match=r"cannot hold \{1, 2\}, at .*'seen'"):
         Run(agent, quiet(steps=1), "run").train()
-    assert agent.stats.steps == 0
+    assert agent.episode_stats.steps == 0
 
 
 def test_a_schedule_sets_the_setting_that_the_fused_path_uses():
@@ -190,6 +262,7 @@ def test_the_shipped_algorithms_and_the_example_conform(name, a2c):
 
 def test_an_algorithm_with_continuous_actions_conforms_on_python_envs(a2c):
     check_agent(a2c, partial(parenv.make_vec, "Pendulum-v1", 4, "serial"), steps=200)
+    check_agent(partial(PPO, config=PPOConfig(**SMALL_PPO)), partial(parenv.make_vec, "Pendulum-v1", 4, "serial"), 200)
 
 
 @pytest.mark.parametrize("fault", ["learns nothing", "own randomness", "forgets its optimizer", "ignores masks"])
@@ -241,7 +314,7 @@ def test_a_policy_with_its_own_model_opens_only_once_its_class_is_defined(a2c):
     Own(CARTS()).policy.save("run")
     assert load("run").models[0].gain == 1
     del ALGORITHMS["own"]
-    with pytest.raises(ValueError, match=r"trained by 'own'.*import the module"):
+    with pytest.raises(ValueError, match=r"trained by 'own'.*import the module.*--agent"):
         load("run")
 
 
@@ -288,3 +361,33 @@ def test_the_example_learns_cartpole_and_its_policy_opens_without_it(name, steps
     assert "autograd updates" in done.stdout
     source = f"from parenv.agents import load; print(load({str(tmp_path / 'run')!r}).act([[0, 0, 0.1, 1.0]]))"
     assert run_script(tmp_path, source) == "[1]\n"  # The pole is falling to the right.
+
+
+OWN_MODULE = """
+from dataclasses import dataclass
+from parenv.agents import C51, C51Config, QNetwork
+
+class Own(C51):
+    build_model = staticmethod(lambda *given: QNetwork(*given))
+
+@dataclass(frozen=True, kw_only=True)
+class WindowConfig(C51Config):
+    window: int = 3
+
+class Clashing(C51):
+    config_class = WindowConfig
+"""
+
+
+def test_the_commands_give_a_subclass_its_bases_preset_and_open_its_own_model_when_told(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my_c51.py").write_text(OWN_MODULE)
+    main(shlex.split("train drive --agent my_c51:Own --num-envs 1 --replay-size 1e3 --steps 1 --out run"))
+    assert "parenv eval run --agent my_c51:Own" in capsys.readouterr().out
+    del sys.modules["my_c51"], ALGORITHMS["own"]
+    with pytest.raises(SystemExit, match="--agent module:Class"):
+        main(shlex.split("eval run --episodes 1 --max-steps 2"))
+    assert main(shlex.split("eval run --episodes 1 --max-steps 2 --agent my_c51:Own")) == 0
+    with pytest.raises(SystemExit, match="has a setting window, and so does the command"):
+        main(shlex.split("train 2048 --agent my_c51:Clashing"))
+    del sys.modules["my_c51"]

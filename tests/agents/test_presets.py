@@ -88,6 +88,8 @@ def test_a_stored_run_keeps_its_settings_and_arguments_when_its_preset_changes(c
     assert "Saved the run" in command("train --resume command --steps 100")
     assert Run.reopen(PPO(make()), "python", steps=100).train().steps >= 100
     assert load("command").config == load("python").config == old
+    with pytest.warns(UserWarning, match=r"keeps its own \['hidden', 'rollout_steps'\]"):
+        assert Run.reopen(PPO(make(), replace(old, hidden=(5,), rollout_steps=3)), "python").agent.config == old
     with pytest.warns(UserWarning, match="clip=0.1"):
         agent = Run.reopen(PPO(envs := make(), PPOConfig.tuned(envs, clip=0.1)), "python").agent
     assert agent.config == replace(old, clip=0.1)

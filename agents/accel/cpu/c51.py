@@ -25,7 +25,7 @@ MIN_LOGIT = -50.0
 class FusedC51:
     """Stands in for `C51.gradient_step` when it learns, and for the online network when it acts."""
 
-    REFERENCE_CHECKSUM = 0x56D14409
+    REFERENCE_CHECKSUM = 0xB1230CC2
     """The checksum of the reference code whose results this class reproduces."""
 
     def __init__(self, agent: Agent, online: QNetwork, target: QNetwork, optimizer: Adam, replay: Replay) -> None:

@@ -42,7 +42,8 @@ class Gradients:
             self._ranks.average([self._flat], weight)
         _clip(self._flat.numpy(), float(max_norm))
         # This is the function that `Adam.step` calls. Its checks and hooks would take longer than the step itself.
-        group, states = self._optimizer.param_groups[0], self._optimizer.state.values()
+        group = self._optimizer.param_groups[0]
+        states = [self._optimizer.state[parameter] for parameter in self._parameters]
         means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
         settings = {name: group[name] for name in ("lr", "eps", "weight_decay", "maximize", "amsgrad", "fused")}
         beta1, beta2 = group["betas"]

@@ -24,7 +24,7 @@ POLICY, VALUE, ENTROPY, KL = range(4)
 class FusedPPO:
     """Stands in for `PPO.gradient_step` when it learns, and for the model when it acts."""
 
-    REFERENCE_CHECKSUM = 0x27E906C7
+    REFERENCE_CHECKSUM = 0x0D5298E3
     """The checksum of the reference code whose results this class reproduces."""
 
     def __init__(self, agent: Agent, buffer: RolloutBuffer, optimizer: Adam) -> None:

@@ -75,7 +75,7 @@ class DeviceReplayCollector(GraphReplayCollector):
         super().__init__(agent, replays, random, call)
         ((self._group, self._model),) = self.models.items()
         self._length = min(math.ceil(UPDATES_PER_WAIT * train_every / agent.envs.num_envs), MAX_STEPS_PER_WAIT)
-        self._stepper = DeviceStepper(agent.envs, agent.device, self._length, agent.stats)
+        self._stepper = DeviceStepper(agent.envs, agent.device, self._length, agent.episode_stats)
         self._next_parts = self._model.action_parts.new_zeros((agent.envs.num_envs, self._model.head.action_size))
         self._finite = torch.ones(2, dtype=torch.bool, device=agent.device)
         """Whether the rewards so far have been finite, and whether the observations have."""

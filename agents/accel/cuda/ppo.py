@@ -62,11 +62,12 @@ class DeviceRolloutCollector(RolloutCollector):
     def __init__(self, agent: Agent, length: int, first_ready: bool, call: Call) -> None:
         super().__init__(agent, length, first_ready)
         self._call = call
-        self._stepper = DeviceStepper(agent.envs, agent.device, length, agent.stats)
+        self._stepper = DeviceStepper(agent.envs, agent.device, length, agent.episode_stats)
         ((self._group, self._buffer),) = self.buffers.items()
 
     def reset(self, seed: int | None) -> None:
         self._stepper.reset(seed)
+        self._buffer.running_return.zero_()
         self._buffer.add_tensors(self._length, self._stepper.time_step())
 
     def collect(self) -> dict[str, RolloutBuffer]:

@@ -14,7 +14,8 @@ from parenv.agents import C51, PPO, C51Config, PPOConfig
 from parenv.agents.accel.chooser import source_checksum
 from parenv.agents.accel.cpu.c51 import FusedC51
 from parenv.agents.accel.cpu.ppo import FusedPPO
-from parenv.agents.c51.losses import project
+from parenv.agents.c51.losses import of_actions, project
+from parenv.agents.ppo.buffer import RolloutBuffer
 from parenv.agents.ppo.losses import clipped_surrogate
 from tests.agents.runs.small import small
 
@@ -29,8 +30,8 @@ ENVS = {
 @pytest.mark.parametrize(
     ("fused", "reference"),
     [
-        (FusedPPO, [PPO.gradient_step, PPO.loss, clipped_surrogate]),
-        (FusedC51, [C51.gradient_step, C51.loss, C51.target_distribution, project]),
+        (FusedPPO, [PPO.gradient_step, PPO.loss, clipped_surrogate, RolloutBuffer.minibatch]),
+        (FusedC51, [C51.gradient_step, C51.loss, C51.target_distribution, project, of_actions]),
     ],
 )
 def test_the_fused_passes_were_written_for_todays_reference(fused, reference):

@@ -148,12 +148,12 @@ def test_a_game_on_the_device_has_the_same_episode_stats_as_on_the_host(kind, de
     still = {"learning_rate": 0.0} | ({"epsilon_start": 0.0, "epsilon_end": 0.0} if kind == "c51" else {})
     agents = [tiny(kind, each, device, normalize_observations=False, **still) for each in envs]
     for agent in agents:
-        agent.stats.finished = []
+        agent.episode_stats.finished = []
         agent.learn(episodes=20)
     episodes = [
         [
             episode
-            for e in agent.stats.finished
+            for e in agent.episode_stats.finished
             for episode in zip(e.rows, e.returns, e.lengths, e.infos["score"], strict=True)
         ]
         for agent in agents

@@ -54,12 +54,12 @@ def test_agents_count_only_the_cars_that_drive(kind, device, monkeypatch):
         tape_graphs(monkeypatch)
     envs = drive.make(num_worlds=2, device="cuda", num_agents=3, horizon=5, delay_done=2, discrete_action=kind == "c51")
     agent = tiny(kind, envs, device)
-    agent.stats.finished = []
+    agent.episode_stats.finished = []
     progress = agent.learn(steps=600)
-    lengths = np.concatenate([each.lengths for each in agent.stats.finished])
+    lengths = np.concatenate([each.lengths for each in agent.episode_stats.finished])
     assert progress.episodes == len(lengths)
     assert (lengths == 5).all()
-    assert agent.stats.steps == lengths.sum() + agent.stats.running.lengths.sum()
+    assert agent.episode_stats.steps == lengths.sum() + agent.episode_stats.running.lengths.sum()
 
 
 def test_a_nan_action_stops_the_worlds(monkeypatch):

@@ -1,5 +1,8 @@
 """Agents that train on a vector env's rows."""
 
+# The checks below must come before the imports that they explain the failure of.
+# ruff: noqa: E402
+
 import sys
 
 from parenv.errors import require_extra
@@ -9,40 +12,37 @@ if not {"torch", "numba"} & sys.modules.keys():
     check_address_space(680 * 2**20, "torch and Numba")  # That is for torch's CPU build. Others take more.
 require_extra("train", "torch", "safetensors")
 
-from parenv.agents.agent import Agent  # noqa: E402
-from parenv.agents.c51.agent import C51  # noqa: E402
-from parenv.agents.c51.config import C51Config  # noqa: E402
-from parenv.agents.c51.model import QNetwork  # noqa: E402
-from parenv.agents.config import AgentConfig  # noqa: E402
-from parenv.agents.conformance import check_agent  # noqa: E402
-from parenv.agents.data.collector import TimeStep  # noqa: E402
-from parenv.agents.data.demonstrations import Demonstrations  # noqa: E402
-from parenv.agents.data.recording import from_dataset, from_minari, record  # noqa: E402
-from parenv.agents.data.replay import Transitions  # noqa: E402
-from parenv.agents.distributed import (  # noqa: E402
-    call_on_main,
-    continue_on_main,
-)
-from parenv.agents.evaluation import UNSEEN_SEED, Evaluation, evaluate  # noqa: E402
-from parenv.agents.gail.agent import GAIL  # noqa: E402
-from parenv.agents.gail.config import GAILConfig  # noqa: E402
-from parenv.agents.io.plots import plot_return_distributions  # noqa: E402
-from parenv.agents.io.video import record_video  # noqa: E402
-from parenv.agents.nets.model import ActorCriticModel, Model  # noqa: E402
-from parenv.agents.policy import Policy, load  # noqa: E402
-from parenv.agents.ppo.agent import PPO  # noqa: E402
-from parenv.agents.ppo.buffer import Minibatch  # noqa: E402
-from parenv.agents.ppo.collector import RolloutCollector  # noqa: E402
-from parenv.agents.ppo.config import PPOConfig  # noqa: E402
-from parenv.agents.progress import Progress  # noqa: E402
-from parenv.agents.runs.config import RunConfig  # noqa: E402
-from parenv.agents.runs.job import Job  # noqa: E402
-from parenv.agents.runs.run import Run  # noqa: E402
-from parenv.agents.runs.script_flags import ImitationFlags, RunFlags  # noqa: E402
-from parenv.agents.runs.statistics import Episode  # noqa: E402
-from parenv.agents.runs.terminal import train_in_terminal  # noqa: E402
-from parenv.agents.teacher import record_teacher  # noqa: E402
-from parenv.tools.play import RandomPlayer  # noqa: E402
+from parenv.agents.agent import Agent
+from parenv.agents.c51.agent import C51
+from parenv.agents.c51.config import C51Config
+from parenv.agents.c51.model import QNetwork
+from parenv.agents.config import AgentConfig
+from parenv.agents.conformance import check_agent
+from parenv.agents.data.collector import TimeStep
+from parenv.agents.data.demonstrations import Demonstrations
+from parenv.agents.data.recording import from_dataset, from_minari, record
+from parenv.agents.data.replay import Transitions
+from parenv.agents.distributed import call_on_main, continue_on_main
+from parenv.agents.evaluation import UNSEEN_SEED, Evaluation, evaluate
+from parenv.agents.gail.agent import GAIL
+from parenv.agents.gail.config import GAILConfig
+from parenv.agents.io.plots import plot_return_distributions
+from parenv.agents.io.video import record_video
+from parenv.agents.nets.model import ActorCriticModel, Model
+from parenv.agents.policy import Policy, load
+from parenv.agents.ppo.agent import PPO
+from parenv.agents.ppo.buffer import Minibatch
+from parenv.agents.ppo.collector import RolloutCollector
+from parenv.agents.ppo.config import PPOConfig
+from parenv.agents.progress import Progress
+from parenv.agents.runs.config import RunConfig
+from parenv.agents.runs.job import Job
+from parenv.agents.runs.run import Run
+from parenv.agents.runs.script_flags import ImitationFlags, RunFlags
+from parenv.agents.runs.statistics import Episode
+from parenv.agents.runs.terminal import train_in_terminal
+from parenv.agents.teacher import record_teacher
+from parenv.tools.play import RandomPlayer
 
 __all__ = [
     "C51",

@@ -20,19 +20,19 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Ranks:
-    """This wraps the default process group. Every rank must make the same calls, in the same order."""
+    """`Ranks` wraps the default process group. Every rank must make the same calls, in the same order."""
 
     rank: int = 0
     world_size: int = 1
 
     @property
     def is_distributed(self) -> bool:
-        """This is true if there is more than one rank."""
+        """True if there is more than one rank."""
         return self.world_size > 1
 
     @property
     def is_main(self) -> bool:
-        """This is true on rank 0."""
+        """True on rank 0."""
         return self.rank == 0
 
     def device(self, name: str | torch.device) -> torch.device:

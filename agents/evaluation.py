@@ -35,16 +35,16 @@ class Evaluation:
     lengths: np.ndarray
     rows: np.ndarray
     infos: dict[str, np.ndarray]
-    """These are the numeric infos of each episode's last step, such as 2048's "score", with NaN where there is none."""
+    """The numeric infos of each episode's last step, such as 2048's "score", with NaN where there is none."""
 
     @property
     def mean(self) -> float:
-        """This is the mean return."""
+        """The mean return."""
         return float(self.returns.mean())
 
     @property
     def interval(self) -> float:
-        """This is half the width of the mean's 95% confidence interval, if the episodes are independent."""
+        """Half the width of the mean's 95% confidence interval, if the episodes are independent."""
         count = len(self.returns)
         return 1.96 * float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
 
@@ -53,7 +53,7 @@ class Evaluation:
 
 
 class PlayStep(NamedTuple):
-    """This is one time step of a policy playing. The arrays are [rows]."""
+    """`PlayStep` is one time step of a policy playing. The arrays are [rows]."""
 
     observations: Any
     rewards: np.ndarray
@@ -62,7 +62,7 @@ class PlayStep(NamedTuple):
     active: np.ndarray
     done: np.ndarray
     wanted: np.ndarray
-    """This is true where the row's episode is one of those requested, and no worker's restart has truncated it."""
+    """True where the row's episode is one of those requested, and no worker's restart has truncated it."""
     actions: Any
     """The policy takes these actions next."""
 

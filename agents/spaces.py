@@ -14,7 +14,7 @@ MIN_IMAGE_SIDE = 20
 
 
 class Spaces(NamedTuple):
-    """These are the spaces that one group's model works in."""
+    """`Spaces` holds the spaces that one group's model works in."""
 
     observation: Space
     action: Space

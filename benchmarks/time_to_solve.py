@@ -65,11 +65,11 @@ def theirs(threads: int, seed: int) -> Stages:
 
 
 def seconds(contender: Callable[[int], Stages], seed: int) -> tuple[float, float]:
-    judges, spent, greedy = parenv.make_vec(ENV, 20, "serial"), 0.0, math.inf
+    eval_envs, spent, greedy = parenv.make_vec(ENV, 20, "serial"), 0.0, math.inf
     start = time.perf_counter()
     for policy, own_return in contender(seed):
         spent += time.perf_counter() - start
-        if greedy == math.inf and evaluate(policy, judges, 20).mean >= GOAL:
+        if greedy == math.inf and evaluate(policy, eval_envs, 20).mean >= GOAL:
             greedy = spent
         if own_return >= GOAL and greedy < math.inf:
             return greedy, spent

@@ -41,6 +41,6 @@ gymnasium.register(
 gymnasium.register("parenv/MetaDrive-v0", entry_point="parenv.envs.metadrive:single_env")
 gymnasium.register(
     "parenv/Drive-v0",
-    entry_point="parenv.envs.drive.making:refuse_single_env",
-    vector_entry_point="parenv.envs.drive.making:make_vector_env",
+    entry_point="parenv.envs.drive.factory:refuse_single_env",
+    vector_entry_point="parenv.envs.drive.factory:make_vector_env",
 )

@@ -86,7 +86,7 @@ def _replace_inactive(batch: Any, active: np.ndarray) -> Any:
 
 def _error_message(mismatch: SpaceMismatchError, row_numbers: np.ndarray, rows: Rows) -> str:
     row = int(row_numbers[mismatch.index if mismatch.index is not None and mismatch.index < len(row_numbers) else 0])
-    whose = f"env {row // rows.spec.num_seats}"
+    whose = f"env {row // rows.spec.num_slots}"
     if rows.spec.multi_agent:
         whose = f"agent {rows.agent_ids[row]!r} in {whose}"
     if mismatch.index is None:

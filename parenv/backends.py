@@ -160,7 +160,7 @@ class RayVecEnv(_Backend):
             self._start_remote(source, options, RayTransport, cluster.capacity(options.reserved))
 
 
-def cluster_room(given: Mapping[str, Any]) -> int:
+def cluster_capacity(given: Mapping[str, Any]) -> int:
     """Return the default number of workers of a `RayVecEnv` that has these arguments and enough envs."""
     options = Options.parse(given)
     with _connect_to_ray(options) as cluster:

@@ -46,7 +46,7 @@ def writing(path: Path) -> Iterator[None]:
         raise type(error)(f"cannot write {path} ({error.strerror or error}); {_hint(error)}") from error
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Write a file atomically."""
     with replacing(path) as temporary:
         temporary.write_bytes(content)

@@ -18,7 +18,7 @@ _TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
 
 
 class MemoryLimit(NamedTuple):
-    """This is one limit on memory, with the room that is left under it."""
+    """`MemoryLimit` is one limit on memory, with the room that is left under it."""
 
     free: int
     """The bytes that can still be allocated under this limit."""

@@ -18,7 +18,7 @@ ObservationMode = str | tuple[Space, Space]
 
 
 class Keywords(TypedDict, total=False):
-    """These are the keyword arguments that parenv adds to Gymnasium's. `Options` describes them."""
+    """`Keywords` holds the keyword arguments that parenv adds to Gymnasium's. `Options` describes them."""
 
     num_workers: int | None
     timeout: float | None

@@ -123,7 +123,7 @@ class VecEnvAdapter(sb3.VecEnv):
 
 
 class SubprocVecEnv(VecEnvAdapter):
-    """This class takes the arguments of Stable-Baselines3's `SubprocVecEnv`, and then the keywords of parenv's."""
+    """`SubprocVecEnv` takes the arguments of Stable-Baselines3's `SubprocVecEnv`, and then the keywords of parenv's."""
 
     def __init__(
         self, env_fns: list[Callable[[], gymnasium.Env]], start_method: str | None = None, **keywords: Any

@@ -40,17 +40,17 @@ class RowMap:
     def __init__(self, spec: WorldSpec, handles: Handles) -> None:
         self._spec = spec
         self._handles = handles
-        self.numbers = np.arange(handles[-1].worlds.stop * spec.num_seats)
+        self.numbers = np.arange(handles[-1].worlds.stop * spec.num_slots)
         """The number of every row."""
         self.groups: dict[str, Group] = {}
         self._group_of, self._index_in_group = np.empty((2, len(self.numbers)), dtype=np.intp)
         for index, group in enumerate(spec.groups):
-            rows = self.numbers.reshape(-1, spec.num_seats)[:, group.slots].ravel()
+            rows = self.numbers.reshape(-1, spec.num_slots)[:, group.slots].ravel()
             rows.flags.writeable = False
             self.groups[group.name] = Group(group.name, rows, group.observation_space, group.action_space)
             self._group_of[rows] = index
             self._index_in_group[rows] = np.arange(len(rows))
-        self._worker_sizes = np.array([len(handle.worlds) * spec.num_seats for handle in handles])
+        self._worker_sizes = np.array([len(handle.worlds) * spec.num_slots for handle in handles])
         self._worker_of = np.repeat(np.arange(len(handles)), self._worker_sizes)
         self.all = self._contiguous(handles)
         self._by_worker = [self._contiguous([handle]) for handle in handles]
@@ -95,5 +95,5 @@ class RowMap:
         return self._select(handles, rows, list(by_group), list(map(len, by_group)))
 
     def _select(self, handles: Handles, rows: Index, by_group: list[Index], sizes: list[int]) -> Selection:
-        first_rows = [handle.worlds.start * self._spec.num_seats for handle in handles]
+        first_rows = [handle.worlds.start * self._spec.num_slots for handle in handles]
         return Selection(handles, rows, sum(sizes), by_group, sizes, first_rows)

@@ -25,7 +25,7 @@ from parenv.tools.target import ENV_HELP, keywords
 
 SUMMARY = "Train an agent, for two minutes unless given a budget. With an env, --help shows the defaults that it gets."
 MOVABLE = ("device", "num_envs", "backend", "num_workers", "ray_resources", "timeout", "on_error", "greedy_envs")
-"""These are the parts of a job that may change when it is resumed."""
+"""The parts of a job that may change when it is resumed."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ def has_display() -> bool:
 
 
 class Window:
-    """This is a pygame window, which closes at the end of a `with` block."""
+    """`Window` is a pygame window, which closes at the end of a `with` block."""
 
     def __init__(self, title: str) -> None:
         try:
@@ -25,7 +25,7 @@ class Window:
             raise OSError(f"cannot open a window ({error}); run this where there is a display") from None
         pygame.display.set_caption(title)
         self.closed = False
-        """This is true once the user has closed the window or pressed Escape."""
+        """True once the user has closed the window or pressed Escape."""
         self._clock = pygame.time.Clock()
 
     def __enter__(self) -> Self:

@@ -13,7 +13,7 @@ from safetensors import safe_open
 from parenv.agents.data.trajectories import Trajectories
 from parenv.agents.io.errors import check_unused, check_version, reading
 from parenv.agents.io.space_json import from_json, same, to_json
-from parenv.files import write_whole
+from parenv.files import write_atomically
 from parenv.selection import Group
 
 FORMAT_VERSION = 1
@@ -50,7 +50,7 @@ class Demonstrations:
             for name, array in group.arrays().items()
         }
         header = json.dumps({"version": FORMAT_VERSION, "groups": spaces})
-        write_whole(path, safetensors.numpy.save(arrays, {HEADER: header}))
+        write_atomically(path, safetensors.numpy.save(arrays, {HEADER: header}))
         return path
 
     @classmethod

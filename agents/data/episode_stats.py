@@ -22,11 +22,11 @@ class FinishedEpisodes(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
     infos: dict[str, np.ndarray]
-    """These are the numeric infos of each episode's last step, with NaN where the env gave none."""
+    """The numeric infos of each episode's last step, with NaN where the env gave none."""
 
 
 class RunningEpisodes:
-    """This adds up the return and the length of each row's current episode."""
+    """`RunningEpisodes` adds up the return and the length of each row's current episode."""
 
     def __init__(self, num_rows: int) -> None:
         self.returns, self.lengths = np.zeros(num_rows), np.zeros(num_rows, dtype=np.int64)
@@ -44,7 +44,7 @@ class RunningEpisodes:
 
 
 class EpisodeStats:
-    """This counts an agent's steps and episodes, and the seconds that it spends on each activity."""
+    """`EpisodeStats` counts an agent's steps and episodes, and the seconds that it spends on each activity."""
 
     def __init__(self, num_rows: int) -> None:
         self.steps = self.episodes = 0

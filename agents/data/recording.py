@@ -19,7 +19,7 @@ from parenv.agents.data.trajectories import Trajectories, Trajectory
 from parenv.agents.evaluation import Actor, PlayStep, play
 from parenv.agents.spaces import leaves, nest
 from parenv.batch.rows import mask_width
-from parenv.batch.spec import SOLE_GROUP
+from parenv.batch.spec import SINGLE_GROUP
 from parenv.errors import require_extra
 
 RECORDING_SEED = 5 * 10**8
@@ -34,11 +34,11 @@ class Dataset(Protocol):
 
     @property
     def observation_space(self) -> Space:
-        """This is the space of one observation."""
+        """The space of one observation."""
 
     @property
     def action_space(self) -> Space:
-        """This is the space of one action."""
+        """The space of one action."""
 
     def iterate_episodes(self) -> Iterable[Any]:
         """Yield every episode."""
@@ -128,4 +128,4 @@ def _of_episodes(dataset: Dataset, source: str) -> Demonstrations:
             "check their units, or clip them",
             stacklevel=3,
         )
-    return Demonstrations({SOLE_GROUP: joined}, source)
+    return Demonstrations({SINGLE_GROUP: joined}, source)

@@ -23,7 +23,7 @@ _TORCH_LACKS = {"float64": np.float32, "uint16": np.int32, "uint32": np.int64, "
 
 
 class ReplayStep(NamedTuple):
-    """This is a time step of those rows of a group that are active or done. Each array is [rows, ...]."""
+    """`ReplayStep` is a time step of those rows of a group that are active or done. Each array is [rows, ...]."""
 
     rows: np.ndarray
     obs: list[np.ndarray]
@@ -57,14 +57,14 @@ class Transitions(NamedTuple):
 
 
 class Replay(Protocol):
-    """This is the interface of one group's replay buffer. Each buffer has a collector that fills it."""
+    """`Replay` is the interface of one group's replay buffer. Each buffer has a collector that fills it."""
 
     steps: float
     """The number of actions that have been added."""
 
     @property
     def can_sample(self) -> bool:
-        """This is true once the buffer holds a complete transition."""
+        """True once the buffer holds a complete transition."""
 
     def sample(self, count: int, n_step: int, gamma: float) -> Transitions:
         """Draw transitions of `n_step` steps, or of fewer where the episode, or what is known of it, ends sooner."""

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from parenv.batch.rows import stack_masks
-from parenv.batch.spec import SOLE_GROUP
+from parenv.batch.spec import SINGLE_GROUP
 from parenv.selection import Group
 
 
 class RowView:
-    """This gives single-agent and multi-agent vector envs the same interface to their rows and groups."""
+    """`RowView` gives single-agent and multi-agent vector envs the same interface to their rows and groups."""
 
     def __init__(self, envs: VectorEnv) -> None:
         if not isinstance(envs, VectorEnv):
@@ -29,7 +29,7 @@ class RowView:
         self.rows_per_world: int = envs.num_envs // core.num_worlds if self.multi_agent else 1
         self.groups: dict[str, Group] = core.groups if self.multi_agent else {}
         if len(self.groups) <= 1:  # A wrapper may have changed the spaces.
-            name = next(iter(self.groups), SOLE_GROUP)
+            name = next(iter(self.groups), SINGLE_GROUP)
             self.groups = {name: Group(name, self.rows, envs.single_observation_space, envs.single_action_space)}
 
     def active(self, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]) -> np.ndarray:

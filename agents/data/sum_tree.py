@@ -22,7 +22,7 @@ class SumTree:
 
     @property
     def total(self) -> float:
-        """This is the sum of all weights."""
+        """The sum of all weights."""
         return float(self._nodes[-1])
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:

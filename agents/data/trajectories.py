@@ -24,7 +24,7 @@ class Trajectory(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Trajectories:
-    """This holds a group's episodes, concatenated. Each array is [transitions, ...] or [episodes, ...]."""
+    """`Trajectories` holds a group's episodes, concatenated. Each array is [transitions, ...] or [episodes, ...]."""
 
     observation_space: Space
     action_space: Space
@@ -35,7 +35,7 @@ class Trajectories:
     masks: np.ndarray | None
     """The legal actions are true in this [transitions, mask width]. It is None if all were legal."""
     lengths: np.ndarray
-    """This is the number of transitions in each episode."""
+    """The number of transitions in each episode."""
     final_observations: Any
     terminated: np.ndarray
     """Each episode that did not terminate was truncated."""
@@ -95,7 +95,7 @@ class Trajectories:
 
     @property
     def returns(self) -> np.ndarray:
-        """This is the total reward of each episode, [episodes]."""
+        """The total reward of each episode, [episodes]."""
         return np.add.reduceat(self.rewards, self.lengths.cumsum() - self.lengths)
 
     def __post_init__(self) -> None:

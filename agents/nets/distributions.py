@@ -64,7 +64,7 @@ class Distribution(nn.Module):
 
 
 class Categorical(Distribution):
-    """This is the distribution for `Discrete`, and for `MultiDiscrete`, whose parts are independent."""
+    """`Categorical` is the distribution for `Discrete`, and for `MultiDiscrete`, whose parts are independent."""
 
     action_dtype = torch.int64
     _start: Tensor
@@ -114,7 +114,7 @@ class Categorical(Distribution):
 
 
 class Bernoulli(Distribution):
-    """This is the distribution for `MultiBinary`, whose bits are independent."""
+    """`Bernoulli` is the distribution for `MultiBinary`, whose bits are independent."""
 
     def __init__(self, space: spaces.MultiBinary) -> None:
         super().__init__()

@@ -62,7 +62,7 @@ def _nest_spaces(space: Space, parts: Iterator[Space]) -> Space:
 
 
 class _OneHot(nn.Module):
-    """This encodes integers [batch, *shape] as one-hot vectors [batch, *shape, levels]."""
+    """`_OneHot` encodes integers [batch, *shape] as one-hot vectors [batch, *shape, levels]."""
 
     lowest: Tensor
 
@@ -78,7 +78,7 @@ class _OneHot(nn.Module):
 
 
 class _Scaled(nn.Module):
-    """This converts a leaf to floats and multiplies it by a constant."""
+    """`_Scaled` converts a leaf to floats and multiplies it by a constant."""
 
     def __init__(self, factor: float) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class _Scaled(nn.Module):
 
 
 class Standardized(nn.Module):
-    """This standardises a leaf with a running mean and variance."""
+    """`Standardized` standardises a leaf with a running mean and variance."""
 
     def __init__(self, shape: tuple[int, ...], nearness: float) -> None:
         super().__init__()

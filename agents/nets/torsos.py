@@ -107,7 +107,7 @@ class Torso(nn.Module):
 
 
 class _Grid(nn.Module):
-    """This rearranges a board or an image into [batch, channels, height, width]."""
+    """`_Grid` rearranges a board or an image into [batch, channels, height, width]."""
 
     def __init__(self, channels_last: bool) -> None:
         super().__init__()
@@ -120,7 +120,7 @@ class _Grid(nn.Module):
 
 
 class _CellTransformer(nn.Module):
-    """This applies attention over a grid's cells, each of which is a token."""
+    """`_CellTransformer` applies attention over a grid's cells, each of which is a token."""
 
     def __init__(self, channels: int, cells: int, width: int = 32) -> None:
         super().__init__()

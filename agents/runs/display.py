@@ -11,7 +11,7 @@ from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report
 
 PANEL_SECONDS, LINE_SECONDS = 2.0, 5.0
-"""These are the intervals between reports. Drawing the panel takes about 6 ms."""
+"""The intervals between reports. Drawing the panel takes about 6 ms."""
 
 
 class Screen:

@@ -15,7 +15,7 @@ from typing import Any
 
 from parenv.agents.io.errors import check_version, reading
 from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME
-from parenv.files import PARTIAL, write_whole, writing
+from parenv.files import PARTIAL, write_atomically, writing
 from parenv.options import suggestion
 
 FORMAT_VERSION = 3
@@ -23,7 +23,7 @@ PACKAGES = ("parenv", "torch", "numpy", "numba", "gymnasium", "pettingzoo")
 
 
 class Folder:
-    """This names the files in a run's folder, locks it, and reads and writes its settings."""
+    """`Folder` names the files in a run's folder, locks it, and reads and writes its settings."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = root = Path(path)
@@ -81,7 +81,7 @@ class Folder:
         """Write the settings file, adding the format version and the versions of the packages."""
         content = {"version": FORMAT_VERSION, **settings, "versions": _versions()}
         text = json.dumps(content, indent=2, default=lambda number: number.item())
-        write_whole(self.settings, f"{text}\n".encode())
+        write_atomically(self.settings, f"{text}\n".encode())
 
     def read_settings(self) -> dict[str, Any]:
         """Return the settings file's contents, or raise `ValueError` if it is damaged or too new."""

@@ -13,7 +13,7 @@ from parenv.agents.config import AgentConfig
 from parenv.agents.device import pick_device
 from parenv.agents.presets import Preset, find_preset
 from parenv.agents.registry import ALGORITHMS, is_shipped
-from parenv.backends import cluster_room
+from parenv.backends import cluster_capacity
 from parenv.limits import usable_cores
 from parenv.make import find_spec, is_compiled
 from parenv.options import check_choice, check_count
@@ -118,7 +118,7 @@ class Job(JobOptions):
         """Return the job with the preset's numbers of envs, wherever it has none of its own."""
         count = self.num_envs or self.preset.num_envs
         if count == "cores":
-            count = cluster_room(self.vector_options) if self.backend == "ray" else usable_cores()
+            count = cluster_capacity(self.vector_options) if self.backend == "ray" else usable_cores()
         greedy_envs = self.preset.greedy_envs if self.greedy_envs is None else self.greedy_envs
         return replace(self, num_envs=count, greedy_envs=greedy_envs)
 

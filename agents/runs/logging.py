@@ -7,7 +7,7 @@ from pathlib import Path
 
 from parenv.agents.io.errors import reading
 from parenv.agents.runs.folder import Folder
-from parenv.files import write_whole, writing
+from parenv.files import write_atomically, writing
 
 Record = dict[str, float]
 
@@ -21,7 +21,7 @@ class MetricsLog:
         self._folder = folder
         earlier = read_metrics(folder.metrics) if folder.metrics.exists() else []
         self.records = [record for record in earlier if record["steps"] <= steps]
-        write_whole(folder.metrics, b"".join(map(_line, self.records)))
+        write_atomically(folder.metrics, b"".join(map(_line, self.records)))
         with writing(folder.events):
             self._writer = SummaryWriter(folder.events.absolute(), purge_step=steps + 1)
 

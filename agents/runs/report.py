@@ -23,13 +23,13 @@ class Report:
     templates: Mapping[str, str] | None
     """These format the env's metrics, and come from its `metadata["figures"]`."""
     speed: float
-    """This is the recent number of steps a second."""
+    """The recent number of steps a second."""
     time_shares: dict[str, float]
-    """This is the fraction of recent time that each activity took."""
+    """The fraction of recent time that each activity took."""
 
     @property
     def env_metrics(self) -> list[str]:
-        """These are the env's own metrics, formatted for display."""
+        """The env's own metrics, formatted for display."""
         return format_infos(self.statistics.infos, self.templates)
 
     def record(self) -> Record:

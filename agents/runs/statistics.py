@@ -14,7 +14,7 @@ MAX_DEFAULT_METRICS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Episode:
-    """This is an episode that has finished. In a multi-agent env, each agent has its own episodes."""
+    """`Episode` is an episode that has finished. In a multi-agent env, each agent has its own episodes."""
 
     number: int
     """Episodes are numbered from 1, over the whole run."""
@@ -22,31 +22,31 @@ class Episode:
     total_reward: float
     length: int
     info: dict[str, float]
-    """These are the numeric infos of its last step."""
+    """The numeric infos of its last step."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Statistics:
-    """This holds the latest finished episodes, oldest first. It never changes, so any thread may read it."""
+    """`Statistics` holds the latest finished episodes, oldest first. It never changes, so any thread may read it."""
 
     returns: np.ndarray = field(default_factory=lambda: np.zeros(0))
     lengths: np.ndarray = field(default_factory=lambda: np.zeros(0))
     infos: dict[str, np.ndarray] = field(default_factory=dict)
-    """These are the numeric infos of each episode's last step, with NaN where the env gave none."""
+    """The numeric infos of each episode's last step, with NaN where the env gave none."""
 
     @property
     def mean_return(self) -> float:
-        """This is the mean return, or NaN if no episode has finished."""
+        """The mean return, or NaN if no episode has finished."""
         return _mean(self.returns)
 
     @property
     def mean_length(self) -> float:
-        """This is the mean length, or NaN if no episode has finished."""
+        """The mean length, or NaN if no episode has finished."""
         return _mean(self.lengths)
 
     @property
     def mean_infos(self) -> dict[str, float]:
-        """This is the mean of each info, over the episodes that have it."""
+        """The mean of each info, over the episodes that have it."""
         return {key: _mean(values[~np.isnan(values)]) for key, values in self.infos.items()}
 
 
@@ -88,7 +88,7 @@ def format_infos(infos: Mapping[str, np.ndarray], templates: Mapping[str, str] |
 
 @dataclass(frozen=True)
 class EarlyStopping:
-    """This records the last improvement in the rolling mean return, and the episode at which it came."""
+    """`EarlyStopping` records the last improvement in the rolling mean return, and the episode at which it came."""
 
     mean: float | None = None
     episode: int = 0

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from parenv.batch.protocol import RESET, SKIP, STEP
 from parenv.batch.rows import Rows
-from parenv.batch.spec import SOLE_GROUP, GroupSpec, WorldSpec
+from parenv.batch.spec import SINGLE_GROUP, GroupSpec, WorldSpec
 from parenv.envs.drive.bicycle import LEVELS
 from parenv.envs.drive.options import Options
 from parenv.envs.drive.phases import Step
@@ -40,7 +40,7 @@ class DriveBatch(CompiledBatch):
 
     def __init__(self, num_worlds: int, num_slots: int, observation_space: Space, options: Options) -> None:
         action_space = spaces.Discrete(LEVELS**2) if options.discrete_action else control_space()
-        group = GroupSpec(SOLE_GROUP, tuple(range(num_slots)), observation_space, action_space)
+        group = GroupSpec(SINGLE_GROUP, tuple(range(num_slots)), observation_space, action_space)
         metadata = {"name": self._name, "figures": METRICS, "render_fps": 10, "render_modes": ["rgb_array"]}
         spec = WorldSpec((group,), True, metadata=metadata, render_mode=options.render_mode)
         check_batch_size(num_worlds, Rows.measure(spec, num_worlds))

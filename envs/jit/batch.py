@@ -153,7 +153,7 @@ class CompiledBatch(ABC):
 
     def _finish_step(self, rows: Rows, orders: np.ndarray) -> list[Column]:
         """Write what the kernel does not, and return the infos of the worlds that were not skipped."""
-        rows.end_single_agent_tick()
+        rows.end_single_agent_step()
         if SKIP in orders.tobytes():  # This is ten times as fast as a NumPy reduction on a small batch.
             advanced = orders != SKIP
             return info_columns(self.infos(), advanced) + info_columns(self.final_infos(), advanced & rows.ended)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from parenv.batch.single import BatchOfOne
+from parenv.batch.single import SingleWorldEnv
 from parenv.envs.jit.batch import CompiledBatch
 from parenv.errors import require_extra
 from parenv.make import make_compiled
@@ -17,7 +17,7 @@ Game = Callable[..., CompiledBatch]
 """Takes the number of worlds, and then the game's options."""
 
 
-class CompiledEnv(BatchOfOne):
+class CompiledEnv(SingleWorldEnv):
     """One world of a compiled game. A subclass names the `game`, whose options the constructor takes."""
 
     game: ClassVar[Game]
@@ -31,7 +31,7 @@ class CompiledEnv(BatchOfOne):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Take a step. The kernels trust a `Discrete` action, so it is checked here, as a vector env checks it."""
         space, value = self.action_space, np.asarray(action)
-        is_number = value.shape == () and value.dtype.kind in "biuf"  # `BatchOfOne` refuses anything else.
+        is_number = value.shape == () and value.dtype.kind in "biuf"  # `SingleWorldEnv` refuses anything else.
         if isinstance(space, spaces.Discrete) and is_number and not 0 <= value.item() - int(space.start) < int(space.n):
             raise ValueError(f"got the action {action!r}, but the action space is {space}{self.action_hint}")
         return super().step(action)

@@ -46,7 +46,7 @@ def pettingzoo_spec(env: Any, max_agents: int | None) -> WorldSpec:
 
 
 class AgentSlots:
-    """This class tracks which agent is in each of one world's rows, and writes the agents' results there.
+    """`AgentSlots` tracks which agent is in each of one world's rows, and writes the agents' results there.
 
     Each step calls `begin_step` or `begin_episode`, then `assign` and `write_result`, and then `end_step`.
     """

@@ -15,7 +15,7 @@ FINAL_OBS, FINAL_INFO = "final_obs", "final_info"
 
 
 class Autoreset:
-    """This class decides, on each step, whether each of a batch's worlds steps, resets or is skipped."""
+    """`Autoreset` decides, on each step, whether each of a batch's worlds steps, resets or is skipped."""
 
     def __init__(self, batch: Batch, rows: Rows) -> None:
         self.batch = batch

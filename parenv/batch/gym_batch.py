@@ -71,7 +71,7 @@ class GymBatch:
             any_done = self._write_outcomes(rows, [_checked(result) for cursor[0], result in enumerate(results)])
         cursor[0] = NO_ENV
         if any_done or any(order_list):  # Otherwise every world was active, and still is.
-            rows.end_single_agent_tick()
+            rows.end_single_agent_step()
         if not any(infos):
             return []
         if all(infos):

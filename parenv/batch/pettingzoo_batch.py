@@ -57,7 +57,7 @@ class PettingZooBatch:
 
 
 class ParallelWorld:
-    """This class drives a `ParallelEnv`, in which every living agent acts on every step."""
+    """`ParallelWorld` drives a `ParallelEnv`, in which every living agent acts on every step."""
 
     def __init__(self, env: ParallelEnv, slots: AgentSlots) -> None:
         self.env = env
@@ -101,7 +101,7 @@ class ParallelWorld:
 
 
 class AECWorld:
-    """This class drives an `AECEnv`. A step is one agent's action, and the last turns of the agents that it ends."""
+    """`AECWorld` drives an `AECEnv`. A step is one agent's action, and the last turns of the agents that it ends."""
 
     def __init__(self, env: AECEnv, slots: AgentSlots) -> None:
         self.env = env

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from parenv.batch.spec import SOLE_GROUP, WorldSpec
+from parenv.batch.spec import SINGLE_GROUP, WorldSpec
 from parenv.batch.stores import Store, make_store
 
 CACHE_LINE = 64
 
 
 class Rows:
-    """This is a view of the rows of `worlds`, in a `memory` that is laid out for `num_worlds`.
+    """`Rows` is a view of the rows of `worlds`, in a `memory` that is laid out for `num_worlds`.
 
     Every array is ordered by world, so a worker's part of it is one slice. Object arrays are private to each view, as
     is everything if `memory` is None. `actions`, `observations` and `masks` have one item for each group.
@@ -44,12 +44,12 @@ class Rows:
 
         self.observation_arrays = list(self.outputs)
         """The arrays behind `observations`, and the action masks if there are any."""
-        flat = partial(self._allocate, self.outputs, spec.num_seats, ())
+        flat = partial(self._allocate, self.outputs, spec.num_slots, ())
         self.rewards = flat(np.dtype(np.float64))
         self.terminated, self.truncated, self.active = (flat(np.dtype(bool)) for _ in range(3))
         self.ended = self._allocate(self.outputs, 1, (), np.dtype(bool))
         """A flag for each world that says that its episode is done and it has not been reset."""
-        self.agent_ids = np.full(len(self.rewards), None if spec.multi_agent else SOLE_GROUP, dtype=object)
+        self.agent_ids = np.full(len(self.rewards), None if spec.multi_agent else SINGLE_GROUP, dtype=object)
         self.results = [*self.outputs, self.agent_ids]
         """All the arrays that a reset or a step writes."""
 
@@ -60,7 +60,7 @@ class Rows:
 
     def span(self, worlds: range, per_world: int | None = None) -> slice:
         """Return the rows of some worlds, which are counted from this view's first world."""
-        per_world = self.spec.num_seats if per_world is None else per_world
+        per_world = self.spec.num_slots if per_world is None else per_world
         return slice(worlds.start * per_world, worlds.stop * per_world)
 
     def parts(self, arrays: Sequence[np.ndarray], worlds: range) -> list[np.ndarray]:
@@ -72,7 +72,7 @@ class Rows:
         for target, part in zip(self.parts(arrays, worlds), parts, strict=True):
             target[...] = part
 
-    def end_single_agent_tick(self) -> None:
+    def end_single_agent_step(self) -> None:
         """Derive `ended` and `active` from the flags, where each world has one row."""
         np.logical_or(self.terminated, self.truncated, out=self.ended)
         np.logical_not(self.ended, out=self.active)

@@ -16,7 +16,7 @@ from parenv.infos.assemble import assemble, split
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
-class BatchOfOne(gymnasium.Env):
+class SingleWorldEnv(gymnasium.Env):
     """This `gymnasium.Env` runs a batch that has one world."""
 
     def __init__(self, batch: Batch) -> None:
@@ -52,7 +52,7 @@ class BatchOfOne(gymnasium.Env):
 
 
 class WorldView:
-    """This is the read-only object that `call` and `get_attr` act on for one world of a compiled game."""
+    """`WorldView` is the read-only object that `call` and `get_attr` act on for one world of a compiled game."""
 
     def __init__(self, render: Callable[[], Any], spec: WorldSpec, seed: int | None) -> None:
         (group,) = spec.groups

@@ -11,13 +11,13 @@ from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from parenv.errors import WorkerError
 from parenv.options import ObservationMode
 
-SOLE_GROUP = "agent"
+SINGLE_GROUP = "agent"
 """The name of a Gymnasium env's one group, and of the agent in it."""
 
 
 @dataclass(frozen=True)
 class GroupSpec:
-    """This describes the agents of a world that have the same spaces."""
+    """`GroupSpec` describes the agents of a world that have the same spaces."""
 
     name: str
     slots: tuple[int, ...]
@@ -28,7 +28,7 @@ class GroupSpec:
 
 @dataclass(frozen=True)
 class WorldSpec:
-    """This describes one world: its groups of agents, and the attributes that a vector env passes on."""
+    """`WorldSpec` describes one world: its groups of agents, and the attributes that a vector env passes on."""
 
     groups: tuple[GroupSpec, ...]
     multi_agent: bool = False
@@ -43,10 +43,10 @@ class WorldSpec:
     @classmethod
     def single(cls, observations: Space, actions: Space, metadata: dict[str, Any], mode: str | None) -> "WorldSpec":
         """Return the spec of a world that has one row."""
-        return cls((GroupSpec(SOLE_GROUP, (0,), observations, actions),), metadata=dict(metadata), render_mode=mode)
+        return cls((GroupSpec(SINGLE_GROUP, (0,), observations, actions),), metadata=dict(metadata), render_mode=mode)
 
     @cached_property
-    def num_seats(self) -> int:
+    def num_slots(self) -> int:
         """The number of rows in the world."""
         return sum(len(group.slots) for group in self.groups)
 

@@ -36,7 +36,7 @@ class InfoField(NamedTuple):
 
 
 class SharedInfoBuffer:
-    """This is one process's view of the buffer, which covers `rows` out of `num_rows`."""
+    """`SharedInfoBuffer` is one process's view of the buffer, which covers `rows` out of `num_rows`."""
 
     def __init__(self, allocate: Callable[[int], mmap], num_rows: int, rows: slice) -> None:
         self.fields: dict[InfoField, int] = {}

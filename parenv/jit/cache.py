@@ -17,7 +17,7 @@ from numba.core import serialize, sigutils
 from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.extending import is_jitted
 
-from parenv.files import write_whole
+from parenv.files import write_atomically
 from parenv.jit.blas import check_room_for_blas
 from parenv.jit.fingerprint import UnknownDependencyError, describe_type, digest, fingerprints
 
@@ -76,7 +76,7 @@ class KernelCache(NullCache):
         if cres.library.has_dynamic_globals or _has_ambiguous_symbol(cres.library, functions):
             return
         with contextlib.suppress(OSError):
-            write_whole(path, serialize.dumps(cres._reduce()))
+            write_atomically(path, serialize.dumps(cres._reduce()))
             oldest_first = sorted(path.parent.glob(f"{self._stem}.*.nbc"), key=lambda each: each.stat().st_mtime)
             for old in oldest_first[:-FILES_PER_KERNEL]:
                 old.unlink()

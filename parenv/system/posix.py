@@ -20,7 +20,7 @@ _MAX_DESCRIPTORS = 16
 
 
 class Posix(System):
-    """This is the `System` for macOS and other Unixes. It uses no semaphores, since macOS has no `sem_init`."""
+    """`Posix` is the `System` for macOS and other Unixes. It uses no semaphores, since macOS has no `sem_init`."""
 
     replaces_open_files = True
     show_stack_signal: int | None = signal.SIGURG  # A process ignores this until it has a handler.

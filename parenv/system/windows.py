@@ -21,7 +21,7 @@ _KILL_ON_JOB_CLOSE = 0x2000
 
 
 class _JobLimits(ctypes.Structure):
-    """This is `JOBOBJECT_EXTENDED_LIMIT_INFORMATION`, with the fields that stay zero grouped by type."""
+    """`_JobLimits` is `JOBOBJECT_EXTENDED_LIMIT_INFORMATION`, with the fields that stay zero grouped by type."""
 
     _fields_ = (
         ("time_limits", ctypes.c_int64 * 2),
@@ -36,7 +36,7 @@ class _JobLimits(ctypes.Structure):
 
 
 class Windows(System):
-    """This is the `System` for Windows. Shared memory has a name, and a job object replaces the process group."""
+    """`Windows` is the `System` for Windows. Shared memory has a name, and a job object replaces the process group."""
 
     def affinity(self, pid: int) -> set[int]:
         count = psutil.cpu_count() or 1

@@ -20,7 +20,7 @@ ENVS_PER_CORE = 8
 
 
 class Result(NamedTuple):
-    """This is the measured speed of one backend and number of workers, or the error that stopped it."""
+    """`Result` is the measured speed of one backend and number of workers, or the error that stopped it."""
 
     backend: str
     workers: int

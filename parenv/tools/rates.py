@@ -21,7 +21,7 @@ ACTIONS_DRAWN = 64
 
 
 class VectorThroughput:
-    """This class times a vector env with next-step autoreset, parenv's or Gymnasium's, under random actions."""
+    """`VectorThroughput` times a vector env with next-step autoreset, parenv's or Gymnasium's, under random actions."""
 
     def __init__(self, envs: VectorEnv) -> None:
         self.envs = envs
@@ -59,7 +59,7 @@ class VectorThroughput:
 
 
 class ThroughputLimit:
-    """This class times one process for each core, which steps its share of the envs with no synchronisation."""
+    """`ThroughputLimit` times one process for each core, which steps its share of the envs with no synchronisation."""
 
     def __init__(self, factory: Callable[[], Any], num_envs: int, cores: int) -> None:
         shares = [len(share) for share in np.array_split(range(num_envs), min(cores, num_envs))]

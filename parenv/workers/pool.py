@@ -55,7 +55,7 @@ class WorkerPool:
         self.in_flight: list[WorkerHandle] = []
         """The workers whose response has not been collected, oldest first."""
         self.interrupted = False
-        """This is true during every exchange, so that it stays true until `recover` if one is cut short."""
+        """True during every exchange, so that it stays true until `recover` if one is cut short."""
         self._source = source
         self._watchdog = Watchdog(transport, options.timeout)
         self._mode = options.autoreset_mode
@@ -226,7 +226,7 @@ class WorkerPool:
             if handle.response is not EMPTY_REPLY and isinstance(handle.response, Reply):
                 for path, own_rows, values in handle.response.columns:
                     columns.append(Column(path, offset + own_rows if offset else own_rows, values))
-            offset += len(handle.worlds) * self.spec.num_seats
+            offset += len(handle.worlds) * self.spec.num_slots
         return columns
 
     # Recovering and closing

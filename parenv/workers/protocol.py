@@ -55,7 +55,7 @@ Response = Reply | Failure
 
 
 class Worker(ABC):
-    """This is the parent's connection to one running worker, which executes at most one command at a time."""
+    """`Worker` is the parent's connection to one running worker, which executes at most one command at a time."""
 
     pid: int
     cursor: Cursor = new_cursor()

@@ -109,7 +109,7 @@ class Runner:
             rows = Rows(spec, len(worlds), range(len(worlds)))
         if infos:
             allocate = partial(self._map, protocol.INFOS_REGION)
-            self._infos = SharedInfoBuffer(allocate, num_worlds * spec.num_seats, rows.span(worlds))
+            self._infos = SharedInfoBuffer(allocate, num_worlds * spec.num_slots, rows.span(worlds))
         if zero_copy:
             allocate = partial(self._map, protocol.OBSERVATIONS_REGION)
             self._observation_buffers = ObservationBuffers(allocate, rows, num_worlds)

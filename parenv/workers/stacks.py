@@ -30,7 +30,7 @@ def report_to(descriptor: int, cursor: Cursor) -> None:
 
 
 class StackFile:
-    """This is the reader's end of a stack file. It is a new file, unless a `descriptor` is given.
+    """`StackFile` is the reader's end of a stack file. It is a new file, unless a `descriptor` is given.
 
     It stays empty on Windows, which has neither the signal nor a way to pass the file.
     """

@@ -240,7 +240,7 @@ def test_a_file_past_the_file_size_limit_is_one_message_that_names_it(tmp_path):
     source = """
         import pathlib, parenv.console, parenv.files
         with parenv.console.plain_errors():
-            parenv.files.write_whole(pathlib.Path("big"), bytes(2**21))
+            parenv.files.write_atomically(pathlib.Path("big"), bytes(2**21))
     """
     expected = "error: cannot write big (File too large); raise the file-size limit of 1.0 MiB (ulimit -f)\n"
     assert error_of(tmp_path, source, preexec_fn=ulimit("FSIZE", MIB)) == expected

@@ -200,7 +200,7 @@ def test_a_file_is_replaced_once_its_reader_has_closed_it(tmp_path):
     with path.open("rb") as reader:
         closer = threading.Timer(0.3, reader.close)
         closer.start()
-        files.write_whole(path, b"new")
+        files.write_atomically(path, b"new")
         closer.join()
     assert path.read_bytes() == b"new"
 
@@ -211,7 +211,7 @@ def test_a_file_that_stays_open_is_kept_and_the_error_says_to_close_it(tmp_path,
     path = tmp_path / "file"
     path.write_bytes(b"old")
     with path.open("rb"), pytest.raises(PermissionError, match=r"cannot write .*file .* close the program"):
-        files.write_whole(path, b"new")
+        files.write_atomically(path, b"new")
     assert (path.read_bytes(), os.listdir(tmp_path)) == (b"old", ["file"])
 
 

@@ -17,7 +17,7 @@ WARM_UPS = 2
 
 
 class Graph:
-    """This runs `work` as a CUDA graph. On any other device, it simply calls `work`.
+    """`Graph` runs `work` as a CUDA graph. On any other device, it simply calls `work`.
 
     The work may read only tensors that keep their addresses, draw only from `generator`, and never ask for a value.
     Every call returns the same tensors, so another graph can read them. What it logs to `averages` is logged again on

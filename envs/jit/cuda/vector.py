@@ -15,7 +15,7 @@ from torch import Tensor
 from parenv.arguments import Seed, seeds_by_world, split_reset_options
 from parenv.batch.protocol import RESET, SKIP
 from parenv.batch.rows import mask_width
-from parenv.batch.spec import SOLE_GROUP
+from parenv.batch.spec import SINGLE_GROUP
 from parenv.envs.jit.batch import CompiledBatch
 from parenv.envs.jit.cuda import binding
 from parenv.selection import Group
@@ -35,11 +35,11 @@ class CudaVecEnv(VectorEnv):
         self.device = device
         self.copy = copy
         self.num_worlds = len(game.specs)
-        self.num_envs = count = self.num_worlds * spec.num_seats
+        self.num_envs = count = self.num_worlds * spec.num_slots
         self.multi_agent, self.render_mode = spec.multi_agent, spec.render_mode
         self.single_observation_space, self.single_action_space = group.observation_space, group.action_space
         self.action_space = batch_space(group.action_space, count)
-        self.groups = {SOLE_GROUP: Group(SOLE_GROUP, np.arange(count), group.observation_space, group.action_space)}
+        self.groups = {SINGLE_GROUP: Group(SINGLE_GROUP, np.arange(count), group.observation_space, group.action_space)}
         self.metadata = {**spec.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}
         self._game = game
         self._started = False

@@ -18,7 +18,7 @@ from parenv.workers.worker_setup import WorkerSetup, seed_globals
 
 
 class ActorLocation(NamedTuple):
-    """This says where an actor runs, and which descriptor holds its stack file."""
+    """`ActorLocation` says where an actor runs, and which descriptor holds its stack file."""
 
     node: str
     host: str

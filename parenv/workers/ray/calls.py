@@ -13,7 +13,7 @@ POLL_SECONDS = 5e-4
 
 
 class Call:
-    """This holds the result of one remote call, once it is `done`."""
+    """`Call` holds the result of one remote call, once it is `done`."""
 
     done = False
     value: Any = None

@@ -55,7 +55,7 @@ def test_ppo_learns_to_drive():
     with parenv.make_vec(parallel_env, 1, "serial", map="S", num_agents=10, horizon=100) as envs:
         agent = PPO(envs, seed=0, device="cpu")
         before = evaluate(agent, envs, 1)
-        agent.learn(steps=15_000)
+        agent.learn(steps=45_000)  # With a third of this, whether it succeeds depends on the seed and on rounding.
         after = evaluate(agent, envs, 1)
     assert before.mean < 5
     assert after.mean > 15

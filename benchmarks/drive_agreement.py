@@ -93,6 +93,7 @@ def _step_keeping_cars(stock: Any, actions: Any, vehicles: dict[str, Any], ours:
 
 def _add(result: DriveAgreement, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray) -> None:
     obs, expected = (np.array([each[0][agent] for agent in theirs[0]]) for each in (ours, theirs))
+    assert np.isfinite([*obs.flat, *ours[1].values()]).all(), "a NaN would count as agreement"
     errors, is_ray = np.abs(obs - expected), ranges > 0
     worst = errors[:, ~is_ray].max(axis=1)
     result.state_error = max(result.state_error, worst[worst <= STATE_TOLERANCE].max(initial=0))

@@ -72,6 +72,7 @@ def _same_endings(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> bool:
 
 def _add(result: Agreement, ours: tuple[Any, ...], theirs: tuple[Any, ...], ranges: np.ndarray, actions: Any) -> None:
     obs, expected = (np.array(list(each[0].values())) for each in (ours, theirs))
+    assert np.isfinite([*obs.flat, *ours[1].values()]).all(), "a NaN would count as agreement"
     errors, is_ray = np.abs(obs - expected), ranges > 0
     result.state_error = max(result.state_error, errors[:, ~is_ray].max())
     result.rays += errors[:, is_ray].size

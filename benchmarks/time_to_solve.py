@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._dynamo  # Either contender's first optimizer would import this on the clock.
 from stable_baselines3 import PPO as TheirPPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule

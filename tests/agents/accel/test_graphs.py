@@ -11,8 +11,8 @@ import parenv
 from benchmarks import gpu as benchmark
 from parenv.agents import C51, GAIL, PPO, C51Config, GAILConfig, PPOConfig, Run, evaluate, load, record
 from parenv.agents.accel.cuda import graph
+from parenv.agents.accel.cuda.ppo import FixedSizeStep
 from parenv.agents.metrics import MetricAverages
-from parenv.agents.ppo.buffer import RolloutBuffer
 from parenv.tools.play import RandomPlayer
 from tests.agents.accel.tape import tape_graphs
 from tests.agents.cues import CUES, Cue
@@ -121,9 +121,9 @@ def test_the_stand_in_refuses_a_wait_and_forgets_python(monkeypatch):
 
 @pytest.mark.parametrize("env", ["CartPole", "turns", "births"])
 def test_minibatches_of_a_fixed_size_hold_every_valid_sample_about_equally_often_and_no_other(env, monkeypatch):
-    batches, minibatch = [], RolloutBuffer.minibatch
+    batches, call = [], FixedSizeStep.__call__
     monkeypatch.setattr(
-        RolloutBuffer, "minibatch", lambda *given: batches.append(given[1].clone()) or minibatch(*given)
+        FixedSizeStep, "__call__", lambda step, indices: call(step, indices) or batches.append(step._indices.clone())
     )
     agent = tiny("ppo", ENVS[env](), "cpu", minibatch_size=999, epochs=1, rollout_steps=30)
     agent.learn(steps=1)

@@ -164,7 +164,7 @@ def test_a_checkpoint_for_something_else_is_refused(agent, message):
 
 def test_a_changed_learning_rate_is_taken_with_a_warning():
     Run(small("ppo"), quiet(steps=1), "run").train()
-    with pytest.warns(UserWarning, match=r"learning_rate=0.0, in position of 0.001"):
+    with pytest.warns(UserWarning, match=r"learning_rate=0.0, in place of 0.001"):
         run = Run.reopen(small("ppo", settings={"learning_rate": 0.0}), "run", steps=200)
     before = [weight.clone() for weight in run.agent.policy.parameters()]
     run.train()

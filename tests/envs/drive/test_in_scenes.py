@@ -100,4 +100,6 @@ def test_real_recordings_start_as_their_logs_do(name):
     assert first
     for obs, logged in zip(first.values(), logs.iterate_episodes(), strict=False):
         np.testing.assert_allclose(obs, logged.observations[0], atol=1e-6)
-    assert all(len(episode) > 2 for episode in play(env)[1].values())
+    episodes = play(env)[1]
+    assert episodes.keys() >= first.keys()
+    assert all(last > start for start, last, _ in episodes.values())

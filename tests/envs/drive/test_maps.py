@@ -20,7 +20,6 @@ from parenv.envs.drive import spatial_hash
 from parenv.envs.drive.map_files import SHIPPED, load_map
 from parenv.envs.drive.map_rules import MAP_STEP
 from parenv.envs.drive.scene_rules import SCENE_STEP
-from parenv.envs.metadrive.env import share_rewards
 from parenv.envs.traffic.records import BODY
 from parenv.envs.traffic.roadmap import FORMAT_VERSION
 from parenv.jit.cache import KernelCache
@@ -120,7 +119,10 @@ def test_discrete_actions_and_shared_rewards_are_metadrives():
         other_obs, mixed, *_ = other.step(levels)
     np.testing.assert_array_equal(other_obs, obs)
     bodies = plain._pool.handles[0].worker.runner.batch._state.shared.grid.bodies[0, :40]
-    np.testing.assert_allclose(mixed[:40], share_rewards(own[:40], np.c_[bodies["x"], bodies["y"]], 0.4, 10))
+    for car, body in enumerate(bodies):
+        near = np.flatnonzero(np.hypot(bodies["x"] - body["x"], bodies["y"] - body["y"]) <= 10)
+        neighbours = [own[each] for each in near if each != car] or [own[car]]
+        assert mixed[car] == pytest.approx(0.6 * own[car] + 0.4 * np.mean(neighbours))
     assert not np.allclose(mixed, own)
 
 

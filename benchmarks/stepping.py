@@ -10,12 +10,12 @@ from benchmarks import workloads
 from benchmarks.harness import Contender, hardware, race, report
 
 WORKLOADS: dict[str, tuple[Any, int, str]] = {
-    "cartpole": (workloads.cartpole, 64, "process"),
+    "cartpole": (workloads.cartpole, 64, "subproc"),
     "cartpole-serial": (workloads.cartpole, 64, "serial"),
-    "frozenlake": (workloads.frozenlake, 64, "process"),
-    "taxi": ("Taxi-v4", 64, "process"),
-    "frames": (workloads.Frames, 16, "process"),
-    "pong": (workloads.pong, 8, "process"),
+    "frozenlake": (workloads.frozenlake, 64, "subproc"),
+    "taxi": ("Taxi-v4", 64, "subproc"),
+    "frames": (workloads.Frames, 16, "subproc"),
+    "pong": (workloads.pong, 8, "subproc"),
     "2048": ("parenv/2048-v0", 4096, "auto"),
     "flappy": ("parenv/FlappyBird-v0", 256, "auto"),
     "driving": ("parenv/Drive-v0", 32, "auto"),

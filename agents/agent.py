@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -16,8 +15,10 @@ import torch
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
+from parenv.agents.clock import awake_seconds
 from parenv.agents.config import AgentConfig
 from parenv.agents.data.collector import Collector
+from parenv.agents.data.env_access import count_uses
 from parenv.agents.data.episode_stats import EpisodeStats
 from parenv.agents.data.rows import RowView
 from parenv.agents.device import one_thread
@@ -55,7 +56,8 @@ class Agent(ABC):
             `torchrun`. Each rank makes its own `envs`, and the same calls as the others.
 
     Attributes:
-        config: The settings as they stand, with the current value of each that has a schedule.
+        config: The settings as they stand, with the current value of each that has a schedule. You may assign new
+            ones, in which only settings that could have a schedule differ.
         policy: The `Policy`, whose `by_group()` gives the models.
         collector: What steps the envs. It is a plain `Collector` unless `setup` replaces it.
         generator: A seeded torch generator on the device, which checkpoints keep.
@@ -63,6 +65,10 @@ class Agent(ABC):
         extra_state: A dictionary for your own state, such as a curriculum's level, which checkpoints keep. It may hold
             numbers, text, arrays and tensors, in any lists, tuples and dictionaries.
     """
+
+    config: AgentConfig
+    policy: Policy
+    device: torch.device
 
     algorithm_name: ClassVar[str]
     """The name in saved files. It is the class's own, unless it derives from an algorithm and keeps its model."""
@@ -108,10 +114,26 @@ class Agent(ABC):
         self.extra_state: dict[str, Any] = {}
         self.fraction_done = 0.0
         self._idle_updates = 0
+        self._note_envs()
         self._network = network
         self._schedules: dict[str, Callable[[float], Any]] = {}
         self._build_policy(config)
         self._configure(self.policy.config)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Make an assignment to `config` take effect, and refuse those to attributes that would have none."""
+        if name in ("envs", "policy", "device", "config") and name in vars(self) and value is not vars(self)[name]:
+            if name != "config":
+                hint = "make a new agent, and give it this one's state_dict()"
+                raise AttributeError(f"an agent's {name} cannot be replaced, since its buffers are built on it; {hint}")
+            self.config_class.check_is(value)
+            old = self.config.to_dict()
+            for setting in [key for key, new in value.to_dict().items() if new != old.get(key, new)]:
+                self.config.check_can_vary(setting)
+            # A saved policy keeps the settings that were given, and not the values that schedules have reached.
+            given = {key: getattr(self.policy.config, key) for key in self._schedules}
+            self.policy.config = replace(value, **given)
+        super().__setattr__(name, value)
 
     # What an algorithm defines
 
@@ -233,15 +255,16 @@ class Agent(ABC):
             torch.default_generator.manual_seed(self._weights_seed)
             plain = config if self._network is None else config.without_preset_features()
             try:
-                self.policy = Policy(groups, plain, self._network, type(self))
+                policy = Policy(groups, plain, self._network, type(self))
             except NetworkInputError:  # The network may have been sized for the preset's features.
                 if plain == config:
                     raise
-                self.policy = Policy(groups, config, self._network, type(self))
+                policy = Policy(groups, config, self._network, type(self))
+        vars(self).update(policy=policy)
         for model in self.policy.by_group().values():
             model.read_metadata(self.envs.metadata)
         self._is_light = is_light_mlp(self.policy)
-        self.device, self._why_no_gpu = choose_device(self._wanted_device, self.envs, self.policy)
+        vars(self)["device"], self._why_no_gpu = choose_device(self._wanted_device, self.envs, self.policy)
         self.policy.to(self.device)
         self.ranks.check_alike(config.to_dict(), self.policy)
         self.ranks.broadcast(self.policy.state_dict().values())
@@ -250,7 +273,7 @@ class Agent(ABC):
     def _configure(self, config: AgentConfig) -> None:
         if any(getattr(config, name) != getattr(self.policy.config, name) for name in config.FIXED):
             self._build_policy(config)
-        self.config = self.policy.config = config
+        vars(self)["config"] = self.policy.config = config
         for model in self.policy.by_group().values():
             model.in_bfloat16 = config.bfloat16
         self.generator = torch.Generator(self.device).manual_seed(self.ranks.own_seed(self.sampling_seed))
@@ -269,22 +292,36 @@ class Agent(ABC):
         self.choose_path()
         self.reset(self._reset_seed)
         self._reset_seed = None  # A later call goes on to new episodes.
+        self._note_envs()
         progress = NOT_STARTED
         while progress.fraction_done < 1:
             yield (progress := self._next(progress, budget))
 
+    def _note_envs(self) -> None:
+        self._envs_uses = count_uses(self.envs)
+
+    def _envs_were_used(self) -> bool:
+        """Tell whether anything has reset or stepped the envs since `_note_envs`."""
+        return self._envs_uses != count_uses(self.envs)
+
     def _next(self, last: Progress, budget: Budget) -> Progress:
         """Make one update. The time that the caller takes between updates is not charged to the budget."""
-        start = time.perf_counter()
+        if self._envs_were_used():
+            raise RuntimeError(
+                "the agent's envs were reset or stepped between two updates, which would splice its episodes; "
+                "evaluate, record and play in other envs"
+            )
+        start = awake_seconds()
         first_step, first_episode = self.episode_stats.steps, self.episode_stats.episodes
         self.fraction_done = last.fraction_done
         if scheduled := {name: function(self.fraction_done) for name, function in self._schedules.items()}:
-            self.config = replace(self.config, **scheduled)
+            vars(self)["config"] = replace(self.config, **scheduled)
             self.log(**{name: float(value) for name, value in scheduled.items() if isinstance(value, Real)})
         self.choose_path()
         self.episode_stats.lap(None)
         with one_thread(self._is_light), self.episode_stats.pooled(self.ranks):
             self.update()
+        self._note_envs()
         self.averages.average(self.ranks)
         self.episode_stats.lap("learning")
         losses, metrics = (dict(self.averages.latest[kind]) for kind in ("losses", "metrics"))
@@ -295,7 +332,7 @@ class Agent(ABC):
         if self._idle_updates >= MAX_IDLE_UPDATES:
             raise RuntimeError(f"{type(self).__name__}.update takes no steps; step the envs through self.collector")
         # Every rank goes by rank 0's clock and budget, so that all stop together.
-        seconds, budget = self.ranks.gather((last.seconds + time.perf_counter() - start, budget))[0]
+        seconds, budget = self.ranks.gather((last.seconds + awake_seconds() - start, budget))[0]
         steps = last.steps + self.episode_stats.steps - first_step
         episodes = last.episodes + self.episode_stats.episodes - first_episode
         return Progress(

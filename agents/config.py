@@ -16,6 +16,9 @@ from parenv.agents.spaces import Spaces
 from parenv.options import check_choice, check_count, suggestion
 
 Net = Literal["auto", "mlp", "cnn", "transformer", "afterstates"]
+MAX_FACTOR = 1e38
+"""A larger learning rate or weight would not fit in a float32."""
+MAX_BATCH = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +72,8 @@ class AgentConfig:
         for name in (field.name for field in fields(self) if field.type is bool):
             check_choice(name, getattr(self, name), [False, True])
         self._check_widths("hidden")
-        self._check_numbers("learning_rate", "max_grad_norm", "nearness")
+        self._check_numbers("learning_rate", most=MAX_FACTOR)
+        self._check_numbers("max_grad_norm", "nearness")
         if self.nearness and not self.normalize_observations:
             raise ValueError("nearness needs normalize_observations; leave that on")
         self._check_numbers("gamma", most=1)
@@ -126,9 +130,8 @@ class AgentConfig:
         """Raise an error unless the setting `name` may change between updates."""
         self._check_names([name])
         if name in self.FIXED + self.READ_ONCE:
-            raise ValueError(
-                f"{name} is read when the agent is made, so it cannot have a schedule; set it in the config"
-            )
+            hint = "set it in the config that the agent is made with"
+            raise ValueError(f"{name} is read when the agent is made, so it cannot change or have a schedule; {hint}")
         if self.graphs and self.accelerate and not name.endswith("learning_rate"):
             raise ValueError(f"a CUDA graph keeps the {name} that it was captured with; leave graphs off")
 
@@ -174,9 +177,11 @@ class AgentConfig:
         for width in widths:
             check_count(f"each width in {name}", width)
 
-    def _check_counts(self, *names: str) -> None:
+    def _check_counts(self, *names: str, most: float = math.inf) -> None:
         for name in names:
-            check_count(name, getattr(self, name))
+            check_count(name, value := getattr(self, name))
+            if value > most:
+                raise ValueError(f"{name} must be at most {most:,}, not {value:,}")
 
     def _check_numbers(self, *names: str, most: float = math.inf) -> None:
         for name in names:

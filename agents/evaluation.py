@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from torch import nn
 
+from parenv.agents.data.env_access import for_agents, reset
 from parenv.agents.data.episode_stats import RunningEpisodes
 from parenv.agents.data.rows import RowView, check_finite
-from parenv.agents.device import on_host
 from parenv.batch.autoreset import RESTARTED
 from parenv.options import check_count
 
@@ -79,11 +79,11 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
         check_count("max_steps", max_steps)
     view = RowView(envs)
     nobody = np.zeros(envs.num_envs, dtype=bool)
-    envs = on_host(envs)
+    envs = for_agents(envs)
     num_worlds = envs.num_envs // view.rows_per_world
-    to_play = (episodes + np.arange(num_worlds)[::-1]) // num_worlds
+    to_play = (min(episodes, 2**62) + np.arange(num_worlds)[::-1]) // num_worlds
     is_network = isinstance(getattr(policy, "policy", policy), nn.Module)  # A script may give NaN a meaning.
-    observations, info = envs.reset(seed=seed)
+    observations, info = reset(envs, seed)
     rewards, terminated, truncated = np.zeros(envs.num_envs), nobody, nobody
     for step in itertools.count():
         active = view.active(terminated, truncated, info)
@@ -91,7 +91,7 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
         if step == max_steps:
             active, truncated = nobody, truncated | active
         wanted = (to_play > 0).repeat(view.rows_per_world) & ~cut_short
-        check_finite(rewards, observations if is_network else ())
+        check_finite(rewards, observations if is_network else (), limit=math.inf)
         actions = policy.act(observations, info.get("action_mask"))
         yield PlayStep(observations, rewards, terminated, info, active, terminated | truncated, wanted, actions)
         to_play -= (to_play > 0) & ~(active | cut_short).reshape(num_worlds, -1).any(axis=1)

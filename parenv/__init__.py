@@ -4,7 +4,9 @@ from pathlib import Path
 
 import gymnasium
 
+from parenv import wrappers
 from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
+from parenv.batch.adapters import ADAPTERS
 from parenv.errors import WorkerError
 from parenv.make import make_vec
 from parenv.tools.check import check_env
@@ -20,12 +22,15 @@ __all__ = [
     "WorkerError",
     "check_env",
     "make_vec",
+    "wrappers",
 ]
 
 # In a clone, parenv/agents and parenv/envs are symlinks to the folders beside this one. Where git makes no symlinks, as
 # on Windows, it writes a text file in place of each, so the clone's root is searched for the two packages too.
 if Path(__file__).with_name("agents").is_file():
     __path__.append(str(Path(__file__).parent.parent))
+
+ADAPTERS["metadrive"] = "parenv.envs.metadrive.internals.adapter:adapt"
 
 # By name, so that Numba loads only when a game is made.
 gymnasium.register(

@@ -51,7 +51,11 @@ class _Backend(VecEnv):
             raise ValueError("pin_memory is for the shared buffers themselves; use ShmVecEnv, with copy=False")
         if (options.ray_address or options.ray_resources) and not isinstance(self, RayVecEnv):
             raise ValueError("ray_address and ray_resources are for a Ray cluster; use RayVecEnv, or backend='ray'")
-        source = env_fns if isinstance(env_fns, CompiledSource) else FactorySource.checked(env_fns, options.max_agents)
+        forked = options.context == "fork" and isinstance(self, SubprocVecEnv)
+        if isinstance(env_fns, CompiledSource):
+            source: Source = env_fns
+        else:
+            source = FactorySource.checked(env_fns, options.max_agents, forked)
         self.env_fns = getattr(source, "env_fns", ())
         self._start(source, options)
 

@@ -22,6 +22,7 @@ REPLACE_SECONDS = 10.0
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, which replaces `path` once all its data are on the disk."""
     with writing(path):
+        path = path.absolute()  # The block may run an env that changes the working folder.
         path.parent.mkdir(parents=True, exist_ok=True)
         # It is a folder, since some libraries write a temporary file beside the one that they are asked for.
         folder = tempfile.mkdtemp(PARTIAL, ".", path.parent)
@@ -44,6 +45,22 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise type(error)(f"cannot write {path} ({error.strerror or error}); {_hint(error)}") from error
+
+
+class FixedPath:
+    """A fixed path keeps its meaning when an env or a callback changes the working folder."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._given = Path(path)
+        self.absolute = self._given.absolute()
+
+    @property
+    def now(self) -> Path:
+        """The path as it was given, which suits messages, or the absolute one if the working folder has changed."""
+        with contextlib.suppress(FileNotFoundError):
+            if self._given.absolute() == self.absolute:
+                return self._given
+        return self.absolute
 
 
 def write_atomically(path: Path, content: bytes) -> None:

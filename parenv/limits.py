@@ -11,6 +11,10 @@ from parenv import cgroups
 from parenv.system import SYSTEM
 
 MAX_ENVS = 2**24
+MAX_AGENTS = 2**20
+"""The most agents of one group in a world."""
+BYTES_PER_AGENT = 300
+"""About how much memory it takes to keep track of a multi-agent row, besides its arrays."""
 MAX_WORKERS = 1024
 MAX_BATCH_BYTES = 64 * 2**30
 
@@ -93,6 +97,24 @@ def check_batch_size(num_envs: int, nbytes: int) -> None:
     if 2 * nbytes > (limit := tightest_memory_limit()).free:
         hint = f"raise that limit, or {hint}" if limit.name else hint
         raise MemoryError(f"{request} and stepping needs room for two, but {limit}; {hint}")
+
+
+def check_num_rows(num_worlds: int, num_agents: int, source: str) -> None:
+    """Refuse multi-agent worlds with more rows than can be kept track of. `source` names what gave `num_agents`."""
+    hint = "give max_agents as the most that are alive at once"
+    if num_agents > MAX_AGENTS:
+        count = f"{num_agents:,}" if source == "max_agents" else "more"
+        raise ValueError(f"parenv's limit is {MAX_AGENTS:,} agents in a world, and {source} asks for {count}; {hint}")
+    rows = num_worlds * num_agents
+    check_fits(
+        rows * BYTES_PER_AGENT, f"keeping track of the {rows:,} rows that {source} makes", f"use fewer envs, or {hint}"
+    )
+
+
+def check_fits(nbytes: int, what: str, hint: str) -> None:
+    """Raise `MemoryError` if `what` would take more than the free memory. A small request is not looked into."""
+    if nbytes > 2**27 and nbytes > (limit := tightest_memory_limit()).free:
+        raise MemoryError(f"{what} takes {format_bytes(nbytes)}, but {limit}; {hint}")
 
 
 def format_bytes(nbytes: int) -> str:

@@ -15,6 +15,8 @@ from gymnasium.vector import AutoresetMode
 from parenv.limits import MAX_ENVS, MAX_WORKERS, usable_cores
 
 ObservationMode = str | tuple[Space, Space]
+MAX_WAIT_SECONDS = 2e6
+"""A longer timeout counts as this one, of 23 days, because the system's calls take no more."""
 
 
 class Keywords(TypedDict, total=False):
@@ -88,6 +90,7 @@ class Options:
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise ValueError(f"timeout must be a positive number of seconds or None, not {self.timeout!r}")
+        object.__setattr__(self, "timeout", self.timeout and wait_seconds(self.timeout))
         check_choice("on_error", self.on_error, ["raise", "restart"])
         check_choice("context", self.context, [None, *multiprocessing.get_all_start_methods()])
         mode = self.observation_mode
@@ -131,6 +134,13 @@ OPTION_NAMES = frozenset(field.name for field in fields(Options))
 
 def _is_amount(value: object) -> bool:
     return isinstance(value, Real) and 0 <= float(value) < math.inf
+
+
+def wait_seconds(timeout: float) -> float:
+    """Return a timeout that the system's calls take, or raise `ValueError` if it is not a number of seconds."""
+    if not isinstance(timeout, Real) or timeout != timeout:
+        raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}")
+    return float(min(max(timeout, 0), MAX_WAIT_SECONDS))
 
 
 def check_count(name: str, value: object) -> None:

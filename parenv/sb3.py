@@ -1,7 +1,8 @@
 """Runs Stable-Baselines3's `VecEnv` on parenv's workers. Change one import: `from parenv.sb3 import SubprocVecEnv`."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -13,7 +14,7 @@ from parenv.arguments import seeds_by_world
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS, RESTARTED
 from parenv.errors import require_extra
 from parenv.infos.assemble import split
-from parenv.infos.columns import Column, copy_containers, object_array
+from parenv.infos.columns import Column, object_array
 from parenv.vector import VecEnv
 from parenv.workers.attributes import call_attribute, get_attribute
 
@@ -39,15 +40,15 @@ class VecEnvAdapter(sb3.VecEnv):
         # Functions that workers run are local, so that cloudpickle sends their code. A reference to this module would
         # make every worker import Stable-Baselines3 and torch.
         def keep_infos_whole(rows: Sequence[int], infos: Sequence[dict[str, Any]]) -> list[Column]:
-            return [Column((_WHOLE_INFO,), np.array(rows, dtype=np.intp), object_array(map(copy_containers, infos)))]
+            return [Column((_WHOLE_INFO,), np.array(rows, dtype=np.intp), object_array(infos))]
 
-        envs._pool.recover()
+        envs._pool.configure(info_encoder=keep_infos_whole, action_masks=False)
         envs._started = False
         envs.copy = True  # The algorithms keep the last observation across a step.
-        envs.metadata["autoreset_mode"] = envs.autoreset_mode = AutoresetMode.SAME_STEP
-        envs._pool.configure(envs.autoreset_mode, keep_infos_whole)
+        envs.autoreset_mode = AutoresetMode.SAME_STEP
         self.vec_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.metadata = envs.metadata | self.metadata
 
     def reset(self) -> sb3.VecEnvObs:
         seeds = seeds_by_world(self._seeds, self.num_envs)
@@ -59,8 +60,14 @@ class VecEnvAdapter(sb3.VecEnv):
         self._reset_options()
         return observations
 
-    def step_async(self, actions: np.ndarray) -> None:
-        self.vec_env.send(actions)
+    def step_async(self, actions: Any) -> None:
+        envs = self.vec_env
+        if envs.env_fns and not isinstance(actions, Mapping) and not _fit_shared_memory(actions, self.action_space):
+            if len(actions) != self.num_envs:
+                raise ValueError(f"each of the {self.num_envs} envs needs an action, but there are {len(actions)}")
+            envs._begin_step(envs._row_map.all).send_raw_step(actions)  # Stable-Baselines3 hands them on as they are.
+        else:
+            envs.send(actions)
 
     def step_wait(self) -> sb3.VecEnvStepReturn:
         observations, rewards, terminated, truncated, info = self.vec_env.step_wait()
@@ -128,9 +135,27 @@ class SubprocVecEnv(VecEnvAdapter):
     def __init__(
         self, env_fns: list[Callable[[], gymnasium.Env]], start_method: str | None = None, **keywords: Any
     ) -> None:
+        def make(factory: Callable[[], Any]) -> Any:
+            env = factory()
+            if any(kind.__module__.startswith("gym.") for kind in type(env).__mro__):
+                from stable_baselines3.common.vec_env.patch_gym import _patch_env
+
+                return _patch_env(env)  # This wraps an env of the old `gym` package in shimmy.
+            return env
+
+        if isinstance(env_fns, Sequence):  # Anything else is refused below, as is a factory that cannot be called.
+            makers = {id(each): partial(make, each) if callable(each) else each for each in env_fns}
+            env_fns = [makers[id(each)] for each in env_fns]
         envs = backends.SubprocVecEnv(env_fns, context=start_method, **keywords)
         try:
             super().__init__(envs)
         except BaseException:
             envs.close()
             raise
+
+
+def _fit_shared_memory(actions: Any, space: gymnasium.Space) -> bool:
+    """Return whether a batch of actions would reach the envs unchanged through the rows."""
+    if type(actions) is not np.ndarray or actions.shape[1:] != space.shape or actions.dtype.hasobject:
+        return False
+    return actions.dtype == space.dtype or (actions.dtype == np.float64 and space.dtype == np.float32)

@@ -1,5 +1,7 @@
 """Defines the one vector-env class. The constructors in `parenv.backends` choose where its workers run."""
 
+import os
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -13,7 +15,7 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space
 from parenv.arguments import Seed, seeds_by_world, split_reset_options, write_actions
 from parenv.batch.sources import Source
 from parenv.infos.assemble import add_reserved_key, assemble
-from parenv.options import Options
+from parenv.options import Options, wait_seconds
 from parenv.selection import Group, RowMap, Selection
 from parenv.workers.attributes import call_attribute
 from parenv.workers.local import SerialWorker
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 Info = dict[str, Any]
 StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
+_NEXT_STEP_ONLY = "PettingZoo envs reset on the step after they end; leave autoreset_mode out"
 
 
 class VecEnv(VectorEnv):
@@ -52,30 +55,49 @@ class VecEnv(VectorEnv):
         self._specs = pool.specs
         self._env_id = pool.spec.env_id  # The agents find their presets by this.
         self._started = False
+        self._autoreset_mode = options.autoreset_mode
+        self._uses = 0
+        """The number of resets and steps so far, by which an agent can tell that someone else has used its envs."""
+        self._is_inherited = False
         self.num_envs = len(self._row_map.numbers)
         self._active = np.zeros(self.num_envs, dtype=bool)
         self.num_worlds = source.num_worlds
         self.num_workers = num_workers
         self.copy = options.copy
         self.observation_mode = options.observation_mode
-        self.autoreset_mode = options.autoreset_mode
         self.multi_agent = pool.spec.multi_agent
         self.groups = self._row_map.groups
         self.state_space = pool.spec.state_space
-        self.metadata = {**pool.spec.metadata, "autoreset_mode": self.autoreset_mode}
+        self.metadata = {**pool.spec.metadata, "autoreset_mode": options.autoreset_mode}
         self.render_mode = pool.spec.render_mode
         self.single_observation_space = self._space(lambda group: group.observation_space)
         self.single_action_space = self._space(lambda group: group.action_space)
         self.action_space = self._space(lambda group: batch_space(group.action_space, len(group.rows)))
         self.closed = False
+        if not transport.survives_fork:
+            _with_workers.add(self)
         if self.multi_agent and self.autoreset_mode is not AutoresetMode.NEXT_STEP:
             self.close()
-            raise ValueError("PettingZoo envs reset on the step after they end; leave autoreset_mode out")
+            raise ValueError(_NEXT_STEP_ONLY)
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        """When an env that has ended is reset. After a change to it, the next call must be `reset`."""
+        return self._autoreset_mode
+
+    @autoreset_mode.setter
+    def autoreset_mode(self, mode: AutoresetMode | str) -> None:
+        mode = Options.parse({"autoreset_mode": mode}).autoreset_mode
+        if mode is not self._autoreset_mode:
+            if self.multi_agent:
+                raise ValueError(_NEXT_STEP_ONLY)
+            self._pool.configure(autoreset_mode=mode)
+            self._autoreset_mode = self.metadata["autoreset_mode"] = mode
+            self._started = False
 
     @cached_property
     def observation_space(self) -> Space:  # type: ignore[override]
         """The space of a batch of observations. It is made on demand, because its bounds can take a lot of memory."""
-        # Made on demand, because its bounds take four times the memory of a batch of images.
         if isinstance(self.observation_mode, tuple):
             return self.observation_mode[0]
         if self.observation_mode == "different":
@@ -101,16 +123,8 @@ class VecEnv(VectorEnv):
     def send(self, actions: Any, rows: Sequence[int] | np.ndarray | None = None) -> None:
         """Start a step of `rows` (by default all), which must include all the rows of their workers, as `recv`'s do."""
         selection = self._row_map.all if rows is None else self._row_map.of_rows(rows)
-        pool = self._pool
-        pool.check_idle(selection.handles, "step")
-        if not self._started:
-            raise ResetNeeded("call reset() before the first step")
-        if self.autoreset_mode is AutoresetMode.DISABLED and not self._active[selection.rows].all():
-            ended = self._row_map.numbers[selection.rows][~self._active[selection.rows]].tolist()
-            raise ResetNeeded(f"envs {ended} have ended, and autoreset is disabled; reset them with a reset_mask")
+        pool = self._begin_step(selection)
         write_actions(actions, selection, pool.rows, self._row_map, self._active)
-        if pool.observation_buffers is not None and not pool.in_flight:
-            pool.observation_buffers.select(zero_copy=rows is None)
         pool.send_step(selection.handles)
 
     def recv(self) -> StepResult:
@@ -235,10 +249,11 @@ class VecEnv(VectorEnv):
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Give the envs `timeout` seconds to close (by default 5, and none if `terminate`), then end their workers."""
+        grace = 0.0 if terminate else CLOSE_SECONDS if timeout is None else wait_seconds(timeout)
         pool, self._open_pool = self._open_pool, None
         if pool is not None:
             self._restarts = pool.restart_policy.restarts
-            pool.close(0.0 if terminate else CLOSE_SECONDS if timeout is None else timeout)
+            pool.close(grace)
 
     def __enter__(self) -> Self:
         return self
@@ -253,6 +268,10 @@ class VecEnv(VectorEnv):
 
     @property
     def _pool(self) -> WorkerPool:
+        if self._is_inherited:
+            raise ClosedEnvironmentError(
+                f"this {type(self).__name__} belongs to the process that this one was forked from; make a new one here"
+            )
         if self._open_pool is None:
             raise ClosedEnvironmentError(f"this {type(self).__name__} has been closed")
         return self._open_pool
@@ -261,6 +280,18 @@ class VecEnv(VectorEnv):
         by_group = [(name, of_group(group)) for name, group in self.groups.items()]
         return by_group[0][1] if len(by_group) == 1 else spaces.Dict(by_group)
 
+    def _begin_step(self, selection: Selection) -> WorkerPool:
+        """Return the pool, or raise if the selected rows cannot step now."""
+        pool = self._pool
+        pool.check_idle(selection.handles, "step")
+        if not self._started:
+            raise ResetNeeded("call reset() before the first step")
+        if self._autoreset_mode is AutoresetMode.DISABLED and not self._active[selection.rows].all():
+            ended = self._row_map.numbers[selection.rows][~self._active[selection.rows]].tolist()
+            raise ResetNeeded(f"envs {ended} have ended, and autoreset is disabled; reset them with a reset_mask")
+        self._uses += 1
+        return pool
+
     def _send_reset(self, seed: Seed, options: dict[str, Any] | None) -> None:
         mask, env_options = split_reset_options(options, self.num_worlds)
         pool = self._pool
@@ -268,6 +299,7 @@ class VecEnv(VectorEnv):
         if not mask.all() and (pool.interrupted or not self._started):
             reason = INTERRUPTED if pool.interrupted else "no env has been reset yet"
             raise ResetNeeded(f"{reason}; call reset() without a reset_mask")
+        self._uses += 1
         pool.send_reset(mask, seeds, None if env_options is None else [env_options] * self.num_worlds)
 
     def _results(self, selection: Selection) -> StepResult:
@@ -285,8 +317,7 @@ class VecEnv(VectorEnv):
             self._active[index] = rows.active[index]
             outcomes = rows.rewards[index].copy(), rows.terminated[index].copy(), rows.truncated[index].copy()
         if len(self.groups) == 1:
-            zero_copy = is_all and pool.observation_buffers is not None and pool.observation_buffers.zero_copy
-            observations = rows.observations[0].read_batch(index, self.copy and not zero_copy)
+            observations = rows.observations[0].read_batch(index, self.copy)
         else:
             stores = zip(self.groups, rows.observations, selection.by_group, strict=True)
             observations = {name: store.read_batch(own, self.copy) for name, store, own in stores}
@@ -297,3 +328,16 @@ class VecEnv(VectorEnv):
                 action_mask = masks if len(self.groups) > 1 else masks.popitem()[1]
                 add_reserved_key(info, "action_mask", action_mask, selection.size)
         return observations, *outcomes, info
+
+
+_with_workers: weakref.WeakSet[VecEnv] = weakref.WeakSet()
+
+
+def _disown_after_fork() -> None:
+    """Keep a fork from stepping or closing the workers of the process that it came from."""
+    for envs in _with_workers:
+        envs._is_inherited = envs.closed = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)

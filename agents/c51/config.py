@@ -7,7 +7,7 @@ from typing import Literal
 
 from gymnasium.vector import VectorEnv
 
-from parenv.agents.config import AgentConfig
+from parenv.agents.config import MAX_BATCH, AgentConfig
 from parenv.options import check_choice
 
 
@@ -69,7 +69,8 @@ class C51Config(AgentConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_counts("atoms", "batch_size", "target_every", "replay_size", "n_step")
+        self._check_counts("atoms", "batch_size", most=MAX_BATCH)
+        self._check_counts("target_every", "replay_size", "n_step")
         self._check_counts("eval_every", "eval_episodes", "eval_max_steps")
         self._check_numbers("learning_starts", most=2**63)
         self._check_numbers("train_every")

@@ -10,6 +10,7 @@ from parenv import flags
 from parenv.agents.cli.saved import Saved
 from parenv.agents.data.recording import RECORDING_SEED, record
 from parenv.agents.io.errors import check_unused
+from parenv.files import FixedPath
 from parenv.options import check_count
 
 
@@ -40,9 +41,10 @@ def main(argv: Sequence[str]) -> None:
     check_unused(given.out)
     given.out.parent.mkdir(parents=True, exist_ok=True)  # A bad folder must not cost the recording.
     saved = Saved(run=given.run, env=given.env, agent=given.agent, env_arg=given.env_arg)
+    out = FixedPath(given.out)
+    job = saved.job()
     with saved.open(given.episodes) as (policy, envs):
         demonstrations = record(policy, envs, given.episodes, seed=given.seed)
-    print(f"Wrote {demonstrations} to {demonstrations.save(given.out)}")
-    job = saved.job()
+    print(f"Wrote {demonstrations} to {demonstrations.save(out.now)}")
     if unlike := [f"{key}={job.env_args[key]}" for key in job.train_args if key in job.env_args]:
         print(f"It played with {', '.join(unlike)}, unlike training; --env-arg changes that.")

@@ -16,6 +16,7 @@ from parenv.agents.policy import Policy, load
 from parenv.agents.presets import find_preset
 from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.job import Job, names_code
+from parenv.files import FixedPath
 from parenv.flags import Pairs
 from parenv.tools.target import ENV_HELP, SHORT_NAMES, keywords, resolve
 from parenv.vector import VecEnv
@@ -81,8 +82,9 @@ class Saved:
         job = self.job()
         if self.agent is not None:
             resolve(self.agent)  # Importing the class registers it.
+        file = FixedPath(self._file)
         with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
-            policy = load(self._file, device=self.device)
+            policy = load(file.now, device=self.device)
             policy.description.check_spaces(AgentConfig().model_spaces(envs), self.run)
             yield policy, envs
 

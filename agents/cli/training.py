@@ -11,10 +11,11 @@ from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.gail.agent import GAIL
 from parenv.agents.policy import Policy
 from parenv.agents.runs.config import RunConfig
-from parenv.agents.runs.folder import Folder
+from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.job import Job
 from parenv.agents.runs.run import Run
 from parenv.agents.runs.terminal import say, train_in_terminal
+from parenv.files import FixedPath
 
 
 def start(
@@ -36,8 +37,10 @@ def start(
     elif job.demos is not None and not job.takes("demonstrations"):
         raise ValueError(f"{job.agent} takes no demonstrations; drop --demos")
     job = job.with_preset()
+    place = FixedPath(out or "runs")
     with open_agent(job, demos) as agent:
-        run = Run(agent, config, out, job=job)
+        path = place.now if out else agent.ranks.on_main(lambda: new_path(job.env, place.now))
+        run = Run(agent, config, path, job=job)
         if demos is not None:
             say(f"Imitating {demos}")
         if policy is None:
@@ -52,7 +55,7 @@ def resume(job: Job, path: Path, changes: dict[str, Any]) -> Run:
     """Go on with the run at `path`, with `changes` to its `RunConfig`, and return it."""
     folder = Folder(path)
     with open_agent(job, Demonstrations.load(folder.demonstrations) if job.takes("demonstrations") else None) as agent:
-        run = Run.reopen(agent, path, **changes)
+        run = Run.reopen(agent, folder.path, **changes)
         run.job = job
         if run.progress.fraction_done == 1:
             say(f"{path} has spent its budget, at {run.progress.steps:,} steps; to go on, give it a larger one.")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from parenv.agents.data.env_access import for_agents, reset
 from parenv.agents.data.episode_stats import EpisodeStats
 from parenv.agents.data.rows import RowView, legal_actions
-from parenv.agents.device import on_host
 from parenv.agents.spaces import Spaces, leaves, stored_dtype
 from parenv.batch.autoreset import RESTARTED
 from parenv.batch.rows import mask_width
@@ -55,7 +55,7 @@ class Collector:
     """
 
     def __init__(self, envs: VectorEnv, stats: EpisodeStats, with_state: bool = False) -> None:
-        self.envs: Any = on_host(envs)
+        self.envs: Any = for_agents(envs)
         self.stats = stats
         self.latest: dict[str, TimeStep] = {}
         self._view = RowView(envs)
@@ -67,7 +67,7 @@ class Collector:
 
     def reset(self, seed: int | None) -> None:
         """Start new episodes, and set `latest` to their first time steps."""
-        obs, info = self.envs.reset(seed=seed)
+        obs, info = reset(self.envs, seed)
         self.stats.lap(None)
         self.stats.drop_running()
         nobody = np.zeros(self.envs.num_envs, bool)

@@ -3,20 +3,20 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import safetensors.numpy
-from safetensors import safe_open
+import torch
 
 from parenv.agents.data.trajectories import Trajectories
+from parenv.agents.io import tensor_file
 from parenv.agents.io.errors import check_unused, check_version, reading
-from parenv.agents.io.space_json import from_json, same, to_json
-from parenv.files import write_atomically
+from parenv.agents.io.space_json import difference, from_json, to_json
 from parenv.selection import Group
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "parenv.demonstrations"
 
 
@@ -29,6 +29,7 @@ class Demonstrations:
     def __init__(self, groups: Mapping[str, Trajectories], source: str) -> None:
         self.groups = dict(groups)
         self._source = source
+        self._file: Path | None = None
 
     def __repr__(self) -> str:
         returns = np.concatenate([group.returns for group in self.groups.values()])
@@ -45,12 +46,12 @@ class Demonstrations:
             [name, to_json(group.observation_space), to_json(group.action_space)] for name, group in self.groups.items()
         ]
         arrays = {
-            f"{index}/{name}": np.ascontiguousarray(array)
+            f"{index}/{name}": torch.from_numpy(np.require(array, requirements=["C", "W"]))
             for index, group in enumerate(self.groups.values())
             for name, array in group.arrays().items()
         }
         header = json.dumps({"version": FORMAT_VERSION, "groups": spaces})
-        write_atomically(path, safetensors.numpy.save(arrays, {HEADER: header}))
+        tensor_file.write(path, arrays, {HEADER: header})
         return path
 
     @classmethod
@@ -59,15 +60,18 @@ class Demonstrations:
         if not Path(path).is_file():
             raise FileNotFoundError(f"{path} is not a file; give one that `parenv record` or Demonstrations.save wrote")
         with reading(Path(path), "parenv's demonstrations", "restore it or record again"):
-            with safe_open(path, "np") as file:
-                header = json.loads((file.metadata() or {})[HEADER])
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors, metadata = tensor_file.read(Path(path))
+            header = json.loads(metadata[HEADER])
             check_version(Path(path), header["version"], FORMAT_VERSION)
+            tensor_file.check_has_checksum(metadata, required=header["version"] >= 2)
+            arrays = {name: tensor.numpy().copy() for name, tensor in tensors.items()}  # The copies let go of the file.
             groups = {
                 name: Trajectories.from_arrays(from_json(obs_space), from_json(action_space), _of_group(arrays, index))
                 for index, (name, obs_space, action_space) in enumerate(header["groups"])
             }
-            return cls(groups, str(path))
+        loaded = cls(groups, str(path))
+        loaded._file = Path(path).resolve()
+        return loaded
 
     def for_groups(self, groups: Mapping[str, Group]) -> dict[str, Trajectories]:
         """Return the trajectories for each of an env's groups, or raise `ValueError` if their spaces differ.
@@ -83,9 +87,10 @@ class Demonstrations:
                 raise ValueError(f"{self._source} has the groups {list(own)}, and the env {list(groups)}; {hint}")
             for kind in ("observation", "action"):
                 theirs, ours = (getattr(side, f"{kind}_space") for side in (own[name], group))
-                if not same(theirs, ours):
-                    raise ValueError(f"{self._source} has the {kind} space {theirs}, but the env has {ours}; {hint}")
-        return {name: own[name] for name in groups}
+                if found := difference(theirs, ours):
+                    raise ValueError(f"{self._source} has the {kind} {found[0]}, but the env has {found[1]}; {hint}")
+        # The env's own space puts the parts of a Dict in the env's order.
+        return {name: replace(own[name], observation_space=group.observation_space) for name, group in groups.items()}
 
 
 def _of_group(arrays: Mapping[str, np.ndarray], index: int) -> dict[str, np.ndarray]:

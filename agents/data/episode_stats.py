@@ -1,13 +1,13 @@
 """The statistics of training so far: its steps, its episodes, and where its time went."""
 
 import contextlib
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from parenv.agents.clock import awake_seconds
 from parenv.agents.distributed import Ranks
 from parenv.batch.autoreset import RESTARTED
 
@@ -109,7 +109,7 @@ class EpisodeStats:
 
     def lap(self, activity: str | None) -> None:
         """Charge the time since the last lap to `activity`, or to nothing."""
-        start, self._lap_start = self._lap_start, time.perf_counter()
+        start, self._lap_start = self._lap_start, awake_seconds()
         if activity is not None:
             self.seconds[activity] += self._lap_start - start
 
@@ -117,8 +117,15 @@ class EpisodeStats:
 def _numeric_infos(info: dict[str, Any], indices: np.ndarray) -> dict[str, np.ndarray]:
     """Return the infos that are numbers, for the rows at `indices`, with NaN where a row has none."""
     return {
-        key: np.where(info[f"_{key}"][indices], values[indices].astype(np.float64), np.nan)
+        _storable(key): np.where(info[f"_{key}"][indices], values[indices].astype(np.float64), np.nan)
         for key, values in info.items()
         if f"_{key}" in info and key not in VECTOR_INFO_KEYS
         if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
     }
+
+
+def _storable(key: Any) -> Any:
+    """Return an info's key in a form that a checkpoint can hold."""
+    if isinstance(key, tuple):
+        return tuple(map(_storable, key))
+    return key if isinstance(key, str | int | float | np.number | None) else str(key)

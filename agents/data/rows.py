@@ -3,7 +3,8 @@
 The env may be parenv's, or any other that resets on the next step.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from parenv.batch.rows import stack_masks
 from parenv.batch.spec import SINGLE_GROUP
 from parenv.selection import Group
+
+MAX_MAGNITUDE = 9e18
+"""The square of a difference between larger numbers does not fit in a float32."""
 
 
 class RowView:
@@ -54,20 +58,27 @@ def legal_actions(given: Any, observations: Any, count: int, width: int) -> np.n
     return masks | ~masks.any(axis=1, keepdims=True)
 
 
-def _is_finite(value: Any) -> bool:
-    """Tell whether an array, or every array in a dictionary or tuple, is free of NaN and infinity."""
+def check_finite(rewards: np.ndarray, observations: Any, limit: float = MAX_MAGNITUDE) -> None:
+    """Raise `FloatingPointError` if a reward or an observation is not finite, or an observation is past `limit`."""
+    for name, value, most in (("a reward", rewards, math.inf), ("an observation", observations, limit)):
+        for array in _float_arrays(value):
+            check_magnitude(name, float(np.abs(array).max(initial=0)), most)
+
+
+def check_magnitude(what: str, largest: float, limit: float = MAX_MAGNITUDE) -> None:
+    """Raise `FloatingPointError` unless the `largest` magnitude of `what`, such as "a reward", can be learned from."""
+    if not math.isfinite(largest):
+        raise FloatingPointError(
+            f"an env gave {what} that is NaN or infinite in float32; `parenv check` can find where"
+        )
+    if largest > limit:
+        hint = f"scale or clip it to within {limit:g} with a wrapper"
+        raise FloatingPointError(f"an env gave {what} of size {largest:.3g}, whose variance would overflow; {hint}")
+
+
+def _float_arrays(value: Any) -> Iterator[np.ndarray]:
     if isinstance(value, dict | tuple):
-        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
-    return (array := np.asarray(value)).dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size
-
-
-def check_finite(rewards: np.ndarray, observations: Any) -> None:
-    """Raise `FloatingPointError` if a reward or an observation is NaN or infinite."""
-    for name, value in (("a reward", rewards), ("an observation", observations)):
-        if not _is_finite(value):
-            raise not_finite(name)
-
-
-def not_finite(what: str) -> FloatingPointError:
-    """Return the error for an env that gave `what`, such as "a reward", as NaN or infinity."""
-    return FloatingPointError(f"an env gave {what} that is NaN or infinite; `parenv check` can find where")
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _float_arrays(part)
+    elif (array := np.asarray(value)).dtype.kind == "f":
+        yield array

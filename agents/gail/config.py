@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from parenv.agents.config import MAX_BATCH, MAX_FACTOR
 from parenv.agents.ppo.config import PPOConfig
 from parenv.options import check_choice
 
@@ -46,8 +47,8 @@ class GAILConfig(PPOConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("reward_form", self.reward_form, get_args(RewardForm))
-        self._check_numbers("env_reward_weight", "gradient_penalty", "discriminator_learning_rate")
-        self._check_counts("discriminator_updates", "discriminator_batch_size")
+        self._check_numbers("env_reward_weight", "gradient_penalty", "discriminator_learning_rate", most=MAX_FACTOR)
+        self._check_counts("discriminator_updates", "discriminator_batch_size", most=MAX_BATCH)
         self._check_widths("discriminator_hidden")
         if self.absorbing and not 0 < self.gamma < 1:
             raise ValueError(f"absorbing states need a gamma between 0 and 1, not {self.gamma}; change either setting")

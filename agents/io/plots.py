@@ -29,12 +29,13 @@ def plot_return_distributions(
     images, charts = figure.subplots(2, len(panels), squeeze=False, sharey="row", height_ratios=[3, 2])
     for (title, frame, _), predicted, image, chart in zip(panels, probs, images, charts, strict=True):
         image.imshow(frame)
-        image.set_title(title)
+        image.set_title(title, parse_math=False)
         image.set_axis_off()
-        for name, masses in zip(actions, predicted, strict=True):
-            chart.bar(support, masses, support[1] - support[0], alpha=0.6, label=f"{name}: mean {masses @ support:.1f}")
+        bars = [chart.bar(support, masses, support[1] - support[0], alpha=0.6) for masses in predicted]
         chart.set_xlabel("discounted return")
-        chart.legend(loc="upper center", fontsize="small")
+        legend = chart.legend(bars, [""] * len(bars), loc="upper center", fontsize="small")
+        for text, name, masses in zip(legend.get_texts(), actions, predicted, strict=True):
+            text.set(text=f"{name}: mean {masses @ support:.1f}", parse_math=False)
     charts[0].set_ylabel("probability")
     charts[0].set_ylim(0, 1.3 * probs.max())
     figure.savefig(path, dpi=100)

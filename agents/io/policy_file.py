@@ -11,6 +11,7 @@ from torch import Tensor
 from parenv.agents.config import AgentConfig
 from parenv.agents.io import space_json
 from parenv.agents.io.errors import check_version
+from parenv.agents.io.tensor_file import check_has_checksum
 from parenv.agents.registry import ALGORITHMS
 from parenv.agents.spaces import Spaces
 
@@ -51,18 +52,35 @@ class Description:
         """Read the metadata of a file of any version. An algorithm that is not imported gets a generic config."""
         header = json.loads(metadata[HEADER])
         check_version(path, header["version"], FORMAT_VERSION)
+        check_has_checksum(metadata, required=header["version"] >= 4)
         groups = {name: Spaces(*map(space_json.from_json, parts)) for name, parts in header["groups"].items()}
         name = header["agent"]
         config = (ALGORITHMS[name].config_class if name in ALGORITHMS else AgentConfig).from_dict(header["config"])
         return cls(name, header.get("model", name), config, groups, header["own_network"])
 
-    def check_spaces(self, groups: Mapping[str, Spaces], source: object) -> None:
-        trained, given = ([space for spaces in side.values() for space in spaces[:2]] for side in (self.groups, groups))
-        if len(trained) != len(given) or not all(map(space_json.same, trained, given)):
-            raise ValueError(
-                f"{source} was trained on the spaces {trained}, but this env has {given}; "
-                "use the env that it was trained on, with the same options"
-            )
+    def check_spaces(self, groups: Mapping[str, Spaces], source: object, ordered: bool = False) -> None:
+        """Raise `ValueError` unless the policy suits an env with these groups.
+
+        With `ordered`, its weights must also suit a model that is built for that env's order of keys.
+        """
+        hint = "use the env that it was trained on, with the same options"
+        own = (
+            dict(zip(groups, self.groups.values(), strict=True))
+            if len(groups) == len(self.groups) == 1
+            else self.groups
+        )
+        if own.keys() != groups.keys():
+            raise ValueError(f"{source} has the groups {list(own)}, but this env has {list(groups)}; {hint}")
+        for name, given in groups.items():
+            for kind, trained, ours in zip(Spaces._fields, own[name], given, strict=True):
+                if (
+                    trained is not None
+                    and ours is not None
+                    and (found := space_json.difference(trained, ours, ordered))
+                ):
+                    raise ValueError(
+                        f"{source} was trained on the {kind} {found[0]}, but this env has {found[1]}; {hint}"
+                    )
 
 
 def only_weights(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

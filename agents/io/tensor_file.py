@@ -1,6 +1,7 @@
 """Safetensors files that are written whole, and that carry a checksum, which the format itself lacks."""
 
 import errno
+import json
 import os
 import re
 import zlib
@@ -15,7 +16,9 @@ from torch import Tensor
 from parenv.files import replacing
 from parenv.system import SYSTEM
 
-CHECKSUM = "crc32"
+CHECKSUM = "checksum"
+OLD_CHECKSUM = "crc32"
+"""Files from before policy format 4 have this one, which leaves out the dtypes, the shapes and the metadata's keys."""
 
 
 def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
@@ -43,13 +46,23 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     if not SYSTEM.replaces_open_files:
         # The tensors map the file, which would block the next save to it for as long as they live.
         tensors = {name: tensor.clone() for name, tensor in tensors.items()}
-    if CHECKSUM in metadata and metadata[CHECKSUM] != _checksum(tensors, metadata):
-        raise ValueError("its checksum is wrong")
+    for key in metadata.keys() & {CHECKSUM, OLD_CHECKSUM}:
+        if metadata[key] != _checksum(tensors, metadata, key):
+            raise ValueError("its checksum is wrong")
     return tensors, metadata
 
 
-def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
-    total = zlib.crc32("".join(metadata[key] for key in sorted(metadata) if key != CHECKSUM).encode())
+def check_has_checksum(metadata: Mapping[str, str], required: bool = True) -> None:
+    """Raise `ValueError` if a file whose format has a checksum has lost it."""
+    if required and metadata.keys().isdisjoint({CHECKSUM, OLD_CHECKSUM}):
+        raise ValueError("it has no checksum")
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str], kind: str = CHECKSUM) -> str:
+    entries = sorted((key, text) for key, text in metadata.items() if key != kind)
+    layouts = [(name, str(tensors[name].dtype), *tensors[name].shape) for name in sorted(tensors)]
+    header = json.dumps([entries, layouts]) if kind == CHECKSUM else "".join(text for _, text in entries)
+    total = zlib.crc32(header.encode())
     for name in sorted(tensors):
         total = zlib.crc32(name.encode(), total)
         if tensors[name].numel():

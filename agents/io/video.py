@@ -1,19 +1,15 @@
 """Videos of a policy at play."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from parenv.agents.evaluation import UNSEEN_SEED, Actor, play
-from parenv.files import replacing
 from parenv.options import check_choice, check_count
 from parenv.vector import VecEnv
-
-SUFFIXES = (".gif", ".mp4")
-DEFAULT_FPS = 30
-"""The frame rate of an env whose metadata has no "render_fps"."""
+from parenv.video import DEFAULT_FPS, SUFFIXES, check_frame, save_video
 
 
 def record_video(
@@ -50,24 +46,4 @@ def frames(policy: Actor, envs: VecEnv, seed: int, steps: int | None, every: int
 
 def picture(envs: VecEnv) -> np.ndarray:
     """Return the first world's current frame, as [height, width, 3]."""
-    frame = envs.render()[0]
-    if not (isinstance(frame, np.ndarray) and frame.ndim == 3):
-        raise ValueError('the env gave no picture; its render() must give an array when render_mode is "rgb_array"')
-    return frame
-
-
-def save_video(pictures: Iterable[np.ndarray], path: Path, fps: float) -> Path:
-    """Write frames as a GIF or an MP4, according to the suffix of `path`, and return the path."""
-    with replacing(path) as draft:
-        if path.suffix.lower() == ".gif":
-            from PIL import Image
-
-            first, *rest = (Image.fromarray(each).quantize(method=Image.Quantize.FASTOCTREE) for each in pictures)
-            first.save(draft, save_all=True, append_images=rest, duration=1000 / fps, loop=0)
-        else:
-            import imageio.v2 as imageio
-
-            with imageio.get_writer(draft, fps=fps, macro_block_size=1) as writer:
-                for each in pictures:  # H.264 needs an even height and width.
-                    writer.append_data(np.pad(each, [(0, each.shape[0] % 2), (0, each.shape[1] % 2), (0, 0)], "edge"))
-    return path
+    return check_frame(envs.render()[0])

@@ -14,6 +14,7 @@ from parenv.agents.spaces import is_image, leaves, stored_dtype
 
 MAX_LEVELS, MAX_CELLS = 32, 512
 """A small Box of small integers, such as a board, is treated as categories."""
+MAX_CATEGORIES = 2**24
 
 
 class Encoder(nn.Module):
@@ -25,6 +26,8 @@ class Encoder(nn.Module):
         self.frozen = False
         """If true, `update` leaves the normalisers unchanged."""
         self.parts = nn.ModuleList(_part(leaf, normalize, nearness) for leaf, _ in leaves(space))
+        if not self.parts:
+            raise ValueError(f"the observation space {space} has no parts; give it one, even if it is a constant")
 
     def forward(self, raw: Sequence[Tensor]) -> list[Tensor]:
         """Encode one tensor [batch, *shape] for each leaf."""
@@ -68,6 +71,11 @@ class _OneHot(nn.Module):
 
     def __init__(self, lowest: Any, levels: int) -> None:
         super().__init__()
+        if levels > MAX_CATEGORIES:
+            hint = "observe it as a Box, or as several smaller categories"
+            raise ValueError(
+                f"an observation with {levels:,} categories is past the limit of {MAX_CATEGORIES:,}; {hint}"
+            )
         self.register_buffer("lowest", torch.from_numpy(np.array(lowest, np.int64)), persistent=False)
         self.levels = levels
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from parenv.agents.config import AgentConfig
 from parenv.agents.nets.encoders import Encoder
 from parenv.agents.spaces import is_image, leaves, nest
+from parenv.limits import check_fits
 
 Network = nn.Module | Callable[[Space], nn.Module]
 """The user's own torso, or a function that makes one from the space of its inputs."""
@@ -82,6 +83,8 @@ def joined(parts: Sequence[Tensor]) -> Tensor:
 
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     """Return a linear layer with orthogonal weights and zero biases."""
+    hint = "use narrower hidden layers, or smaller observations or actions"
+    check_fits(16 * inputs * outputs, f"training a layer from {inputs:,} inputs to {outputs:,} outputs", hint)
     layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)

@@ -1,5 +1,6 @@
 """One group's experience between two updates."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,12 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from parenv.agents.data.rows import not_finite
+from parenv.agents.data.rows import MAX_MAGNITUDE, check_magnitude
 from parenv.agents.data.upload import Uploader
 from parenv.agents.nets.model import ActorCriticModel
 from parenv.agents.ppo import losses
-from parenv.agents.spaces import leaves, stored_torch_dtype
+from parenv.agents.spaces import leaves, stored_dtype, stored_torch_dtype
+from parenv.limits import check_fits
 
+MAX_REWARD = MAX_MAGNITUDE / 1000
+"""This leaves room for a return, which is the sum of many rewards."""
 Index = int | tuple[Tensor, ...]
 """One step of all rows, or a tensor of steps and a tensor of rows."""
 
@@ -45,6 +49,14 @@ class RolloutBuffer:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros((length + 1, num_rows, *shape), dtype=dtype, device=device)
 
+        if device.type == "cpu":
+            sizes = (
+                math.prod(leaf.shape or ()) * stored_dtype(leaf).itemsize for leaf, _ in leaves(model.spaces.inputs)
+            )
+            nbytes = (length + 1) * num_rows * (sum(sizes) + 8 * model.head.width + 32)
+            check_fits(
+                nbytes, f"a rollout of {length:,} steps in {num_rows:,} rows", "lower rollout_steps, or use fewer envs"
+            )
         self.model = model
         self.obs = [zeros(*leaf.shape or (), dtype=stored_torch_dtype(leaf)) for leaf, _ in leaves(model.spaces.inputs)]
         self.mask = zeros(model.mask_width, dtype=torch.bool)
@@ -110,7 +122,11 @@ class RolloutBuffer:
         return [self.running_return, *(tensor[-1] for tensor in self.tensors)]
 
     def check_finite(self) -> None:
-        """Raise `FloatingPointError` if an env gave a reward or an observation that is NaN or infinite."""
-        for name, tensors in (("a reward", [self.reward]), ("an observation", self.obs)):
-            if not all(tensor.isfinite().all() for tensor in tensors if tensor.is_floating_point()):
-                raise not_finite(name)
+        """Raise `FloatingPointError` if an env gave a reward or an observation that is NaN, infinite or huge."""
+        for name, tensors, limit in (
+            ("a reward", [self.reward], MAX_REWARD),
+            ("an observation", self.obs, MAX_MAGNITUDE),
+        ):
+            for tensor in tensors:
+                if tensor.is_floating_point() and tensor.numel():
+                    check_magnitude(name, float(torch.stack(tensor.aminmax()).abs().max()), limit)

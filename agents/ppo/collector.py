@@ -142,7 +142,7 @@ class RolloutCollector(Collector):
         flat = (tensor.flatten(0, 1) for tensor in (buffer.outputs, buffer.mask, buffer.action))
         buffer.log_prob.view(-1).copy_(buffer.model.head.log_prob_and_entropy(*flat)[0])
         if not buffer.model.shares_features:
-            count = max(1, CHUNK // sum(tensor[0, 0].numel() for tensor in buffer.obs))
+            count = max(1, CHUNK // max(1, sum(tensor[0, 0].numel() for tensor in buffer.obs)))
             chunks = (tensor.flatten(0, 1).split(count) for tensor in (buffer.value, *buffer.obs))
             for value, *obs in zip(*chunks, strict=True):
                 value.copy_(buffer.model.values(obs))

@@ -5,7 +5,7 @@ from numbers import Real
 
 from gymnasium.vector import VectorEnv
 
-from parenv.agents.config import AgentConfig
+from parenv.agents.config import MAX_FACTOR, AgentConfig
 from parenv.agents.spaces import Spaces
 from parenv.options import check_choice
 
@@ -52,7 +52,8 @@ class PPOConfig(AgentConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_counts("rollout_steps", "epochs", "minibatch_size")
-        self._check_numbers("clip", "entropy_weight", "value_weight")
+        self._check_numbers("clip")
+        self._check_numbers("entropy_weight", "value_weight", most=MAX_FACTOR)
         self._check_numbers("gae_lambda", most=1)
         check_choice("tuple_cells", self.tuple_cells, [4, 5, 6])
         if self.max_reward is not None:

@@ -8,6 +8,7 @@ from importlib.resources import files
 from types import MappingProxyType
 from typing import Any, Literal
 
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
@@ -53,7 +54,7 @@ class Preset:
 def find_preset(env: str | VectorEnv | None, facts: Mapping[str, Any] = MappingProxyType({})) -> Preset:
     """Return the preset for a vector env or an env's name. `facts` are arguments and settings that select a variant."""
     if isinstance(env, VectorEnv):
-        facts = {**(env.spec.kwargs if env.spec else {}), **_traits(env), **facts}
+        facts = {**getattr(env.spec, "kwargs", {}), **_traits(env), **facts}
         env = env_name(env)
     target = SHORT_NAMES.get(str(env), str(env))
     name = next((name for name, record in TABLE.items() if record.get("target") == target), target)
@@ -72,7 +73,7 @@ def find_preset(env: str | VectorEnv | None, facts: Mapping[str, Any] = MappingP
 
 def env_name(envs: VectorEnv) -> str | None:
     """Return the Gymnasium id of a vector env's worlds, or the name in a multi-agent env's metadata."""
-    if envs.spec and not getattr(envs.unwrapped, "multi_agent", False):
+    if isinstance(envs.spec, EnvSpec) and not getattr(envs.unwrapped, "multi_agent", False):
         return envs.spec.id
     return envs.metadata.get("name", getattr(envs.unwrapped, "_env_id", None))
 

@@ -57,8 +57,7 @@ class Checkpoint:
             tensors, metadata = tensor_file.read(path)
             header = json.loads(metadata[HEADER])
             check_version(path, header["version"], FORMAT_VERSION)
-            if not metadata.get(tensor_file.CHECKSUM):
-                raise ValueError("it has no checksum")
+            tensor_file.check_has_checksum(metadata)
             state = unflatten(header["state"], tensors)
             return cls(Description.from_metadata(metadata, path), only_weights(tensors), state)
 
@@ -78,7 +77,7 @@ class Checkpoint:
         if theirs.algorithm != ours.algorithm:
             kind = theirs.algorithm.upper()
             raise ValueError(f"{path} is {kind}'s, and this agent is {ours.algorithm.upper()}; go on with {kind}")
-        theirs.check_spaces(ours.groups, path)
+        theirs.check_spaces(ours.groups, path, ordered=True)
         if list(theirs.groups) != list(ours.groups):
             raise ValueError(f"{path} has the groups {list(theirs.groups)}, not {list(ours.groups)}; use its own env")
         saved, current = theirs.config.to_dict(), ours.config.to_dict()
@@ -100,7 +99,7 @@ def new_episodes(agent: Agent, steps: int) -> dict[str, Any]:
 def current_episodes(agent: Agent, steps: int) -> dict[str, Any]:
     """Return a start within the episodes that are under way. Only a compiled game, on one rank, can be saved so."""
     start = new_episodes(agent, steps)
-    if agent.ranks.is_distributed or not (worlds := snapshots.snapshot(agent.envs)):
+    if agent.ranks.is_distributed or agent._envs_were_used() or not (worlds := snapshots.snapshot(agent.envs)):
         return start
     # The key "lives" is part of the file format. It holds the returns and lengths of the running episodes.
     under_way = {"agent": agent.collector.state_dict(), "lives": vars(agent.episode_stats.running)}
@@ -116,3 +115,4 @@ def begin(agent: Agent, start: dict[str, Any]) -> None:
     else:
         agent.reset(start["seed"])
     agent._reset_seed = None
+    agent._note_envs()

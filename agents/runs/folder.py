@@ -15,7 +15,7 @@ from typing import Any
 
 from parenv.agents.io.errors import check_version, reading
 from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME
-from parenv.files import PARTIAL, write_atomically, writing
+from parenv.files import PARTIAL, FixedPath, write_atomically, writing
 from parenv.options import suggestion
 
 FORMAT_VERSION = 3
@@ -26,7 +26,8 @@ class Folder:
     """`Folder` names the files in a run's folder, locks it, and reads and writes its settings."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = root = Path(path)
+        self._root = FixedPath(path)
+        root = self._root.absolute
         self.settings = root / "settings.json"
         self.metrics = root / "metrics.jsonl"
         self.curve = root / "curve.png"
@@ -35,6 +36,11 @@ class Folder:
         self.policy = root / FILE_NAME
         self.events = root / "tensorboard"
         self.demonstrations = root / "demonstrations.safetensors"
+
+    @property
+    def path(self) -> Path:
+        """The folder as it was given, or its absolute path if the working folder has changed since."""
+        return self._root.now
 
     def check_unused(self) -> None:
         """Raise `FileExistsError` if the folder already holds any of a run's files."""
@@ -63,7 +69,7 @@ class Folder:
         """Keep other processes out. The system lets go of the lock if this one is killed."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.path / ".lock", timeout=0)
+        lock = FileLock(self._root.absolute / ".lock", timeout=0)
         with writing(self.path), contextlib.suppress(Timeout):
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -96,11 +102,11 @@ class Folder:
         return reading(self.settings, "a run's settings", "restore it")
 
 
-def new_path(name: str) -> Path:
+def new_path(name: str, parent: Path = Path("runs")) -> Path:
     """Create a new folder under runs/ and return its path. Runs that start in the same second get one each."""
     stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)}-{time.strftime('%Y%m%d-%H%M%S')}"
     for count in itertools.count(1):
-        path = Path("runs") / (stem if count == 1 else f"{stem}-{count}")
+        path = parent / (stem if count == 1 else f"{stem}-{count}")
         with writing(path), contextlib.suppress(FileExistsError):
             path.mkdir(parents=True)
             break

@@ -59,7 +59,6 @@ class Run:
         name = agent.policy.algorithm_name if job is None else job.env
         self._folder = Folder(agent.ranks.on_main(lambda: new_path(name) if out is None else os.fspath(out)))
         agent.ranks.on_main(self._folder.check_unused)
-        self.path = self._folder.path
         self._is_new = True
         self._earlier: dict[str, Any] = {}
         self._origin = {"seed": agent.seed, "env": _env_id(agent), "num_envs": agent.num_worlds}
@@ -124,7 +123,6 @@ class Run:
             if own is not agent.policy.config:
                 agent._configure(own)
         self._folder = folder
-        self.path = folder.path
         self.job = job
         self._is_new = False
         self._origin = {key: settings.get(key) for key in ("seed", "env", "num_envs")}
@@ -140,6 +138,11 @@ class Run:
         if len(steps := set(agent.ranks.gather(self.progress.steps))) > 1:
             raise ValueError(f"the ranks' copies of {path} are at the steps {sorted(steps)}; give each rank 0's")
         return self
+
+    @property
+    def path(self) -> Path:
+        """The run's folder. A change of the working folder does not move it."""
+        return self._folder.path
 
     def pause(self) -> None:
         """After this update, write a checkpoint and wait; `status` is then "paused". Any thread may call it."""
@@ -195,12 +198,7 @@ class Run:
         elif self._folder.stamp() not in (None, self._stamp):
             raise FileExistsError(f"{self.path} has moved on since this Run last saw it; go on with Run.reopen")
         demos, kept = getattr(self.agent, "demonstrations", None), self._folder.demonstrations
-        if (
-            self._is_new
-            and self.job
-            and isinstance(demos, Demonstrations)
-            and Path(demos._source).resolve() != kept.resolve()
-        ):
+        if self._is_new and self.job and isinstance(demos, Demonstrations) and demos._file != kept.resolve():
             demos.save(kept)
         policy = self.agent.policy
         settings = {"agent": policy.algorithm_name, "config": policy.config.to_dict(), "run": asdict(self.config)}
@@ -302,4 +300,4 @@ class Run:
 
 
 def _env_id(agent: Agent) -> str | None:
-    return agent.envs.spec.id if agent.envs.spec else env_name(agent.envs)
+    return getattr(agent.envs.spec, "id", None) or env_name(agent.envs)

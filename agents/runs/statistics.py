@@ -53,15 +53,21 @@ class Statistics:
 def rolled(statistics: Statistics, finished: Sequence[FinishedEpisodes], window: int) -> Statistics:
     """Return `statistics` with the `finished` episodes added, keeping only the latest `window`."""
     parts: list[Statistics | FinishedEpisodes] = [statistics, *finished]
-
-    def column(key: str) -> list[np.ndarray]:
-        return [part.infos[key] if key in part.infos else np.full(len(part.returns), np.nan) for part in parts]
-
-    keys = dict.fromkeys(key for part in parts for key in part.infos)
+    total = sum(len(part.returns) for part in parts)
+    start = max(0, total - window)
+    infos: dict[str, np.ndarray] = {}
+    stop = -start
+    for part in parts:
+        first, stop = stop, stop + len(part.returns)
+        for key, values in part.infos.items() if stop > 0 else ():
+            if not np.isnan(kept := values[max(0, -first) :]).all():  # A key is dropped with its last episode.
+                if key not in infos:
+                    infos[key] = np.full(total - start, np.nan)
+                infos[key][max(0, first) : stop] = kept
     return Statistics(
-        returns=np.concatenate([part.returns for part in parts])[-window:],
-        lengths=np.concatenate([part.lengths for part in parts])[-window:],
-        infos={key: np.concatenate(column(key))[-window:] for key in keys},
+        returns=np.concatenate([part.returns for part in parts])[start:],
+        lengths=np.concatenate([part.lengths for part in parts])[start:],
+        infos=infos,
     )
 
 

@@ -52,5 +52,5 @@ class DriveEnv(TrafficEnv):
         self.agents = rows.agent_ids[rows.active].tolist()
         outcomes = (array.tolist() for array in (rows.rewards, rows.terminated, rows.truncated))
         occupied = [(agent, row) for row, agent in enumerate(rows.agent_ids) if agent is not None]
-        columns = rows.observation_arrays[0].copy(), *outcomes, infos
+        columns = rows.observations[0].read_batch(slice(None), copy=True), *outcomes, infos
         return tuple({agent: column[row] for agent, row in occupied} for column in columns)

@@ -15,7 +15,7 @@ from parenv.envs.drive.shared import SETTINGS
 from parenv.envs.jit.batch import parse_limit
 from parenv.envs.traffic.canvas import Canvas
 from parenv.envs.traffic.observation import MOTION, WAYPOINT
-from parenv.envs.traffic.options import beam_counts, max_agent_ids
+from parenv.envs.traffic.options import beam_counts, max_agent_ids, with_sensor_layout
 from parenv.envs.traffic.rays import beam_directions
 from parenv.envs.traffic.records import CAR, INFO_KEYS, OUTCOME, TAPER, Rectangle, record_from
 from parenv.envs.traffic.roadmap import RoadMap
@@ -41,7 +41,8 @@ class MapBatch(DriveBatch):
         respawns = bool(options.allow_respawn)
         num_slots = num_cars + respawns  # A car can spawn on the step on which another arrives.
         lidar, side, line, toll = sensing[["lidar", "side", "line", "toll"]][0].item()
-        space = spaces.Box(0.0, 1.0, ((side or 2) + MOTION + (line or 1) + lidar + (2 if toll else 2 * WAYPOINT),))
+        width = (side or 2) + MOTION + (line or 1) + lidar + (2 if toll else 2 * WAYPOINT)
+        space = with_sensor_layout(spaces.Box(0.0, 1.0, (width,)), lidar, side, line)
         super().__init__(num_worlds, num_slots, space, options)
         self._map = map
         self.max_agent_ids = max_agent_ids(num_cars, respawns, options.horizon)

@@ -47,7 +47,7 @@ class SceneSet:
         self._files = [os.path.join(folders.get(name, ""), name) for name in names]
         counts = [_moving_vehicles(summary[name]) for name in names]
         self.most_movers = None if None in counts else max(filter(None, counts), default=1)
-        self._read = lru_cache(cache_size)(partial(read_scene, folder))
+        self._read = lru_cache(cache_size)(partial(read_scene, folder.absolute()))
 
     def __len__(self) -> int:
         return len(self._files)

@@ -9,6 +9,7 @@ from parenv.envs.jit.decorators import kernel, rule
 from parenv.envs.scenes.records import NO_LIGHT, Sensors
 from parenv.envs.scenes.roads import LANE_MARGIN, LIGHT_RANGE
 from parenv.envs.traffic.grid import IndexedShapes, cell_at, entries
+from parenv.envs.traffic.options import with_sensor_layout
 from parenv.envs.traffic.rays import scan_bodies, scan_lines
 from parenv.envs.traffic.records import BROKEN, INDEX, SOLID, Record
 
@@ -29,7 +30,8 @@ View = tuple[IndexedShapes, IndexedShapes, np.ndarray, np.ndarray]
 def observation_space(sensors: Sensors) -> spaces.Box:
     """Return the observation space of a car with these sensors."""
     lidar, side, line, nearest, _ = sensors
-    return spaces.Box(-1.0, 1.0, (BEAMS + lidar + side + line + NEIGHBOUR * nearest,), np.float32)
+    space = spaces.Box(-1.0, 1.0, (BEAMS + lidar + side + line + NEIGHBOUR * nearest,), np.float32)
+    return with_sensor_layout(space, lidar, side, line, nearest)
 
 
 @kernel

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from numbers import Integral, Real
 
+from gymnasium.spaces import Box
+
 from parenv.options import suggestion
 
 BEAM_PRESETS = {52: (40, 6, 6), 100: (80, 10, 10)}
@@ -42,3 +44,9 @@ def check_number(name: str, value: object, low: float = -math.inf, high: float =
     if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):
         wanted = f"a number from {low} to {high}" if math.isfinite(low) else "a finite number"
         raise ValueError(f"{name} must be {wanted}, not {value!r}")
+
+
+def with_sensor_layout(space: Box, lidar: int, side: int, line: int, nearest: int = 0) -> Box:
+    """Label an observation space with its sensors, so that data from other sensors of the same width is refused."""
+    space.layout = f"beams=({lidar}, {side}, {line}) and {nearest} nearest vehicles"  # type: ignore[attr-defined]
+    return space

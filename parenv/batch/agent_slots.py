@@ -1,26 +1,33 @@
 """Assigns the agents of a PettingZoo world to rows. An agent's *slot* is its row, counted from the world's first."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from parenv.batch.rows import Rows
+from parenv.batch.rows import Rows, flat_mask
 from parenv.batch.spec import GroupSpec, WorldSpec
 from parenv.batch.validation import SpaceMismatchError, as_reward, validate_array
 from parenv.errors import ContractError
+from parenv.infos.copying import copy_info
+from parenv.limits import MAX_AGENTS, check_num_rows
 
 AGENTS_SAMPLED = 1024
-"""With `max_agents`, `possible_agents` may be endless. This many of them write_observation which groups there are."""
+"""With `max_agents`, `possible_agents` may be endless. This many of them show which groups there are."""
 
 
-def pettingzoo_spec(env: Any, max_agents: int | None) -> WorldSpec:
-    """Return a PettingZoo env's spec, in which the agents are grouped by their spaces."""
+def pettingzoo_spec(env: Any, max_agents: int | None, num_worlds: int) -> WorldSpec:
+    """Return a PettingZoo env's spec, in which the agents are grouped by their spaces.
+
+    Raises:
+        ValueError, MemoryError: `num_worlds` of these worlds would have too many rows.
+    """
     max_agents = _max_agents(env, max_agents)
-    agents = list(islice(getattr(env, "possible_agents", None) or (), AGENTS_SAMPLED if max_agents else None))
+    agents = list(islice(getattr(env, "possible_agents", None) or (), AGENTS_SAMPLED if max_agents else MAX_AGENTS + 1))
+    check_num_rows(num_worlds, max_agents or len(agents), "max_agents" if max_agents else "possible_agents")
     if not agents and max_agents:
         env.reset()
         agents = list(env.agents)
@@ -37,6 +44,7 @@ def pettingzoo_spec(env: Any, max_agents: int | None) -> WorldSpec:
         members[kinds.index(spaces)].append(slot)
     names = _group_names([agents[slots[0]] for slots in members])
     if max_agents:
+        check_num_rows(num_worlds * len(kinds), max_agents, "max_agents")
         members = [list(range(index * max_agents, (index + 1) * max_agents)) for index in range(len(kinds))]
     groups = (GroupSpec(name, tuple(slots), *kind) for name, slots, kind in zip(names, members, kinds, strict=True))
     metadata = dict(getattr(env, "metadata", {}))
@@ -66,6 +74,8 @@ class AgentSlots:
             for position, slot in enumerate(group.slots)
         }
         self._new_slots: set[int] = set()
+        self._empty_slots: dict[str, Iterator[int]] = {}
+        """Each group's slots that are empty. No row is emptied during a step, so one pass serves all its births."""
         self._infos: dict[int, dict[str, Any]] = {}
 
     def begin_episode(self) -> None:
@@ -78,6 +88,7 @@ class AgentSlots:
         """Empty the rows of the agents that have ended, and make the others inactive."""
         self._rows.begin_step(self._world)
         self._new_slots = set()
+        self._empty_slots = {}
         self._infos = {}
 
     def end_step(self) -> list[tuple[int, dict[str, Any]]]:
@@ -96,8 +107,10 @@ class AgentSlots:
         agent_ids = self._rows.agent_ids[self._span]
         slot = self._default_slots.get(agent)
         if slot not in self._positions or agent_ids[slot] is not None:
-            slots = self._group_of(agent).slots
-            slot = next((slot for slot in slots if agent_ids[slot] is None), None)
+            group = self._group_of(agent)
+            slots = group.slots
+            empty = self._empty_slots.setdefault(group.name, (slot for slot in slots if agent_ids[slot] is None))
+            slot = next(empty, None)
             if slot is None:
                 raise ContractError(
                     f"has no row left for agent {agent!r}: all {len(slots)} are taken, counting the agents who ended "
@@ -139,7 +152,7 @@ class AgentSlots:
             rows.active[row] = True
         group, position = self._positions[slot]
         masks = rows.masks[group]
-        info = dict(info or ())
+        info = copy_info(dict(info)) if info else {}
         if masks is not None:
             mask = info.pop("action_mask", None)
             if isinstance(observation, Mapping):
@@ -179,9 +192,7 @@ def _group_names(first_members: Sequence[Hashable]) -> list[str]:
 
 
 def _flat_mask(agent: Hashable, mask: Any, width: int) -> np.ndarray:
-    if isinstance(mask, tuple | list) and mask and np.ndim(mask[0]):  # MultiDiscrete: one mask for each part
-        mask = np.concatenate(mask)
     try:
-        return validate_array(mask, (width,), np.dtype(float))
+        return validate_array(flat_mask(mask), (width,), np.dtype(float))
     except SpaceMismatchError as mismatch:
         raise ContractError(f"gave agent {agent!r} an action mask {mismatch}, but it has {width} actions.") from None

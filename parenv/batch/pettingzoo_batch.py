@@ -1,4 +1,4 @@
-"""Steps a batch of PettingZoo envs, whether simultaneous or turn-based."""
+"""Steps a batch of multi-agent envs: PettingZoo's, whether simultaneous or turn-based, and RLlib-style ones."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
+from parenv.batch.adapters import DictEnv
 from parenv.batch.agent_slots import AgentSlots
-from parenv.batch.protocol import RESET, STEP, Cursor, ResetOptions
+from parenv.batch.protocol import RESET, STEP, Cursor, ResetOptions, reset_env
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
-from parenv.batch.validation import describe_value
+from parenv.batch.validation import as_reward, describe_value
 from parenv.errors import ContractError
 from parenv.infos.columns import Column, to_columns
 
@@ -28,14 +29,14 @@ class PettingZooBatch:
         self.specs = specs
         self._cursor = cursor
         self._max_agents = max_agents
-        self._worlds: list[ParallelWorld | AECWorld] = []
+        self._worlds: list[ParallelWorld | AECWorld | DictWorld] = []
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         if len(self._worlds) < len(self.envs):
             self._worlds.clear()
             for index, env in enumerate(self.envs):
-                world_type = AECWorld if isinstance(env, AECEnv) else ParallelWorld
-                self._worlds.append(world_type(env, AgentSlots(env, index, rows, self._max_agents)))
+                kind = AECWorld if isinstance(env, AECEnv) else DictWorld if isinstance(env, DictEnv) else ParallelWorld
+                self._worlds.append(kind(env, AgentSlots(env, index, rows, self._max_agents)))
         actions = [store.unbatch(slice(None)) for store in rows.actions]
         infos = []
         for index, (world, order) in enumerate(zip(self._worlds, orders.tolist(), strict=True)):
@@ -67,7 +68,7 @@ class ParallelWorld:
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
         """Reset the env, and write the results to its rows."""
-        observations, infos = _dictionaries(self.env.reset(seed=seed, options=options), "reset", 2)
+        observations, infos = _dictionaries(reset_env(self.env, seed, options), "reset", 2)
         self._ended = {}
         self._record(observations, {}, {}, {}, infos)
 
@@ -109,7 +110,7 @@ class AECWorld:
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
         """Reset the env, and write the results to its rows."""
-        self.env.reset(seed=seed, options=options)
+        reset_env(self.env, seed, options)
         self._run_to_next_action()
 
     def step(self, actions: dict[Hashable, Any]) -> None:
@@ -121,16 +122,11 @@ class AECWorld:
     def _run_to_next_action(self) -> None:
         env = self.env
         slots = self.slots
-        ended = set()
+        ended: set[Hashable] = set()
         while env.agents:
             current = env.agent_selection
-            for agent in env.agents:
-                if agent not in slots.alive:
-                    if agent in ended and (env.terminations[agent] or env.truncations[agent]):
-                        raise ContractError(f"kept agent {agent!r} after its last turn; step(None) must remove it.")
-                    slots.assign(agent)
-                    if agent != current and (observation := env.observe(agent)) is not None:
-                        slots.write_observation(agent, observation)
+            if not ended or current not in slots.alive:  # Looking after every last turn would cost their square.
+                self._admit_newcomers(ended)
             if current not in slots.alive:
                 raise ContractError(f"gave the turn to {current!r}, who is not among its agents.")
             slots.write_result(current, *env.last())
@@ -138,13 +134,63 @@ class AECWorld:
                 break
             ended.add(current)
             env.step(None)
-        for agent in [agent for agent in slots.alive if agent not in env.agents]:
+        if ended:
+            self._admit_newcomers(ended)
+        present = set(env.agents)
+        for agent in [agent for agent in slots.alive if agent not in present]:
             slots.write_result(agent, None, 0.0, False, True, None)
+
+    def _admit_newcomers(self, ended: set[Hashable]) -> None:
+        env = self.env
+        for agent in [agent for agent in env.agents if agent not in self.slots.alive]:
+            if agent in ended and (env.terminations[agent] or env.truncations[agent]):
+                raise ContractError(f"kept agent {agent!r} after its last turn; step(None) must remove it.")
+            self.slots.assign(agent)
+            if agent != env.agent_selection and (observation := env.observe(agent)) is not None:
+                self.slots.write_observation(agent, observation)
+
+
+class DictWorld:
+    """`DictWorld` drives a `DictEnv`. The agents that it gives an observation act, and the others wait."""
+
+    def __init__(self, env: DictEnv, slots: AgentSlots) -> None:
+        self.env = env
+        self.slots = slots
+        self._rewards: dict[Hashable, float] = {}
+        """What each waiting agent has earned since its last action."""
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        """Reset the env, and write the results to its rows."""
+        observations, infos = _dictionaries(reset_env(self.env.env, seed, options), "reset", 2)
+        self._rewards = {}
+        self._record(observations, {}, {}, {}, infos)
+
+    def step(self, actions: dict[Hashable, Any]) -> None:
+        """Step the env, and write the results to its rows."""
+        self._record(*_dictionaries(self.env.env.step(actions), "step", 5))
+
+    def _record(self, *results: Mapping[Hashable, Any]) -> None:
+        observations, rewards, terminations, truncations, infos = results
+        slots = self.slots
+        for agent in observations:
+            if agent not in slots.alive and not (terminations.get(agent) or truncations.get(agent)):
+                slots.assign(agent)
+        for agent in list(slots.alive):
+            reward = self._rewards.pop(agent, 0.0) + as_reward(rewards.get(agent, 0.0))
+            terminated, truncated = terminations.get(agent, False), truncations.get(agent, False)
+            if not (terminated or truncated):
+                terminated, truncated = terminations.get(ALL_AGENTS, False), truncations.get(ALL_AGENTS, False)
+            if terminated or truncated or agent in observations:
+                slots.write_result(agent, observations.get(agent), reward, terminated, truncated, infos.get(agent))
+            else:
+                self._rewards[agent] = reward
+        if slots.alive and slots.alive.keys().isdisjoint(observations):
+            raise ContractError('asked no agent to act; give one an observation, or end the episode with "__all__".')
 
 
 def _dictionaries(result: Any, method: str, count: int) -> Sequence[Mapping[Hashable, Any]]:
     if not (isinstance(result, tuple) and len(result) == count and all(isinstance(part, Mapping) for part in result)):
         raise ContractError(
-            f"returned {describe_value(result)} from {method}, where PettingZoo asks for {count} dicts."
+            f"returned {describe_value(result)} from {method}, where a multi-agent env gives {count} dicts."
         )
     return result

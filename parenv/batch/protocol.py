@@ -1,13 +1,14 @@
 """Defines the interface that Python envs and compiled games both implement: advance some worlds, into some rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
-from parenv.infos.columns import Column
+from parenv.infos.columns import Column, InfoEncoder, to_columns
 
 # An *order* tells a world what to do. The values are such that `Rows.ended` gives the orders for next-step autoreset.
 STEP, RESET, SKIP = 0, 1, 2
@@ -17,6 +18,21 @@ Cursor = memoryview
 """A cursor holds one int64: the index of the running env, or `NO_ENV`. It shows which env has crashed or hung."""
 
 ResetOptions = Sequence[dict[str, Any] | None] | None
+
+
+class Settings(NamedTuple):
+    """These settings of a worker's batch can change after it is made."""
+
+    autoreset_mode: AutoresetMode = AutoresetMode.NEXT_STEP
+    info_encoder: InfoEncoder = to_columns
+    """This turns Gymnasium envs' infos into columns."""
+    action_masks: bool = False
+    """Whether to put the result of each Gymnasium env's `action_masks()` in its info, as "action_mask"."""
+
+
+def reset_env(env: Any, seed: int | None, options: dict[str, Any] | None) -> Any:
+    """Reset a Python env. It is given `options` only if there are some, because many envs do not take them."""
+    return env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
 
 
 def new_cursor() -> Cursor:
@@ -52,7 +68,7 @@ class Batch(Protocol):
         """
 
     def last_observation(self, rows: Rows, world: int) -> Any:
-        """Return a copy of a one-row world's latest observation, in the form in which the env gave it."""
+        """Return a copy of the final observation of a one-row world that has just ended, as the env gave it."""
 
 
 @runtime_checkable

@@ -42,8 +42,6 @@ class Rows:
             width = mask_width(group.action_space) if spec.multi_agent else 0
             self.masks.append(allocate_output((width,), np.dtype(bool)) if width else None)
 
-        self.observation_arrays = list(self.outputs)
-        """The arrays behind `observations`, and the action masks if there are any."""
         flat = partial(self._allocate, self.outputs, spec.num_slots, ())
         self.rewards = flat(np.dtype(np.float64))
         self.terminated, self.truncated, self.active = (flat(np.dtype(bool)) for _ in range(3))
@@ -121,10 +119,21 @@ def mask_width(space: Space) -> int:
     return int(space.nvec.sum()) if isinstance(space, spaces.MultiDiscrete) else 0
 
 
+def has_action_masks(env: Any) -> bool:
+    """Return whether a Gymnasium env with discrete actions has sb3-contrib's method `action_masks()`."""
+    try:
+        return bool(mask_width(env.action_space)) and callable(env.get_wrapper_attr("action_masks"))
+    except AttributeError:
+        return False
+
+
 def stack_masks(masks: Iterable[Any], width: int) -> np.ndarray:
     """Stack masks as [rows, width]. Each is an array, a list, a `MultiDiscrete`'s tuple, or None for all legal."""
-    return np.array([mask if isinstance(mask, np.ndarray) and mask.ndim == 1 else _flat(mask, width) for mask in masks])
+    return np.array([np.ones(width) if mask is None else flat_mask(mask) for mask in masks])
 
 
-def _flat(mask: Any, width: int) -> np.ndarray:
-    return np.ones(width) if mask is None else np.hstack(mask)
+def flat_mask(mask: Any) -> np.ndarray:
+    """Return a copy of one action mask as a vector. A `MultiDiscrete`'s may be nested as deeply as its space is."""
+    if isinstance(mask, tuple | list) and any(isinstance(part, tuple | list | np.ndarray) for part in mask):
+        return np.concatenate([flat_mask(part) for part in mask])
+    return np.asarray(mask).flatten()

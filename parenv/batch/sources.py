@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 
 import gymnasium
 
+from parenv.batch.adapters import DictEnv, adapt
 from parenv.batch.agent_slots import pettingzoo_spec
 from parenv.batch.gym_batch import GymBatch
 from parenv.batch.protocol import Batch, Cursor
-from parenv.batch.rows import Rows
+from parenv.batch.rows import Rows, has_action_masks
 from parenv.batch.spec import WorldSpec
 from parenv.batch.validation import describe_value
 from parenv.errors import ContractError
 from parenv.limits import check_batch_size
 from parenv.options import check_num_envs
-from parenv.pickling import pickle_separately
+from parenv.pickling import Inherited, pickle_separately
 
 EnvFactory = Callable[[], Any]
 
@@ -30,12 +31,14 @@ class FactorySource:
     num_worlds: int
     """The number of worlds in the whole vector env."""
     max_agents: int | None
+    forked: bool = False
+    """Whether the workers are forks of this process, which inherit the factories."""
     check_size: bool = True
     """Whether to refuse a batch that would not fit. Once it is allocated, the free memory no longer has to hold it."""
     needs_closing: ClassVar[bool] = True
 
     @classmethod
-    def checked(cls, env_fns: Iterable[EnvFactory], max_agents: int | None) -> "FactorySource":
+    def checked(cls, env_fns: Iterable[EnvFactory], max_agents: int | None, forked: bool) -> "FactorySource":
         """Make a source from the user's `env_fns`, or raise an error that says what is wrong with them."""
         example = "[lambda: gymnasium.make('CartPole-v1')] * 8"
         if not isinstance(env_fns, Iterable) or isinstance(env_fns, str):
@@ -49,15 +52,16 @@ class FactorySource:
         for index, factory in enumerate(factories):
             if not callable(factory):
                 raise TypeError(f"env_fns[{index}] is {factory!r}, not a function that makes an env; pass {example}")
-        return cls(factories, len(factories), max_agents)
+        return cls(factories, len(factories), max_agents, forked)
 
     def subset(self, worlds: range) -> "FactorySource":
         """Return the source of one worker's worlds."""
-        return replace(self, env_fns=self.env_fns[worlds.start : worlds.stop])
+        env_fns = self.env_fns[worlds.start : worlds.stop]
+        return replace(self, env_fns=Inherited(env_fns) if self.forked else env_fns)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        env_fns = pickle_separately(self.env_fns, "an env's factory")
-        return FactorySource, (env_fns, self.num_worlds, self.max_agents, self.check_size)
+        env_fns = self.env_fns if self.forked else pickle_separately(self.env_fns, "an env's factory")
+        return FactorySource, (env_fns, self.num_worlds, self.max_agents, self.forked, self.check_size)
 
     def build(self, cursor: Cursor) -> Batch:
         """Make the envs and their batch. If one fails, close those that were made."""
@@ -68,6 +72,7 @@ class FactorySource:
             for index, factory in enumerate(self.env_fns):
                 cursor[0] = index
                 envs.append(env := factory())
+                envs[-1] = env = adapt(env)
                 spec = self._describe(env)
                 if id(getattr(env, "unwrapped", env)) in instances:
                     raise ContractError("is the same object as an earlier env; each call must make a new one.")
@@ -88,8 +93,8 @@ class FactorySource:
 
     def _describe(self, env: Any) -> WorldSpec:
         pettingzoo = sys.modules.get("pettingzoo")
-        if pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
-            return pettingzoo_spec(env, self.max_agents)
+        if isinstance(env, DictEnv) or (pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)):
+            return pettingzoo_spec(env, self.max_agents, self.num_worlds if self.check_size else 0)
         if not isinstance(env, gymnasium.Env):
             raise ContractError(
                 f"is {describe_value(env)}; its factory must return a gymnasium.Env, "
@@ -101,7 +106,8 @@ class FactorySource:
         if self.max_agents not in (None, 1):
             raise ContractError("is a Gymnasium env, which has one agent; leave max_agents out.")
         spec = WorldSpec.single(env.observation_space, env.action_space, env.metadata, env.render_mode)
-        return replace(spec, env_id=getattr(getattr(env.unwrapped, "spec", None), "id", None))
+        env_id = getattr(getattr(env.unwrapped, "spec", None), "id", None)
+        return replace(spec, env_id=env_id, has_action_masks=has_action_masks(env))
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class WorldSpec:
     render_mode: str | None = field(default=None, compare=False)
     env_id: str | None = field(default=None, compare=False)
     """The Gymnasium id that the env was made from, if any."""
+    has_action_masks: bool = field(default=False, compare=False)
+    """Whether a Gymnasium env gives its legal actions by a method `action_masks()`, as sb3-contrib asks."""
     strict_actions: bool = False
     """Whether an action outside a `Discrete` space is refused before it is sent. Python envs check their own."""
 

@@ -53,7 +53,7 @@ def _from_lists(path: Path, rows: list[int], values: list[Any] | np.ndarray | No
 
 
 def to_columns(rows: Sequence[int], infos: Sequence[dict[Any, Any]], prefix: Path = ()) -> list[Column]:
-    """Return the columns of `infos`, which belong to `rows`. Arrays are copied, so an env may reuse its own."""
+    """Return the columns of `infos`, which belong to `rows`. They must be copies of the envs' own."""
     columns = []
     every_row = _index_array(rows) if isinstance(rows, range) else np.array(rows, dtype=np.intp)
     for key in _keys(infos):
@@ -114,16 +114,7 @@ def _stack(values: list[Any], kinds: frozenset[type]) -> np.ndarray:
         arrays = [np.asarray(value) for value in values]
         if len({array.shape for array in arrays}) == 1:
             return np.array(arrays, dtype=common_dtype(frozenset(array.dtype for array in arrays)))
-    return object_array(map(copy_containers, values))
-
-
-def copy_containers(value: Any) -> Any:
-    """Copy arrays, lists, tuples and dictionaries recursively. The env must not change any other object later."""
-    if type(value) in (list, tuple):
-        return type(value)(map(copy_containers, value))
-    if type(value) is dict:
-        return {key: copy_containers(part) for key, part in value.items()}
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return object_array(values)
 
 
 def _is_number(kind: type) -> bool:

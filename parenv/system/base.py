@@ -54,6 +54,10 @@ class System(ABC):
     def map_shared_memory(self, handle: MemoryHandle, nbytes: int) -> mmap:
         """Map a block. The first call fixes its size."""
 
+    @abstractmethod
+    def map_copy_on_write(self, handle: MemoryHandle, nbytes: int) -> memoryview:
+        """Map a block so that writes to the mapping are private, and only the pages that they touch take memory."""
+
     def close_shared_memory(self, handle: MemoryHandle) -> None:
         """Release a handle that holds a resource, which a name does not. Existing mappings stay valid."""
 
@@ -82,11 +86,10 @@ class System(ABC):
 
     @abstractmethod
     def lead_process_group(self) -> None:
-        """Put this worker and its future children in a group that ends together."""
+        """Put this worker and its future children in a group that ends together, and that no terminal can stop."""
 
     def kill_process_group(self, pid: int) -> None:
         """Kill what is left of the group of a worker that has ended, unless the system does that by itself."""
 
-    def kill_group_on_close(self, sock: socket) -> bool:
-        """Have the kernel kill this worker's group when the other end of `sock` closes, and return whether it can."""
-        return False
+    def kill_group_on_close(self, sock: socket) -> None:
+        """Have the kernel kill this worker's group when the other end of `sock` closes, if it can."""

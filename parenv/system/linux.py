@@ -40,11 +40,10 @@ class Linux(Posix):
         os.close(descriptor)
         return "anonymous, so limited by free memory and not by /dev/shm"
 
-    def kill_group_on_close(self, sock: socket.socket) -> bool:
+    def kill_group_on_close(self, sock: socket.socket) -> None:
         fcntl.fcntl(sock, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(sock, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(sock, fcntl.F_SETFL, fcntl.fcntl(sock, fcntl.F_GETFL) | os.O_ASYNC)
-        return True
 
     def _anonymous_file(self) -> int:
         descriptor = _memory_file()

@@ -1,6 +1,7 @@
 """Implements `System` with only what POSIX provides."""
 
 import contextlib
+import ctypes
 import os
 import resource as rlimits
 import signal
@@ -8,8 +9,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
-from mmap import mmap
+from mmap import MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap
 
 from parenv.system.base import MemoryHandle, System
 
@@ -17,6 +19,11 @@ assert sys.platform != "win32"
 
 _SOCKETS_VARIABLE = "PARENV_WORKER_SOCKETS"
 _MAX_DESCRIPTORS = 16
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
+_libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 
 
 class Posix(System):
@@ -44,6 +51,15 @@ class Posix(System):
         if os.fstat(descriptor).st_size == 0:
             os.ftruncate(descriptor, nbytes)
         return mmap(descriptor, nbytes)
+
+    def map_copy_on_write(self, handle: MemoryHandle, nbytes: int) -> memoryview:
+        # Python's own `mmap` would keep a descriptor open for each of what may be thousands of envs.
+        address = _libc.mmap(None, nbytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, int(handle), 0)
+        if address == ctypes.c_void_p(-1).value:
+            raise MemoryError(f"cannot map an array for one more env ({os.strerror(ctypes.get_errno())})")
+        memory = (ctypes.c_ubyte * nbytes).from_address(address)
+        weakref.finalize(memory, _libc.munmap, address, nbytes).atexit = False
+        return memoryview(memory).cast("B")
 
     def close_shared_memory(self, handle: MemoryHandle) -> None:
         os.close(int(handle))
@@ -80,6 +96,12 @@ class Posix(System):
 
     def lead_process_group(self) -> None:
         os.setpgid(0, 0)
+        # The group is now a background job, which these signals would stop whenever a member used the terminal.
+        for number in (signal.SIGTTIN, signal.SIGTTOU):
+            signal.signal(number, signal.SIG_IGN)
+        if (nothing := os.open(os.devnull, os.O_RDONLY)) != 0:  # A fork or a spawn has the parent's standard input.
+            os.dup2(nothing, 0)
+            os.close(nothing)
 
     def kill_process_group(self, pid: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

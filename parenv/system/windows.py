@@ -8,7 +8,7 @@ import sys
 import uuid
 from collections.abc import Mapping, Sequence
 from ctypes import wintypes
-from mmap import mmap
+from mmap import ACCESS_COPY, mmap
 
 import psutil
 
@@ -51,6 +51,9 @@ class Windows(System):
 
     def map_shared_memory(self, handle: MemoryHandle, nbytes: int) -> mmap:
         return mmap(-1, nbytes, tagname=str(handle))
+
+    def map_copy_on_write(self, handle: MemoryHandle, nbytes: int) -> memoryview:
+        return memoryview(mmap(-1, nbytes, tagname=str(handle), access=ACCESS_COPY))
 
     def socket_pair(self) -> tuple[socket.socket, socket.socket]:
         pair = socket.socketpair()  # TCP on the loopback address, which by default holds small packets back

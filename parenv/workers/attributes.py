@@ -2,26 +2,40 @@
 
 from typing import Any
 
+import numpy as np
+
 
 def get_attribute(env: Any, name: str) -> Any:
     """Return an attribute of the outermost wrapper that has it."""
-    return env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
+    if hasattr(type(env), "get_wrapper_attr"):
+        return env.get_wrapper_attr(name)
+    try:
+        return getattr(env, name)
+    except AttributeError:  # Some of PettingZoo's wrappers forward nothing, and none forwards a private name.
+        return getattr(_owner(env, name), name)
 
 
 def call_attribute(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Return a method's result, or any other attribute's value, as Gymnasium's `call` does."""
     attribute = get_attribute(env, name)
-    return attribute(*args, **kwargs) if callable(attribute) else attribute
+    if not callable(attribute):
+        return attribute
+    result = attribute(*args, **kwargs)
+    return result.copy() if type(result) is np.ndarray else result  # The next env may draw on the same canvas.
 
 
 def set_attribute(env: Any, name: str, value: Any) -> None:
     """Set an attribute on the outermost wrapper that has it."""
-    if hasattr(env, "set_wrapper_attr"):
+    if hasattr(type(env), "set_wrapper_attr"):
         env.set_wrapper_attr(name, value)
-        return
-    # A PettingZoo wrapper forwards reads but not writes, so find the layer that has the attribute.
+    else:
+        setattr(_owner(env, name), name, value)
+
+
+def _owner(env: Any, name: str) -> Any:
+    """Return the outermost layer of a multi-agent env that has an attribute of its own, or else the unwrapped env."""
     layer = env
     while layer is not None and name not in dir(layer):
         inner = getattr(layer, "__dict__", {})
         layer = inner.get("env", inner.get("aec_env"))
-    setattr(getattr(env, "unwrapped", env) if layer is None else layer, name, value)
+    return getattr(env, "unwrapped", env) if layer is None else layer

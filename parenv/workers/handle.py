@@ -1,6 +1,5 @@
 """Holds the parent's record of each worker."""
 
-import time
 from typing import Any
 
 from parenv.errors import Failure, WorkerError
@@ -18,7 +17,8 @@ class WorkerHandle:
         self.index = index
         self.worlds = worlds
         self.command = EMPTY_STEP
-        self.sent_at = 0.0
+        self.timer: tuple[float, float] | None = None
+        """When the watchdog last saw the worker busy with this command, and the seconds that it had counted by then."""
         self.response: Response | None = None
         self.busy = False
         """Whether the worker has a command that it has not answered."""
@@ -34,7 +34,7 @@ class WorkerHandle:
         self.command = command
         self.response = None
         self.busy = True
-        self.sent_at = time.monotonic()
+        self.timer = None
         self.num_info_fields += len(command.info_fields)
         self.broken = False
 

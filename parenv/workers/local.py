@@ -23,8 +23,7 @@ class SerialWorker(Worker):
     def __init__(self, regions: dict[int, mmap]) -> None:
         self.pid = os.getpid()
         self.cursor = new_cursor()
-        # The global random generators belong to the caller here, so a seed leaves them alone.
-        self.runner = Runner(self.cursor, lambda region, _: regions[region], on_seed=lambda _: None)
+        self.runner = Runner(self.cursor, lambda region, _: regions[region], in_process=True)
 
     def send(self, encoded: Command) -> None:
         self._command = encoded
@@ -81,6 +80,7 @@ class SerialTransport(Transport):
     """This transport runs every worker in the caller's thread, and passes commands as they are."""
 
     in_process = True
+    survives_fork = True
     shares_memory = True
 
     def __init__(self) -> None:
@@ -106,6 +106,8 @@ class SerialTransport(Transport):
 
 class ThreadTransport(SerialTransport):
     """This transport runs each worker in a thread, and signals through queues."""
+
+    survives_fork = False
 
     def __init__(self) -> None:
         super().__init__()

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import multiprocessing
+import threading
 import warnings
 from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
@@ -12,20 +13,19 @@ from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
-from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError, ResetNeeded
+from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError, ResetNeeded
 from gymnasium.vector import AutoresetMode
 
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
-from parenv.batch.observation_buffers import ObservationBuffers
-from parenv.batch.protocol import ResetOptions
+from parenv.batch.protocol import ResetOptions, Settings
 from parenv.batch.rows import Rows, unshared
 from parenv.batch.sources import FactorySource, Source
 from parenv.batch.spec import WorldSpec, common_spec
 from parenv.errors import Failure
-from parenv.infos.columns import Column, DenseColumn, InfoEncoder, object_array, to_columns
+from parenv.infos.columns import Column, DenseColumn, object_array
 from parenv.infos.shared_buffer import InfoField, SharedInfoBuffer
 from parenv.limits import check_batch_size
-from parenv.options import Options
+from parenv.options import Options, wait_seconds
 from parenv.pickling import pickle_separately
 from parenv.workers import protocol
 from parenv.workers.attributes import set_attribute
@@ -37,6 +37,7 @@ from parenv.workers.watchdog import CHECK_SECONDS, Watchdog
 RECOVERY_SECONDS = 5.0
 """The time that a reset after an error or Ctrl-C waits for a busy worker, before it replaces that worker."""
 INTERRUPTED = "an earlier call failed or was interrupted, so the envs may be out of step"
+_CLOSED = "the vector env was closed in the middle of this call"
 _WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()"}
 
 Handles = Sequence[WorkerHandle]
@@ -58,14 +59,15 @@ class WorkerPool:
         """True during every exchange, so that it stays true until `recover` if one is cut short."""
         self._source = source
         self._watchdog = Watchdog(transport, options.timeout)
-        self._mode = options.autoreset_mode
-        self._info_encoder: InfoEncoder = to_columns
+        self.settings = Settings(options.autoreset_mode)
         self._assigned: dict[str, dict[int, Any]] = {}
         """The arguments of `set_attribute`, by name and world, which are sent again to each replacement."""
         self._empty_step = transport.encode(EMPTY_STEP)
         self._num_info_fields = 0
         """How many info fields every worker knows. A replacement is told of them all with its first command."""
         self._workers: dict[int, Worker] = {}
+        self._lock = threading.RLock()
+        """This keeps a worker from being started or stopped while another thread closes the pool."""
         # Unlike `weakref.finalize`, this runs before `multiprocessing` kills its children, and never in a fork.
         self._finalize = Finalize(self, _shut_down, (transport, self._workers, CLOSE_SECONDS), exitpriority=10)
         try:
@@ -103,12 +105,14 @@ class WorkerPool:
         self.in_flight += handles
         self.interrupted = False
 
+    def send_raw_step(self, actions: Sequence[Any]) -> None:
+        """Start a step of all workers, which are idle. Each Gymnasium env gets its item of `actions`, unchecked."""
+        self._send(self.handles, [Command("step", ([actions[i] for i in each.worlds],)) for each in self.handles])
+
     def send_reset(self, mask: np.ndarray, seeds: Sequence[int | None], options: ResetOptions) -> None:
         """Recover from any error, and start a reset of the worlds in `mask`. Every argument is indexed by world."""
         options = options and self._isolate(options, "the options")
         self.recover()
-        if self.observation_buffers is not None:
-            self.observation_buffers.select(zero_copy=False)
         commands = []
         for handle in self.handles:
             own = slice(handle.worlds.start, handle.worlds.stop)
@@ -138,11 +142,11 @@ class WorkerPool:
         self.collect_values(self._send_apply(set_attribute, arguments))
         self._assigned.setdefault(name, {}).update(arguments)
 
-    def configure(self, mode: AutoresetMode, info_encoder: InfoEncoder) -> None:
-        """Change the autoreset mode, and the function that turns Gymnasium envs' infos into columns."""
-        self._mode = mode
-        self._info_encoder = info_encoder
-        self.request(self.handles, lambda _: Command("configure", (mode, info_encoder)))
+    def configure(self, **changes: Any) -> None:
+        """Change some of the `Settings`. Any steps that are in flight are finished and dropped."""
+        self.recover()
+        self.settings = self.settings._replace(**changes)
+        self.request(self.handles, lambda _: Command("configure", (self.settings,)))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return the state of a compiled game's worlds, as arrays [worlds, ...]."""
@@ -186,6 +190,7 @@ class WorkerPool:
 
     def collect(self, handles: Handles, wait_all: bool = True, timeout: float | None = None) -> Handles:
         """Wait for all of `handles`, or for any, and return those that have finished."""
+        timeout = None if timeout is None else wait_seconds(timeout)
         self.interrupted = True
         self._wait(handles, wait_all, timeout)
         finished = [handle for handle in handles if not handle.busy]
@@ -194,7 +199,9 @@ class WorkerPool:
                 self._store_reply(handle)
             if self.restart_policy.enabled and handle.command.op != "apply":
                 self.restart_policy.record(handle)
-                if self._mode is AutoresetMode.SAME_STEP and self.restart_policy.should_recycle(handle):
+                if self.settings.autoreset_mode is AutoresetMode.SAME_STEP and self.restart_policy.should_recycle(
+                    handle
+                ):
                     self._recycle_within_step(handle)
         all_finished = len(finished) == len(self.in_flight)
         self.in_flight = [] if all_finished else [handle for handle in self.in_flight if handle not in finished]
@@ -250,23 +257,33 @@ class WorkerPool:
 
     def close(self, grace: float) -> None:
         """Give the envs `grace` seconds to close, and end the workers."""
-        if self._finalize.still_active():
-            self._finalize.cancel()
-            _shut_down(self.transport, self._workers, grace)
-        for handle in self.handles:
-            vars(handle).pop("worker", None)  # This drops the last reference to the shared memory.
+        with self._lock:
+            for handle in self.handles:
+                # This also drops the last reference to the shared memory.
+                handle.worker = _ClosedWorker()
+            if self._finalize.still_active():
+                self._finalize.cancel()
+                _shut_down(self.transport, self._workers, grace)
+
+    def _check_open(self) -> None:
+        """Raise if another thread, or a signal handler, has closed the pool in the middle of a call."""
+        if not self._finalize.still_active():
+            raise ClosedEnvironmentError(_CLOSED) from None
 
     # Starting and replacing workers
 
     def _start(self, handles: Handles) -> list[WorldSpec]:
+        sources = {handle: self._source.subset(handle.worlds) for handle in handles}  # A fork must inherit these.
         for handle in handles:
-            handle.worker = self._workers[handle.index] = self.transport.start(handle.index)
+            with self._lock:
+                self._check_open()
+                handle.worker = self._workers[handle.index] = self.transport.start(handle.index)
             handle.num_info_fields = 0
-        self.request(handles, lambda handle: Command("load", (self._source.subset(handle.worlds),)))
+        self.request(handles, lambda handle: Command("load", (sources[handle],)))
         return [spec for specs in self.request(handles, lambda _: Command("build")) for spec in specs]
 
     def _allocate(self, options: Options) -> None:
-        """Allocate the rows, and the optional buffers that speed up infos and large observations."""
+        """Allocate the rows, and the optional buffer that speeds up infos."""
         transport = self.transport
         num_worlds = self._source.num_worlds
         nbytes = Rows.measure(self.spec, num_worlds)
@@ -280,19 +297,11 @@ class WorkerPool:
             with contextlib.suppress(MemoryError):  # Without this buffer, infos travel in the replies.
                 num_rows = len(self.rows.rewards)
                 self._infos = SharedInfoBuffer(partial(transport.map, protocol.INFOS_REGION), num_rows, slice(None))
-        self.observation_buffers: ObservationBuffers | None = None
-        # A replacement needs the last observations, and the caller may have changed those in a zero-copy buffer.
-        never_replaced = options.on_error == "raise" and options.recycle_after is None
-        eligible = options.copy and transport.shares_memory and isinstance(self._source, FactorySource)
-        if never_replaced and eligible and ObservationBuffers.are_worthwhile(self.spec, num_worlds):
-            with contextlib.suppress(MemoryError):  # Without these buffers, observations are copied.
-                allocate = partial(transport.map, protocol.OBSERVATIONS_REGION)
-                self.observation_buffers = ObservationBuffers(allocate, self.rows, num_worlds)
 
     def _bind(self, handles: Handles) -> None:
-        shared = self.transport.shares_memory, self._infos is not None, self.observation_buffers is not None
+        shared = self.transport.shares_memory, self._infos is not None
         self.request(handles, lambda each: Command("bind", (self.spec, self._source.num_worlds, each.worlds, *shared)))
-        self.request(handles, lambda _: Command("configure", (self._mode, self._info_encoder)))
+        self.request(handles, lambda _: Command("configure", (self.settings,)))
 
     def _replace(self, handle: WorkerHandle) -> None:
         """Stop a worker, and start another that resumes from its last valid results."""
@@ -300,9 +309,10 @@ class WorkerPool:
         grace = 0.5 if handle.broken or handle.busy else CLOSE_SECONDS
         handle.broken = True
         try:
-            if handle.index in self._workers:
-                self.transport.stop([self._workers[handle.index]], grace)
-                del self._workers[handle.index]
+            with self._lock:
+                if handle.index in self._workers:
+                    self.transport.stop([self._workers[handle.index]], grace)
+                    del self._workers[handle.index]
             if self._infos is not None:
                 self._infos.clear(self.rows.span(handle.worlds))
             common_spec([self.specs[handle.worlds[0]], self._start([handle])[0]], "same")
@@ -388,6 +398,8 @@ class WorkerPool:
             except multiprocessing.TimeoutError:
                 self.interrupted = False  # The caller may wait again.
                 raise
+            finally:
+                self._check_open()
             if not failed:
                 return
             for handle in failed:
@@ -407,6 +419,18 @@ class WorkerPool:
         if self._infos is not None:
             for column in reply.columns:
                 self._infos.add(InfoField.of(column))
+
+
+class _ClosedWorker(Worker):
+    """This takes the place of each worker when the pool closes, so that a call which is under way ends."""
+
+    pid = 0
+
+    def send(self, encoded: Any) -> None:
+        raise ClosedEnvironmentError(_CLOSED)
+
+    def poll(self) -> None:
+        raise ClosedEnvironmentError(_CLOSED)
 
 
 def _values(handles: Handles) -> list[Any]:

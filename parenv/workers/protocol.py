@@ -14,9 +14,10 @@ from parenv.batch.protocol import Cursor, env_at, new_cursor
 from parenv.errors import Failure
 from parenv.infos.columns import Column
 from parenv.infos.shared_buffer import InfoField
+from parenv.pickling import Reduced
 from parenv.workers.memory import map_memory
 
-REGIONS = CONTROL_REGION, ROWS_REGION, INFOS_REGION, OBSERVATIONS_REGION = range(4)
+REGIONS = CONTROL_REGION, ROWS_REGION, INFOS_REGION = range(3)
 """The numbers of the blocks of memory that the parent can share with its workers."""
 BOOT_SECONDS = 30.0
 """The time allowed for starting Python and importing the factories' modules, on top of `timeout`."""
@@ -81,11 +82,17 @@ class Worker(ABC):
         """Return the index of the env that the worker is running, and its Python stack, as far as they are known."""
         return env_at(self.cursor), ""
 
+    def hang(self, timeout: float | None) -> Failure:
+        """Describe the worker as having run out of time."""
+        return Failure(f"hung during {{}}: no answer within timeout={timeout:g} s.", *self.inspect(), fatal=True)
+
 
 class Transport(ABC):
     """A transport starts, signals and stops workers. Its defaults suit remote workers that share no memory."""
 
     in_process = False
+    survives_fork = False
+    """Whether a fork of the caller has its own copies of the workers, and so may use them."""
     shares_memory = False
 
     @abstractmethod
@@ -100,7 +107,8 @@ class Transport(ABC):
         """Return a command in the form that `Worker.send` takes."""
         if command is EMPTY_STEP:
             return b""
-        if command.op == "step" and not (command.info_fields or any(part.dtype.hasobject for part in command.inputs)):
+        has_objects = command.args or command.info_fields or any(part.dtype.hasobject for part in command.inputs)
+        if command.op == "step" and not has_objects:
             return pickle.dumps(command, pickle.HIGHEST_PROTOCOL)
         return cloudpickle.dumps(command)
 
@@ -133,6 +141,14 @@ def encode_response(response: Response) -> bytes:
     except Exception as error:
         hint = "observations, infos, metadata and the results of calls must be picklable"
         return cloudpickle.dumps(Failure(f"could not send its results ({error}); {hint}."))
+
+
+def pickled_now(value: object) -> object:
+    """Return a placeholder that unpickles as `value` is now. If that fails, `encode_response` will say why."""
+    for dumps in (pickle.dumps, cloudpickle.dumps):
+        with contextlib.suppress(Exception):
+            return Reduced(pickle.loads, (dumps(value, pickle.HIGHEST_PROTOCOL),))
+    return value
 
 
 def decode_response(payload: bytes | bytearray) -> Response:

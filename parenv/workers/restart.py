@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from gymnasium.error import ClosedEnvironmentError
 
 from parenv.batch.rows import Rows
 from parenv.errors import WorkerError
@@ -77,7 +78,7 @@ class RestartPolicy:
 
     def restart(self, handle: WorkerHandle, cause: Exception, replace: Callable[[WorkerHandle], None]) -> None:
         """Call `replace` for a failed worker until that succeeds. Raise if restarts are off, or if it keeps failing."""
-        while self.restarting:
+        while self.restarting and not isinstance(cause, ClosedEnvironmentError):
             self._failures[handle] += 1
             if self._failures[handle] >= MAX_FAILURES:
                 self._failures[handle] = 0

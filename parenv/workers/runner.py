@@ -10,20 +10,19 @@ from mmap import mmap
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from parenv.batch.autoreset import Autoreset
 from parenv.batch.gym_batch import GymBatch
-from parenv.batch.observation_buffers import ObservationBuffers
-from parenv.batch.protocol import NO_ENV, Batch, Cursor, ResetOptions, env_at
+from parenv.batch.protocol import NO_ENV, Batch, Cursor, ResetOptions, Settings, env_at
 from parenv.batch.rows import Rows, unshared
 from parenv.batch.sources import Source
 from parenv.batch.spec import WorldSpec
 from parenv.errors import Failure
-from parenv.infos.columns import Column, InfoEncoder
+from parenv.infos.columns import Column
 from parenv.infos.shared_buffer import SharedInfoBuffer
 from parenv.workers import protocol
 from parenv.workers.protocol import EMPTY_REPLY, EMPTY_STEP, Command, Reply, Response
+from parenv.workers.worker_setup import seed_globals
 
 
 class ShutdownInterrupt(BaseException):
@@ -38,24 +37,21 @@ class Runner:
     Args:
         cursor: Where to record which env is running.
         map_region: Maps a region of shared memory, given its number and size.
-        on_seed: Is called with the first env's seed on each seeded reset.
+        in_process: Whether this is the caller's process. A seed then leaves the global random generators alone.
     """
 
     batch: Batch
 
-    def __init__(self, cursor: Cursor, map_region: Callable[[int, int], mmap], on_seed: Callable[[int], None]) -> None:
+    def __init__(self, cursor: Cursor, map_region: Callable[[int, int], mmap], in_process: bool = False) -> None:
         self._cursor = cursor
         self._map = map_region
-        self._on_seed = on_seed
+        self._in_process = in_process
         self._infos: SharedInfoBuffer | None = None
-        self._observation_buffers: ObservationBuffers | None = None
         self._agent_ids: list[Any] = []
 
     def execute(self, command: Command) -> Response:
         """Execute a command. Whatever an env raises is returned as a `Failure`."""
         try:
-            if self._observation_buffers is not None:
-                self._observation_buffers.sync()
             if command.info_fields and self._infos is not None:
                 for field in command.info_fields:
                     self._infos.add(field)
@@ -101,8 +97,8 @@ class Runner:
         self.batch = self._source.build(self._cursor)
         return Reply(list(self.batch.specs))
 
-    def bind(self, spec: WorldSpec, num_worlds: int, worlds: range, shared: bool, infos: bool, zero_copy: bool) -> None:
-        """Attach to this worker's part of the rows, and to the optional buffers that the parent has allocated."""
+    def bind(self, spec: WorldSpec, num_worlds: int, worlds: range, shared: bool, infos: bool) -> None:
+        """Attach to this worker's part of the rows, and to the buffer for infos if the parent has allocated one."""
         if shared:
             rows = Rows(spec, num_worlds, worlds, self._map(protocol.ROWS_REGION, Rows.measure(spec, num_worlds)))
         else:
@@ -110,34 +106,32 @@ class Runner:
         if infos:
             allocate = partial(self._map, protocol.INFOS_REGION)
             self._infos = SharedInfoBuffer(allocate, num_worlds * spec.num_slots, rows.span(worlds))
-        if zero_copy:
-            allocate = partial(self._map, protocol.OBSERVATIONS_REGION)
-            self._observation_buffers = ObservationBuffers(allocate, rows, num_worlds)
         self._inputs = unshared(rows.inputs, shared)
         self._outputs = unshared(rows.outputs, shared)
         self._autoreset = Autoreset(self.batch, rows)
 
-    def configure(self, mode: AutoresetMode, info_encoder: InfoEncoder) -> None:
-        """Set the autoreset mode, and the function that turns Gymnasium envs' infos into columns."""
-        self._autoreset.mode = mode
+    def configure(self, settings: Settings) -> None:
+        """Take new settings."""
+        self._autoreset.mode = settings.autoreset_mode
         if isinstance(self.batch, GymBatch):
-            self.batch.info_encoder = info_encoder
+            self.batch.settings = settings
 
     def resume(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
         """Continue from the last valid `Rows.results` of the worker that this one replaces."""
         self._autoreset.resume(results, seeds)
-        self._on_seed(seeds[0])
+        self._seed_globals(seeds)
 
     def reset(self, mask: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> Reply:
         """Reset the worlds in `mask`."""
         options = options and [copy(each) for each in options]  # Some envs remove keys from their options.
         self._agent_ids = []  # The parent may have discarded the reply that last held them.
-        if seeds:
-            self._on_seed(seeds[min(seeds)])
+        self._seed_globals(seeds)
         return self._reply(self._autoreset.reset(mask, seeds, options))
 
-    def step(self) -> Reply:
-        """Step every world, with the actions that are in the rows."""
+    def step(self, actions: Sequence[Any] | None = None) -> Reply:
+        """Step every world, with the actions that are in the rows. Gymnasium envs can be given `actions` instead."""
+        if actions is not None and isinstance(self.batch, GymBatch):
+            self.batch.given_actions = actions
         return self._reply(self._autoreset.step())
 
     def snapshot(self) -> Reply:
@@ -159,8 +153,13 @@ class Runner:
         results = []
         for world, args in arguments.items():
             self._cursor[0] = world
-            results.append(function(self.batch.envs[world], *args))
+            result = function(self.batch.envs[world], *args)
+            results.append(result if self._in_process else protocol.pickled_now(result))  # The next env may change it.
         return Reply(results)
+
+    def _seed_globals(self, seeds: Mapping[int, int]) -> None:
+        if seeds and not self._in_process:
+            seed_globals(seeds[min(seeds)])
 
     def _state(self) -> dict[str, np.ndarray]:
         state = self.batch.state

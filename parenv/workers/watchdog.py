@@ -38,7 +38,8 @@ class Watchdog:
         Raises:
             multiprocessing.TimeoutError: `timeout` seconds have passed. This is no failure, so one may wait again.
         """
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        remaining = math.inf if timeout is None else timeout
+        now = time.monotonic()
         while True:
             waiting, failed = [], []
             for handle in handles:
@@ -50,32 +51,35 @@ class Watchdog:
                     failed.append(handle)
             if failed or not waiting:
                 return failed
-            now = time.monotonic()
+            before, now = now, time.monotonic()
+            remaining -= _awake(now - before, timeout)
             if now >= self._next_check:
                 self._next_check = now + CHECK_SECONDS
                 if [handle for handle in waiting if self._check(handle, now)]:
                     continue
             if not wait_all and len(waiting) < len(handles):
                 return []
-            if now >= deadline:
+            if remaining <= 0:
                 raise multiprocessing.TimeoutError(
                     f"{waiting[0].describe()} has not finished its {waiting[0].activity} after {timeout} s; "
                     "wait again, or reset or close the vector env"
                 )
-            self._transport.wait([handle.worker for handle in waiting], min(CHECK_SECONDS, deadline - now))
+            self._transport.wait([handle.worker for handle in waiting], min(CHECK_SECONDS, remaining))
 
     def _check(self, handle: WorkerHandle, now: float) -> bool:
         """Look for a busy worker's death or timeout, and return whether it has failed."""
         failure = handle.worker.exit_failure()
+        checked_at, waited = handle.timer or (now, 0.0)
+        waited += _awake(now - checked_at, self._timeout or WARN_SECONDS)
         if handle.command.op == "build" and (env := env_at(handle.worker.cursor)) != self._building.get(handle):
             self._building[handle] = env
-            handle.sent_at = now  # The time limit applies to each env separately.
-        if failure is None and now - handle.sent_at > self._time_limit(handle):
-            description = f"hung during {{}}: no answer within timeout={self._timeout:g} s."
-            failure = Failure(description, *handle.worker.inspect(), fatal=True)
+            waited = 0.0  # The time limit applies to each env separately.
+        handle.timer = now, waited
+        if failure is None and waited > self._time_limit(handle):
+            failure = handle.worker.hang(self._timeout)
         if failure is not None:
             handle.set_response(failure)
-        elif self._timeout is None and not self._warned and now - handle.sent_at > WARN_SECONDS:
+        elif self._timeout is None and not self._warned and waited > WARN_SECONDS:
             self._warned = True
             env, stack = handle.worker.inspect()
             hint = "" if self._transport.in_process else " Pass timeout= to make this an error."
@@ -89,3 +93,11 @@ class Watchdog:
             # A worker that does not report which env it is making gets the time for all of them at once.
             return (timeout + BUILD_SECONDS) * (len(handle.worlds) if self._building.get(handle) is None else 1)
         return timeout + BOOT_SECONDS if handle.command.op == "load" else timeout
+
+
+def _awake(seconds: float, limit: float | None) -> float:
+    """Return how much of the time between two looks at a worker counts against a time limit.
+
+    A long gap may mean that the whole job was suspended, so no single gap uses more than a tenth of the limit.
+    """
+    return min(seconds, max(2 * CHECK_SECONDS, (limit or 0) / 10))

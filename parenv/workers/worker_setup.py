@@ -1,5 +1,6 @@
 """Gives a worker process the global state that it inherits from the parent, and the state that must be its own."""
 
+import contextlib
 import os
 import random
 import sys
@@ -14,9 +15,10 @@ _THREAD_VARIABLES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_
 
 
 class WorkerSetup(NamedTuple):
-    """The setup carries the parent's arguments, Gymnasium registry and thread counts to a worker process."""
+    """The setup carries the parent's arguments, working folder, Gymnasium registry and thread counts to a worker."""
 
     argv: list[str]
+    folder: str
     registry: dict[str, bytes]
     threads: dict[str, str]
 
@@ -26,11 +28,16 @@ class WorkerSetup(NamedTuple):
         main = sys.modules["__main__"]
         if main.__name__ == "__mp_main__":  # In a spawned process, cloudpickle takes the script for a module.
             cloudpickle.register_pickle_by_value(main)
-        return cls(sys.argv, pickle_registry(), thread_variables())
+        folder = os.curdir
+        with contextlib.suppress(FileNotFoundError):  # The working folder may have been deleted.
+            folder = os.getcwd()
+        return cls(sys.argv, folder, pickle_registry(), thread_variables())
 
     def apply(self) -> None:
         """Apply the setup to this process, which is a worker."""
         sys.argv = self.argv
+        with contextlib.suppress(OSError):  # Another machine may not have it.
+            os.chdir(self.folder)
         _limit_threads(self.threads)
         load_registry(self.registry)
         seed_globals(None)

@@ -149,7 +149,7 @@ def test_the_command_records_a_saved_policy(tmp_path, capsys):
     assert only(Demonstrations.load(tmp_path / "demos")).returns.tolist() == [30] * 3
     with pytest.raises(SystemExit, match="demos exists"):
         main(arguments)
-    with pytest.raises(SystemExit, match="was trained on the spaces"):
+    with pytest.raises(SystemExit, match="was trained on the observation space"):
         main(["record", str(EXPERT), "parenv/2048-v0", "--out", str(tmp_path / "other")])
 
 

@@ -131,7 +131,7 @@ def test_each_env_in_a_worker_has_its_own_copy_of_what_its_factory_holds():
         (lambda: SubprocVecEnv([Counter], observation_mode="any"), ValueError, "'different'"),
         (lambda: SubprocVecEnv([Counter] * 3, num_workers=3, max_concurrency=2), ValueError, "max_concurrency=2"),
         (lambda: SubprocVecEnv([Counter] * 2, num_workers=1, recycle_after=3), ValueError, "a worker for each env"),
-        (lambda: FORKED([partial(Counter, (x for x in ()))]), TypeError, "factory cannot be pickled"),
+        (lambda: SubprocVecEnv([partial(Counter, (x for x in ()))]), TypeError, "factory cannot be pickled"),
         (lambda: ShmVecEnv([partial(Counter, space=spaces.Text(3))]), ValueError, "Text.*use SubprocVecEnv"),
         (lambda: ThreadVecEnv([Counter], timeout=1), ValueError, "cannot kill a stuck thread"),
         (lambda: SerialVecEnv([Counter], recycle_after=1), ValueError, "use SubprocVecEnv"),
@@ -278,3 +278,14 @@ def test_a_forked_worker_that_inherits_such_an_env_says_to_leave_the_context_out
     monkeypatch.setattr(OnePerProcess, "made", True)
     with pytest.raises(ValueError, match="A forked worker starts with this process's env"):
         SubprocVecEnv([OnePerProcess] * 3, context="fork")
+
+
+def test_assigning_the_autoreset_mode_takes_effect_after_a_reset():
+    with FORKED([partial(Counter, length=1)] * 2) as envs:
+        envs.reset()
+        envs.autoreset_mode = "SameStep"
+        with pytest.raises(gymnasium.error.ResetNeeded):
+            envs.step([0, 0])
+        envs.reset()
+        assert envs.step([0, 0])[4]["_final_obs"].all()
+        assert envs.metadata["autoreset_mode"] is gymnasium.vector.AutoresetMode.SAME_STEP

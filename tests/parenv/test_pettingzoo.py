@@ -1,9 +1,11 @@
 """Each agent's episode in the batch is what it would be in the env alone, and the rows keep their contract."""
 
+import sys
 import zlib
 from collections import defaultdict
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -15,6 +17,7 @@ from pettingzoo.classic.connect_four import connect_four
 from pettingzoo.classic.rlcard_envs import leduc_holdem
 from pettingzoo.classic.tictactoe import tictactoe
 
+from benchmarks.crowds import CROWDS
 from parenv import SerialVecEnv, WorkerError
 from tests.helpers import BACKENDS, FORKED, every_backend, on
 from tests.toys import Counter, Village
@@ -306,3 +309,97 @@ def test_an_inactive_rows_action_may_be_anything(ignored):
         assert not envs.step([4, ignored])[4]["action_mask"][1, 4]
         with pytest.raises(ValueError, match="action"):
             envs.step([0, ignored])
+
+
+def test_an_attribute_is_read_where_it_was_written_through_any_wrappers():
+    with SerialVecEnv([simple_spread_v4.parallel_env, simple_spread_v4.parallel_env]) as envs:
+        envs.set_attr("max_cycles", [3, 4])
+        envs.set_attr("_level", 7)
+        assert (envs.get_attr("max_cycles"), envs.get_attr("_level")) == ((3, 4), (7, 7))
+        assert [env.unwrapped.max_cycles for env in envs.envs] == [3, 4]
+        with pytest.raises(AttributeError, match="absent"):
+            envs.get_attr("absent")
+
+
+def test_the_nested_mask_of_a_multi_discrete_grid_is_joined_end_to_end():
+    class Grid(Village):
+        ACTIONS = spaces.MultiDiscrete([[2, 2], [1, 3]])
+
+        def _infos(self, agents):
+            mask = tuple(tuple(np.eye(n, dtype=np.int8)[-1] for n in row) for row in self.ACTIONS.nvec)
+            return {agent: {"action_mask": mask} for agent in agents}
+
+    with SerialVecEnv([partial(Grid, "a")]) as envs:
+        assert envs.reset()[1]["action_mask"][0].tolist() == [0, 1, 0, 1, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("kind", ["turns", "deaths", "births"])
+def test_the_work_of_a_step_grows_no_faster_than_the_agents(kind):
+    def operations(count):
+        """Count the lines that run, and the comparisons of agents' names."""
+        total = 0
+
+        def trace(*_):
+            nonlocal total
+            total += 1
+            return trace
+
+        with SerialVecEnv([partial(CROWDS[kind], count, Name)], max_agents=2 * count) as envs:
+            envs.reset()
+            earlier = sys.gettrace()
+            sys.settrace(trace)
+            envs.step(np.zeros(envs.num_envs, int))
+            sys.settrace(earlier)
+        return total
+
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            return str.__eq__(self, other)
+
+    assert operations(500) < 11 * operations(50)
+
+
+@pytest.mark.parametrize(
+    ("options", "names", "message"),
+    [({"max_agents": 10**9}, "ab", "max_agents asks for 1,000,000,000"), ({}, range(10**12), "possible_agents asks")],
+)
+def test_an_absurd_number_of_agents_is_refused_before_their_rows_are_made(options, names, message):
+    class Endless(Village):
+        possible_agents = names
+
+    with pytest.raises(ValueError, match=message):
+        SerialVecEnv([Endless], **options)
+
+
+class Relay(gymnasium.Env):
+    """An RLlib-style env. Agents a and b take turns, both are paid on every step, and "__all__" ends the fourth."""
+
+    possible_agents = ("a", "b")
+    observation_spaces = dict.fromkeys("ab", spaces.Discrete(9))
+    action_spaces = dict.fromkeys("ab", spaces.Discrete(2))
+
+    def get_observation_space(self, agent):
+        return self.observation_spaces[agent]
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return {"a": 0}, {}
+
+    def step(self, actions):
+        assert list(actions) == ["ab"[self.time % 2]]
+        self.time += 1
+        rewards = {"a": 1.0, "b": 10.0}
+        return {"ab"[self.time % 2]: self.time}, rewards, {"__all__": self.time == 4}, {"__all__": False}, {}
+
+
+@on({"serial": SerialVecEnv, "subproc": FORKED})
+def test_rllib_style_agents_act_when_they_observe_and_gather_their_rewards_in_between(backend):
+    with backend([Relay]) as envs:
+        assert envs.reset()[1]["active"].tolist() == [True, False]
+        steps = [envs.step([0, 0]) for _ in range(5)]
+        assert envs.get_attr("time") == (0,)
+    assert [step[1].tolist() for step in steps] == [[0, 0], [2, 0], [0, 20], [2, 10], [0, 0]]
+    assert [step[4]["active"].tolist() for step in steps] == [[0, 1], [1, 0], [0, 1], [0, 0], [1, 0]]
+    assert [step[2].tolist() for step in steps] == [[0, 0]] * 3 + [[1, 1], [0, 0]]

@@ -122,3 +122,51 @@ def test_maskable_ppo_sees_the_masks():
     envs = FORKED([partial(Strict, dim=8, n_invalid_actions=6)] * 2)
     assert MaskablePPO("MlpPolicy", envs, n_steps=64, n_epochs=1, seed=0, device="cpu").learn(256).num_timesteps == 256
     envs.close()
+
+
+@pytest.mark.parametrize(
+    ("space", "actions"),
+    [
+        (spaces.Box(0, 9, (2,), np.int64), np.array([[0.5, 2.25], [3, 4]], np.float32)),
+        (spaces.Box(0, 9, (1,), np.float64), np.array([[0.5], [3]], np.float32)),
+        (spaces.MultiBinary(2), np.eye(2, dtype=np.float32)),
+        (spaces.Discrete(3), np.array([[1], [2]])),
+        (spaces.Discrete(3), [1, 2]),
+        (spaces.Dict(a=spaces.Discrete(3)), [{"a": 1}, {"a": 2}]),
+        (spaces.Tuple([spaces.Discrete(3)] * 2), [(0, 1), (2, 2)]),
+    ],
+    ids=str,
+)
+def test_each_env_gets_its_action_as_from_its_own_class(space, actions):
+    env_fns = [partial(Sampler, spaces.Discrete(2), space)] * 2
+    envs, reference = FORKED(env_fns), DummyVecEnv(env_fns)
+    envs.reset(), reference.reset()
+    given, expected = ([info["action"] for info in each.step(actions)[3]] for each in (envs, reference))
+    assert given == expected
+    with pytest.raises(ValueError, match="action"):
+        envs.step(actions[:1])
+    envs.close()
+
+
+def test_an_env_whose_reset_takes_no_options_runs_inside_a_monitor():
+    class SeedOnly(Counter):
+        def reset(self, seed=None):
+            return super().reset(seed=seed)
+
+    envs = make_vec_env(SeedOnly, 2, env_kwargs={"length": 1}, vec_env_cls=FORKED)
+    envs.reset()
+    assert [info["episode"]["l"] for info in envs.step(np.zeros(2, int))[3]] == [1, 1]
+    envs.close()
+
+
+def test_its_video_recorder_finds_the_frame_rate(tmp_path):
+    envs = FORKED([partial(gymnasium.make, "CartPole-v1", render_mode="rgb_array")])
+    assert envs.metadata["render_fps"] == gymnasium.make("CartPole-v1").metadata["render_fps"]
+    assert "rgb_array" in envs.metadata["render_modes"]
+    envs.close()
+
+
+def test_an_env_of_the_old_gym_package_goes_to_its_own_adapter():
+    old_env = type("Env", (), {"__module__": "gym.core"})
+    with pytest.raises(ValueError, match="we expect OpenAI Gym to be installed"):
+        FORKED([lambda: type("Old", (old_env,), {})()])

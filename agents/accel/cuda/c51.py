@@ -14,7 +14,7 @@ from parenv.agents.accel.cuda.replay import DeviceReplayBuffer
 from parenv.agents.agent import Agent
 from parenv.agents.c51.collector import ReplayCollector
 from parenv.agents.data.collector import TimeStep
-from parenv.agents.data.rows import check_finite, not_finite
+from parenv.agents.data.rows import check_finite, check_magnitude
 from parenv.agents.data.upload import Uploader
 
 UPDATES_PER_WAIT, MAX_STEPS_PER_WAIT = 16, 64
@@ -96,8 +96,7 @@ class DeviceReplayCollector(GraphReplayCollector):
     def finish(self, is_enough: Callable[[], bool]) -> None:
         self.replays[self._group].steps += self._stepper.finish()
         for name, finite in zip(("a reward", "an observation"), self._finite.tolist(), strict=True):
-            if not finite:
-                raise not_finite(name)
+            check_magnitude(name, 0.0 if finite else math.nan)
 
     def state_dict(self) -> dict[str, Any]:
         return {"actions": self._model.head.to_env(self._next_parts.cpu().numpy())}

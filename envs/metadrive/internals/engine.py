@@ -19,6 +19,7 @@ from parenv.envs.metadrive.internals.determinism import Deterministic
 from parenv.envs.metadrive.internals.lock import EngineLock
 from parenv.envs.metadrive.internals.shortcuts import NoObservation
 from parenv.envs.metadrive.settings import PROCEDURAL
+from parenv.envs.traffic.options import with_sensor_layout
 from parenv.options import check_choice, suggestion
 
 CLASSES = {
@@ -64,8 +65,11 @@ def check_settings(kind: str, settings: dict[str, Any]) -> Setup:
     if kind == "tollgate" and not config["vehicle_config"]["lidar"]["num_lasers"]:
         raise ValueError("MetaDrive's tollgate does not work without lidar; give it at least one beam")
     if config["_render_mode"] != "none":
-        _check_3d(config["use_render"])
-    spaces = probe.observation_space["agent0"], probe.action_space["agent0"]
+        check_3d(config["use_render"], "or use render_mode='rgb_array', the view from above")
+    car = config["vehicle_config"]
+    beams = (car[sensor]["num_lasers"] for sensor in ("lidar", "side_detector", "lane_line_detector"))
+    observation_space = with_sensor_layout(probe.observation_space["agent0"], *[*beams, car["lidar"]["num_others"]])
+    spaces = observation_space, probe.action_space["agent0"]
     return Setup(kind, settings, *spaces, uncovered(kind, settings, defaults, config))
 
 
@@ -154,8 +158,8 @@ def _check_names(settings: Mapping[str, Any], defaults: Mapping[str, Any], prefi
             _check_names(value, defaults[name], f"{prefix}{name}.")
 
 
-def _check_3d(window: bool) -> None:
-    instead = "or use render_mode='rgb_array', the view from above"
+def check_3d(window: bool, instead: str) -> None:
+    """Raise if MetaDrive cannot draw in 3-D here, or cannot open a `window`. The message ends with `instead`."""
     if window and sys.platform == "linux" and not os.environ.get("DISPLAY"):
         raise OSError(f"a 3-D window needs a display, and DISPLAY is not set; run on a desktop, {instead}")
     if not os.path.exists(AssetLoader.file_path("version.txt", unix_style=False)):

@@ -21,13 +21,14 @@ from parenv.errors import OnePerProcessError
 class EngineLock:
     """Holds the process's engine for one of MetaDrive's envs, from now until `close`."""
 
-    _held: ClassVar[bool] = False
+    _holder: ClassVar[int | None] = None
+    """The id of the env that holds the engine."""
 
     def __init__(self, env: Any, headless_wheels: bool) -> None:
         self.env = env
         self._pid = os.getpid()
         self._exit_stack = stack = ExitStack()
-        stack.enter_context(mock.patch.object(EngineLock, "_held", True))
+        stack.enter_context(mock.patch.object(EngineLock, "_holder", id(env)))
         # It would download 3-D assets that a headless run never opens, and with several workers hang if that failed.
         stack.enter_context(mock.patch.object(BaseEngine, "try_pull_asset", staticmethod(lambda: None)))
         # Panda would swallow Ctrl-C during each step, and run only on the main thread.
@@ -39,11 +40,16 @@ class EngineLock:
         stack.callback(env.close)
 
     @staticmethod
+    def holds(env: Any) -> bool:
+        """Return whether a lock has been taken for this one of MetaDrive's envs."""
+        return EngineLock._holder == id(env)
+
+    @staticmethod
     def check_free() -> None:
         """Raise `OnePerProcessError` if another env holds the engine."""
-        if EngineLock._held:
+        if EngineLock._holder:
             gc.collect()  # the holder may have been dropped
-        if EngineLock._held or engine_initialized():
+        if EngineLock._holder or engine_initialized():
             raise OnePerProcessError(
                 "MetaDrive has one engine for each process, and another env holds this one's; close that env first, "
                 "or give each a process of its own with SubprocVecEnv or make_vec's default backend"

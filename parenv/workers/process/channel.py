@@ -4,10 +4,11 @@ The control block is shared memory. Its first cache line holds the semaphore tha
 Each worker then has five lines: a semaphore and a flag for each direction, and its cursor.
 """
 
+import contextlib
 import selectors
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from mmap import mmap
 
 from parenv.batch.protocol import Cursor
@@ -16,6 +17,8 @@ from parenv.batch.rows import CACHE_LINE
 TO_WORKER, TO_PARENT, _CURSOR, _LINES_PER_WORKER = 0, 2, 4, 5
 MAX_SELECTED = 512
 """The largest number of sockets that `select` takes on Windows."""
+ATTEMPTS = 10
+"""A transfer fails when the socket times out this many times in a row. A suspension of the job costs it only one."""
 _LENGTH = struct.Struct("q")
 # Unlike epoll and kqueue these need no descriptor, and unlike `multiprocessing.connection.wait` they take more than 63
 # sockets on Windows.
@@ -34,7 +37,9 @@ class SocketChannel:
 
     def send(self, payload: bytes) -> None:
         """Send a message."""
-        self.socket.sendall(_LENGTH.pack(len(payload)) + payload)
+        rest = memoryview(_LENGTH.pack(len(payload)) + payload)
+        while rest:
+            rest = rest[_patiently(self.socket.send, rest) :]
 
     def receive(self) -> bytes | bytearray:
         """Block until a message arrives, and return it. Raise `EOFError` if the other side has closed."""
@@ -53,11 +58,18 @@ class SocketChannel:
         data = bytearray(length)
         rest = memoryview(data)
         while rest:
-            count = self.socket.recv_into(rest)
+            count = _patiently(self.socket.recv_into, rest)
             if not count:
                 raise EOFError
             rest = rest[count:]
         return data
+
+
+def _patiently(transfer: Callable[[memoryview], int], data: memoryview) -> int:
+    for _ in range(ATTEMPTS - 1):
+        with contextlib.suppress(TimeoutError):
+            return transfer(data)
+    return transfer(data)
 
 
 def wait_readable(sockets: Sequence[socket.socket], seconds: float | None) -> bool:

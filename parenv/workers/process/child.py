@@ -6,6 +6,7 @@ the parent's end closes, however the parent ended. Linux's parent-death signal w
 """
 
 import contextlib
+import errno
 import multiprocessing
 import os
 import pickle
@@ -26,7 +27,10 @@ from parenv.workers.memory import map_memory
 from parenv.workers.process.channel import SocketChannel, control_offset, shared_cursor, wait_readable
 from parenv.workers.protocol import CONTROL_REGION
 from parenv.workers.runner import Runner, ShutdownInterrupt
-from parenv.workers.worker_setup import WorkerSetup, seed_globals
+from parenv.workers.worker_setup import WorkerSetup
+
+DESCRIPTORS_CLOSED = 86
+"""A worker exits with this code when it finds that an env has closed its sockets."""
 
 
 class StartMessage(NamedTuple):
@@ -39,6 +43,8 @@ class StartMessage(NamedTuple):
     spin: float
     core: int | None
     """The core that the worker moves back to before each command, if it has one to itself."""
+    authkey: bytes
+    """The parent's `multiprocessing` key, which the proxies of a `Manager` need."""
     setup: WorkerSetup
 
 
@@ -62,13 +68,13 @@ def main(sock: socket.socket, lifeline: socket.socket) -> None:
             channel = SemaphoreChannel(sock, control, start.worker_index, Semaphore(control, 0), start.spin)
     if descriptors:
         stacks.report_to(descriptors[0], cursor)
-    # The kernel's signal works even while an env is stuck holding the GIL, which a thread does not.
-    if SYSTEM.kill_group_on_close(lifeline):
-        _exit_with_parent(lifeline, 0)
-    else:
-        threading.Thread(target=_exit_with_parent, args=(lifeline, None), name="parenv-lifeline", daemon=True).start()
+    # The kernel's signal works even while an env is stuck holding the GIL, which a thread does not. But the thread's
+    # wait keeps the lifeline open in the kernel, even if an env closes every descriptor.
+    SYSTEM.kill_group_on_close(lifeline)
+    threading.Thread(target=_exit_with_parent, args=(lifeline,), name="parenv-lifeline", daemon=True).start()
+    multiprocessing.current_process().authkey = start.authkey
     start.setup.apply()
-    runner = Runner(cursor, lambda region, nbytes: map_memory(nbytes, regions[region]), seed_globals)
+    runner = Runner(cursor, lambda region, nbytes: map_memory(nbytes, regions[region]))
     try:
         _serve(channel, runner, start.core)
     finally:
@@ -87,12 +93,15 @@ def _detach(*sockets: socket.socket) -> None:
     SYSTEM.lead_process_group()
 
 
-def _exit_with_parent(lifeline: socket.socket, seconds: float | None) -> None:
-    """End this process and all its children, if the parent's end of the lifeline closes within `seconds`."""
-    if wait_readable([lifeline], seconds):
+def _exit_with_parent(lifeline: socket.socket) -> None:
+    """End this process and all its children when the parent's end of the lifeline closes."""
+    with contextlib.suppress(OSError):
+        wait_readable([lifeline], None)  # Linux sends no signal for a socket on which a `recv` is waiting.
+    try:
         for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 child.kill()
+    finally:
         os._exit(1)
 
 
@@ -107,12 +116,15 @@ def _serve(channel: SocketChannel, runner: Runner, core: int | None) -> None:
 
     if SYSTEM.interrupt_signal is not None:
         signal.signal(SYSTEM.interrupt_signal, interrupt)
-    with contextlib.suppress(ShutdownInterrupt, EOFError, OSError):
+    try:
         while True:
             payload = channel.receive()
             if core is not None and not channel.is_contended():
                 SYSTEM.move_to_core(core)
             channel.send(runner.execute_encoded(payload))
+    except (ShutdownInterrupt, EOFError, OSError) as error:
+        if getattr(error, "errno", None) in (errno.EBADF, errno.ENOTSOCK):
+            os._exit(DESCRIPTORS_CLOSED)
     signals_to_ignore += 1  # The first signal is for a stuck command, and only the second is for a stuck `close`.
     try:
         runner.close()

@@ -14,8 +14,9 @@ from parenv.system.base import MemoryHandle
 from parenv.workers.memory import map_memory
 from parenv.workers.process.channel import control_offset, shared_cursor, wait_readable
 from parenv.workers.process.child import StartMessage
+from parenv.workers.process.launch import Launch
 from parenv.workers.process.worker import ProcessWorker, wait_for_exit
-from parenv.workers.protocol import BOOT_SECONDS, CONTROL_REGION, REGIONS, Transport
+from parenv.workers.protocol import CONTROL_REGION, REGIONS, Transport
 from parenv.workers.worker_setup import WorkerSetup
 
 if SYSTEM.has_semaphores:
@@ -37,6 +38,7 @@ class ProcessTransport(Transport):
         self.shares_memory = options.shared_memory
         self._options = options
         self._num_workers = num_workers
+        self._launch = Launch.capture(options.context)
         self._setup = WorkerSetup.capture()
         self._spin = SPIN_SECONDS if num_workers <= usable_cores() else 0.0
         cores = SYSTEM.assignable_cores()
@@ -60,12 +62,10 @@ class ProcessTransport(Transport):
 
     def start(self, index: int) -> ProcessWorker:
         try:
-            worker = ProcessWorker(self._options.context)
+            worker = ProcessWorker(self._launch, self._options.timeout)
         except OSError as error:
             message = f"worker {index} could not start ({error}); lower num_workers or raise the limit"
             raise WorkerError(message) from error
-        timeout = self._options.timeout
-        worker.socket.settimeout(timeout and timeout + BOOT_SECONDS)
         socket_channel = worker.channel
         if self.shares_memory:
             worker.cursor = shared_cursor(self._control, index)
@@ -73,7 +73,8 @@ class ProcessTransport(Transport):
         if use_semaphores := self._ready is not None:
             worker.channel = SemaphoreChannel(worker.socket, self._control, index, ready=None, spin=0.0)
         core = self._cores.get(index)
-        start = StartMessage(index, self._num_workers, self._regions, use_semaphores, self._spin, core, self._setup)
+        signalling = use_semaphores, self._spin, core
+        start = StartMessage(index, self._num_workers, self._regions, *signalling, self._launch.authkey, self._setup)
         descriptors = [each for each in (worker.stacks.descriptor, *self._regions) if isinstance(each, int)]
         with contextlib.suppress(OSError):  # The worker has died already, which its first command will show.
             SYSTEM.send_descriptors(worker.socket, descriptors)

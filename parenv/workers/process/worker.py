@@ -1,16 +1,13 @@
 """Starts one worker process, talks to it, and ends it together with whatever it started."""
 
 import contextlib
-import multiprocessing
 import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import psutil
 
@@ -18,23 +15,18 @@ from parenv.batch.protocol import env_at
 from parenv.errors import Failure
 from parenv.system import SYSTEM
 from parenv.workers.process import child
-from parenv.workers.process.channel import SocketChannel
-from parenv.workers.protocol import Response, Worker, decode_response
+from parenv.workers.process.channel import ATTEMPTS, SocketChannel
+from parenv.workers.process.launch import Launch
+from parenv.workers.protocol import BOOT_SECONDS, Response, Worker, decode_response
 from parenv.workers.stacks import StackFile
-from parenv.workers.worker_setup import thread_variables
-
-_BOOT_CODE = (
-    "import sys; sys.path[:] = sys.argv[1:]; from parenv.workers.process.child import SYSTEM, main; "
-    "main(*SYSTEM.inherited_sockets())"
-)
 
 _parent_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 class ProcessWorker(Worker):
-    """This worker is a child process, which is started by the `multiprocessing` method `context` if that is given."""
+    """This worker is a child process, which must take and answer each message within `timeout` seconds."""
 
-    def __init__(self, context: str | None) -> None:
+    def __init__(self, launch: Launch, timeout: float | None) -> None:
         with contextlib.ExitStack() as child_side, contextlib.ExitStack() as parent_side:
             self.stacks = parent_side.enter_context(contextlib.closing(StackFile()))
             pairs = []
@@ -43,13 +35,16 @@ class ProcessWorker(Worker):
                 _parent_sockets.add(parent_side.enter_context(parent_end))
                 pairs.append((parent_end, child_side.enter_context(child_end)))
             (self.socket, _lifeline), child_ends = zip(*pairs, strict=True)
-            self._process = _start_process(context, child_ends)
+            self._process = launch.start(child_ends)
             self._resources = parent_side.pop_all()
         self.pid = self._process.pid
         self.channel = SocketChannel(self.socket)
         self._send_failure: Failure | None = None
         self._exit_code: int | None = None
         self._descendants: list[psutil.Process] = []
+        self._timeout = timeout
+        self._is_booting = True
+        self.socket.settimeout(timeout and (timeout + BOOT_SECONDS) / ATTEMPTS)
 
     def send(self, encoded: bytes) -> None:
         try:
@@ -64,13 +59,20 @@ class ProcessWorker(Worker):
             payload = self.channel.poll()
         except (EOFError, OSError) as error:
             return self._explain(error)
-        return None if payload is None else decode_response(payload)
+        if payload is None:
+            return None
+        if self._is_booting:
+            self._is_booting = False
+            self.socket.settimeout(self._timeout and self._timeout / ATTEMPTS)
+        return decode_response(payload)
 
     def exit_failure(self) -> Failure | None:
         code = self.exit_code()
         if code is None:
             return None
         description = f"exited with code {code} during {{}}."
+        if code == child.DESCRIPTORS_CLOSED:
+            description = "lost its sockets during {}; an env must not close descriptors that it did not open."
         if code >= 2**31:  # Windows documents its statuses, such as an access violation's, in hexadecimal.
             description = f"crashed with status 0x{code:X} during {{}}."
         if code < 0:
@@ -124,7 +126,9 @@ class ProcessWorker(Worker):
 
     def _explain(self, error: Exception) -> Failure:
         """Describe a socket error, which nearly always means that the process is exiting."""
-        wait_for_exit([self], 0 if isinstance(error, TimeoutError) else 2)
+        if isinstance(error, TimeoutError):
+            return self.exit_failure() or self.hang(self._timeout)
+        wait_for_exit([self], 2)
         description = f"stopped answering during {{}} ({error!r})."
         return self.exit_failure() or Failure(description, env_at(self.cursor), fatal=True)
 
@@ -134,18 +138,6 @@ def wait_for_exit(workers: Sequence[ProcessWorker], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while [worker for worker in workers if worker.exit_code() is None] and time.monotonic() < deadline:
         time.sleep(0.002)
-
-
-def _start_process(context: str | None, sockets: tuple[socket.socket, ...]) -> Any:
-    if context is None:
-        # Unlike a fork, a fresh interpreter inherits no threads or CUDA state. Unlike a spawn, it runs no user script.
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        arguments = [*flags, "-c", _BOOT_CODE, *map(str, sys.path)]
-        return SYSTEM.start_python(arguments, os.environ | thread_variables(), sockets)
-    method: Any = multiprocessing.get_context(context)
-    process = method.Process(target=child.main, args=sockets, name="parenv-worker", daemon=True)
-    process.start()
-    return process
 
 
 def _close_parent_sockets() -> None:

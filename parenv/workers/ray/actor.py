@@ -1,6 +1,5 @@
 """Defines what runs on the cluster: the worker's actor, and a task that fetches a stuck worker's stack."""
 
-import contextlib
 import faulthandler
 import os
 import socket
@@ -14,7 +13,7 @@ from parenv.system import SYSTEM
 from parenv.workers import stacks
 from parenv.workers.memory import map_memory
 from parenv.workers.runner import Runner
-from parenv.workers.worker_setup import WorkerSetup, seed_globals
+from parenv.workers.worker_setup import WorkerSetup
 
 
 class ActorLocation(NamedTuple):
@@ -29,13 +28,12 @@ class ActorLocation(NamedTuple):
 class WorkerActor:
     """This actor hosts a `Runner`. Ray runs its methods one at a time, on the main thread of its process."""
 
-    def start(self, setup: WorkerSetup, folder: str, path: list[str]) -> ActorLocation:
+    def start(self, setup: WorkerSetup, path: list[str]) -> ActorLocation:
         """Adopt the caller's setup, working folder and import path, as far as this node has them."""
         context = ray.get_runtime_context()
         cursor = new_cursor()
-        if not context.runtime_env.get("working_dir"):
-            with contextlib.suppress(OSError):
-                os.chdir(folder)
+        if context.runtime_env.get("working_dir"):
+            setup = setup._replace(folder=os.curdir)
         # What a runtime env has shipped comes first, and the node's own packages last.
         shipped = [entry for entry in sys.path if "runtime_resources" in entry]
         sys.path[:] = dict.fromkeys([*shipped, *path, *sys.path])
@@ -43,7 +41,7 @@ class WorkerActor:
             stacks.report_to(stack_file, cursor)
             faulthandler.enable(sys.__stderr__ or 2)  # The file dies with the process, but Ray forwards stderr.
         setup.apply()
-        self._runner = Runner(cursor, lambda _, nbytes: map_memory(nbytes), seed_globals)
+        self._runner = Runner(cursor, lambda _, nbytes: map_memory(nbytes))
         return ActorLocation(context.get_node_id(), socket.gethostname(), os.getpid(), stack_file)
 
     def execute(self, payload: bytes) -> bytes:

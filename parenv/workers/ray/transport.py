@@ -75,9 +75,10 @@ class RayTransport(Transport):
     """This transport runs each worker in a Ray actor, and sends all data in messages."""
 
     def __init__(self, options: Options, num_workers: int) -> None:
-        self._setup = WorkerSetup.capture(), os.getcwd(), list(map(str, sys.path))
+        self._setup = WorkerSetup.capture(), list(map(str, sys.path))
         self._cluster = cluster = ClusterConnection(options.ray_address, options.timeout)
         self._calls = CallTracker(cluster)
+        self._pid = os.getpid()
         self._workers: set[RayWorker] = set()
         try:
             resources = options.reserved
@@ -122,4 +123,5 @@ class RayTransport(Transport):
             self._cluster.close()
 
     def _stop_all(self) -> None:
-        self.stop(list(self._workers), CLOSE_SECONDS)
+        if os.getpid() == self._pid:  # A fork runs this hook too.
+            self.stop(list(self._workers), CLOSE_SECONDS)

@@ -71,7 +71,7 @@ def test_a_policy_of_the_first_release_is_evaluated_once_its_env_is_named(parenv
     old = ROOT / "tests/fixtures/2048-policy-v1"
     assert "give --env" in parenv(f"eval {old}")
     assert "Mean return of 2 episodes" in parenv(f"eval {old} --env 2048 --episodes 2")
-    assert "was trained on the spaces" in parenv(f"eval {old} --env flappy")
+    assert "was trained on the observation space" in parenv(f"eval {old} --env flappy")
 
 
 def test_with_no_display_play_writes_a_video(parenv, run):

@@ -114,7 +114,7 @@ class Agent(ABC):
         self.extra_state: dict[str, Any] = {}
         self.fraction_done = 0.0
         self._idle_updates = 0
-        self._note_envs()
+        self._record_env_uses()
         self._network = network
         self._schedules: dict[str, Callable[[float], Any]] = {}
         self._build_policy(config)
@@ -292,16 +292,16 @@ class Agent(ABC):
         self.choose_path()
         self.reset(self._reset_seed)
         self._reset_seed = None  # A later call goes on to new episodes.
-        self._note_envs()
+        self._record_env_uses()
         progress = NOT_STARTED
         while progress.fraction_done < 1:
             yield (progress := self._next(progress, budget))
 
-    def _note_envs(self) -> None:
+    def _record_env_uses(self) -> None:
         self._envs_uses = count_uses(self.envs)
 
     def _envs_were_used(self) -> bool:
-        """Tell whether anything has reset or stepped the envs since `_note_envs`."""
+        """Tell whether anything has reset or stepped the envs since `_record_env_uses`."""
         return self._envs_uses != count_uses(self.envs)
 
     def _next(self, last: Progress, budget: Budget) -> Progress:
@@ -321,7 +321,7 @@ class Agent(ABC):
         self.episode_stats.lap(None)
         with one_thread(self._is_light), self.episode_stats.pooled(self.ranks):
             self.update()
-        self._note_envs()
+        self._record_env_uses()
         self.averages.average(self.ranks)
         self.episode_stats.lap("learning")
         losses, metrics = (dict(self.averages.latest[kind]) for kind in ("losses", "metrics"))

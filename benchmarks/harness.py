@@ -83,9 +83,9 @@ class Stepper:
 
 def report(title: str, rates: Mapping[str, list[float]], *baselines: str) -> None:
     """Print each contender's median rate, and its ratio to each baseline."""
-    print(f"\n{title}\n  {'':<28} {'steps/s':>12}", *(f"{'/ ' + name:>24}" for name in baselines))
+    print(f"\n{title}\n  {'':<28} {'steps/s':>12}", *(f"{'/ ' + name:>18}" for name in baselines))
     for name, own in rates.items():
         print(
             f"  {name:<28} {statistics.median(own):>12,.0f}",
-            *(f"{ratio(own, rates[base]):>24.2f}" for base in baselines),
+            *(f"{ratio(own, rates[base]):>18.2f}" for base in baselines),
         )

@@ -1,8 +1,15 @@
-"""Steps a second of every backend, against Gymnasium, Stable-Baselines3 and the limit."""
+"""Steps a second of every backend in both autoreset modes, against other libraries and the limit.
+
+PufferLib 3.0 takes part if it is installed. It and Stable-Baselines3 have one mode each.
+"""
 
 import argparse
+import contextlib
+import importlib.util
 import itertools
 import statistics
+import subprocess
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,50 +24,95 @@ from benchmarks.workloads import WORKLOADS
 from parenv.limits import usable_cores
 from parenv.tools.rates import ACTIONS_DRAWN, ThroughputLimit, VectorThroughput
 
-OURS = ["SubprocVecEnv", "ShmVecEnv", "Subproc, restart", "SerialVecEnv", "ThreadVecEnv"]
-PEERS = ["SyncVectorEnv", "AsyncVectorEnv", "SB3 DummyVecEnv", "SB3 SubprocVecEnv"]
+Factory = Callable[[], gymnasium.Env]
+MODES = ["NextStep", "SameStep"]
+WITH_MODES: dict[str, Callable[..., Any]] = {
+    "subproc": parenv.SubprocVecEnv,
+    "restart": partial(parenv.SubprocVecEnv, timeout=60, on_error="restart"),
+    "serial": parenv.SerialVecEnv,
+    "thread": parenv.ThreadVecEnv,
+    "sync": gymnasium.vector.SyncVectorEnv,
+    # Forking is its default on Linux, which the harness's own start method would hide.
+    "async": partial(gymnasium.vector.AsyncVectorEnv, context="fork"),
+}
+OURS = ["subproc", "restart", "serial", "thread"]
+PEERS = ["sync", "async", "sb3-dummy", "sb3-subproc", "puffer-serial", "puffer-processes"]
 
 
-def sb3(name: str, env_fns: list[Callable[[], gymnasium.Env]]) -> Stepper:
+def sb3(name: str, factory: Factory, num_envs: int) -> Stepper:
     from stable_baselines3.common import vec_env
 
     # Forking steps as fast as its default, and saves each of its workers from importing torch.
-    envs = vec_env.DummyVecEnv(env_fns) if "Dummy" in name else vec_env.SubprocVecEnv(env_fns, "fork")
+    env_fns = [factory] * num_envs
+    envs = vec_env.DummyVecEnv(env_fns) if name == "sb3-dummy" else vec_env.SubprocVecEnv(env_fns, "fork")
     envs.reset()
     actions = itertools.cycle([np.array([envs.action_space.sample() for _ in env_fns]) for _ in range(ACTIONS_DRAWN)])
     return Stepper(lambda: len(envs.step(next(actions))[1]), envs.close)
 
 
-def contender(name: str, factory: Callable[[], Any], num_envs: int) -> Contender:
+def puffer(name: str, factory: Factory, num_envs: int) -> Stepper:
+    """Make PufferLib's vector env, in lock-step. It resets on the next step, and does not copy its observations."""
+    import multiprocessing
+
+    from pufferlib import emulation, vector
+
+    def make(buf: Any = None, seed: int = 0) -> Any:
+        return emulation.GymnasiumPufferEnv(env_creator=factory, buf=buf)
+
+    multiprocessing.set_start_method("fork", force=True)
+    if name == "puffer-serial":
+        envs = vector.make(make, backend=vector.Serial, num_envs=num_envs)
+    else:
+        options = {"num_workers": usable_cores(), "batch_size": num_envs, "overwork": True}
+        envs = vector.make(make, backend=vector.Multiprocessing, num_envs=num_envs, **options)
+    envs.reset()
+    actions = itertools.cycle([envs.action_space.sample() for _ in range(ACTIONS_DRAWN)])
+
+    def step() -> int:
+        _, _, terminated, truncated, _ = envs.step(next(actions))
+        return num_envs - np.count_nonzero(terminated | truncated)
+
+    return Stepper(step, envs.close)
+
+
+def contender(name: str, mode: str, factory: Factory, num_envs: int) -> Contender:
     if name == "limit":
         return ThroughputLimit(factory, num_envs, usable_cores())
     if name == "bare lock-step":
         return BareLockStep(factory, num_envs, usable_cores())
-    if name == "Subproc, restart":
-        return VectorThroughput(parenv.SubprocVecEnv([factory] * num_envs, timeout=60, on_error="restart"))
-    if name.startswith("SB3"):
-        return sb3(name, [factory] * num_envs)
-    if name == "AsyncVectorEnv":  # forking is its default on Linux, which the harness's own start method would hide
-        return VectorThroughput(gymnasium.vector.AsyncVectorEnv([factory] * num_envs, context="fork"))
-    return VectorThroughput(getattr(parenv if name in OURS else gymnasium.vector, name)([factory] * num_envs))
+    if name in WITH_MODES:
+        return VectorThroughput(WITH_MODES[name]([factory] * num_envs, autoreset_mode=mode))
+    return (sb3 if name.startswith("sb3") else puffer)(name, factory, num_envs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    installed = [name for name in PEERS if not name.startswith("puffer") or importlib.util.find_spec("pufferlib")]
     parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=list(WORKLOADS))
     parser.add_argument("--ours", nargs="+", default=OURS, choices=OURS)
-    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
+    parser.add_argument("--peers", nargs="+", default=installed, choices=installed)
+    parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES)
+    parser.add_argument("--hogs", type=int, default=0, help="run beside this many processes that never rest")
     parser.add_argument("--rounds", type=int, default=25)
-    parser.add_argument("--seconds", type=float, default=0.15, help="each contender's turn in a round")
+    parser.add_argument("--seconds", type=float, default=0.1, help="each contender's turn in a round")
     args = parser.parse_args()
     print(hardware())
-    for workload in args.workloads:
-        factory, per_core = WORKLOADS[workload]
-        num_envs = per_core * usable_cores()
-        names = ["limit", "bare lock-step", *args.ours, *args.peers]
-        rates = race({name: partial(contender, name, factory, num_envs) for name in names}, args.rounds, args.seconds)
-        best = max(args.peers, key=lambda name: statistics.median(rates[name]))
-        report(f"{workload}, {num_envs} envs", rates, "limit", "bare lock-step", best)
+    with contextlib.ExitStack() as stack:
+        for _ in range(args.hogs):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        for workload in args.workloads:
+            factory, per_core = WORKLOADS[workload]
+            num_envs = per_core * usable_cores()
+            contenders = {
+                f"{name} {mode}".strip(): partial(contender, name, mode, factory, num_envs)
+                for name in ["limit", "bare lock-step", *args.ours, *args.peers]
+                for mode in (args.modes if name in WITH_MODES else [""])
+            }
+            rates = race(contenders, args.rounds, args.seconds)
+            peers = [name for name in rates if name.split()[0] in args.peers]
+            baselines = ["limit", max(peers, key=lambda name: statistics.median(rates[name]))]
+            baselines += [name for name in rates if name.split()[0] in ("sync", "subproc")]
+            report(f"{workload}, {num_envs} envs", rates, *dict.fromkeys(baselines))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,22 @@ class Frames(gymnasium.Env):
         return self.frame, 0.0, False, self.steps == 1000, {}
 
 
+class WithMask(gymnasium.Wrapper):
+    """This puts an array in every info. Its key is not "action_mask", so that no contender spends time obeying it."""
+
+    mask = np.ones(8, np.int8)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        return self.env.reset(**arguments)[0], {"mask": self.mask}
+
+    def step(self, action: int) -> tuple[Any, ...]:
+        return *self.env.step(action)[:4], {"mask": self.mask}
+
+
+def masked() -> gymnasium.Env:
+    return WithMask(cartpole())
+
+
 def cartpole() -> gymnasium.Env:
     return gymnasium.make("CartPole-v1")
 
@@ -41,5 +57,12 @@ def pong() -> gymnasium.Env:
     return gymnasium.make("ALE/Pong-v5")
 
 
-WORKLOADS = {"cartpole": (cartpole, 32), "frozenlake": (frozenlake, 32), "pong": (pong, 4), "frames": (Frames, 8)}
+WORKLOADS = {
+    "cartpole": (cartpole, 32),
+    "frozenlake": (frozenlake, 32),
+    "cartpole-few": (cartpole, 4),
+    "masked": (masked, 32),
+    "frames": (Frames, 8),
+    "pong": (pong, 4),
+}
 """Each one's factory, and its envs for each core."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from gymnasium.vector import AutoresetMode
 
 from parenv import pinning
-from parenv.batch.sources import CompiledSource, EnvFactory, FactorySource, Source
+from parenv.batch.sources import CompiledSource, EnvFactory, FactorySource, Source, VectorSource
 from parenv.batch.stores import variable_parts
 from parenv.errors import OnePerProcessError, require_extra
 from parenv.options import Keywords, ObservationMode, Options
@@ -20,7 +20,7 @@ from parenv.workers.protocol import Transport
 if TYPE_CHECKING:
     from parenv.workers.ray.cluster import ClusterConnection
 
-EnvFactories = Iterable[EnvFactory] | CompiledSource
+EnvFactories = Iterable[EnvFactory] | CompiledSource | VectorSource
 _TransportFactory = Callable[[Options, int], Transport]
 
 
@@ -52,7 +52,7 @@ class _Backend(VecEnv):
         if (options.ray_address or options.ray_resources) and not isinstance(self, RayVecEnv):
             raise ValueError("ray_address and ray_resources are for a Ray cluster; use RayVecEnv, or backend='ray'")
         forked = options.context == "fork" and isinstance(self, SubprocVecEnv)
-        if isinstance(env_fns, CompiledSource):
+        if isinstance(env_fns, CompiledSource | VectorSource):
             source: Source = env_fns
         else:
             source = FactorySource.checked(env_fns, options.max_agents, forked)

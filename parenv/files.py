@@ -55,7 +55,7 @@ class FixedPath:
         self.absolute = self._given.absolute()
 
     @property
-    def now(self) -> Path:
+    def current(self) -> Path:
         """The path as it was given, which suits messages, or the absolute one if the working folder has changed."""
         with contextlib.suppress(FileNotFoundError):
             if self._given.absolute() == self.absolute:

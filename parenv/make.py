@@ -1,6 +1,7 @@
 """Makes a vector env from a Gymnasium id or a factory."""
 
 import importlib
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,12 +9,13 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import AutoresetMode
 
 from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, ThreadVecEnv
 from parenv.batch.protocol import Batch
-from parenv.batch.sources import CompiledSource
+from parenv.batch.sources import CompiledSource, VectorSource
 from parenv.limits import usable_cores
-from parenv.options import OPTION_NAMES, check_choice, check_keywords, check_num_envs
+from parenv.options import OPTION_NAMES, Options, check_choice, check_keywords, check_num_envs
 from parenv.vector import VecEnv
 
 BACKENDS: dict[str, Callable[..., VecEnv]] = {
@@ -36,6 +38,7 @@ def make_vec(
     backend: str = "auto",
     *,
     wrappers: Wrappers = (),
+    vectorization_mode: str | gymnasium.VectorizeMode | None = None,
     **kwargs: Any,
 ) -> VecEnv:
     """Make `num_envs` copies of an env.
@@ -46,10 +49,14 @@ def make_vec(
         backend: "serial", "thread", "subproc", "shm" or "ray". "auto" runs a compiled parenv game in this process,
             and any other env in a `SubprocVecEnv`.
         wrappers: Applied to each env, in order. A compiled game that has wrappers runs as single envs.
+        vectorization_mode: With "vector_entry_point", each worker holds one vector env: an id's own implementation, or
+            what a function `env` makes from `num_envs`. The `wrappers` are then vector wrappers.
         **kwargs: Those that `SubprocVecEnv` takes go to the vector env, and the rest to each env.
     """
     check_num_envs(num_envs)
     check_choice("backend", backend, ["auto", *BACKENDS])
+    mode = getattr(vectorization_mode, "value", vectorization_mode)
+    check_choice("vectorization_mode", mode, [None, "vector_entry_point"], " (backend= chooses where envs run)")
     if isinstance(env, str | EnvSpec):
         spec = env if isinstance(env, EnvSpec) else find_spec(env)
         if is_compiled(spec) and not wrappers:
@@ -58,13 +65,21 @@ def make_vec(
             envs = make(num_envs=num_envs, backend=backend, **(spec.kwargs | limit | kwargs))
         elif "device" in kwargs and is_compiled(spec):
             raise ValueError("a compiled game takes a device only with no wrappers; leave one of them out")
+        elif mode is not None:
+            if spec.vector_entry_point is None or spec.additional_wrappers or is_compiled(spec):
+                reason = "no vector_entry_point" if spec.vector_entry_point is None else "wrappers for single envs"
+                raise ValueError(f"{spec.id} has {reason}; leave vectorization_mode out")
+            limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+            envs = _from_vector_factory(
+                spec.vector_entry_point, num_envs, backend, wrappers, spec.kwargs | limit | kwargs
+            )
         else:
             envs = _from_factory(partial(gymnasium.make, env), num_envs, backend, wrappers, kwargs)
         envs.spec = replace(spec, kwargs=spec.kwargs | _split_kwargs(kwargs)[1])
         return envs
     if not callable(env):
         raise TypeError(f"env must be a Gymnasium id or a function that makes an env, not {env!r}")
-    return _from_factory(env, num_envs, backend, wrappers, kwargs)
+    return (_from_factory if mode is None else _from_vector_factory)(env, num_envs, backend, wrappers, kwargs)
 
 
 def is_compiled(spec: EnvSpec) -> bool:
@@ -94,6 +109,25 @@ def _from_factory(
     options, env_options = _split_kwargs(kwargs)
     make = partial(_wrapped, partial(factory, **env_options), tuple(wrappers or ()))
     return BACKENDS["subproc" if backend == "auto" else backend]([make] * num_envs, **options)
+
+
+def _from_vector_factory(
+    factory: str | Callable[..., Any], num_envs: int, backend: str, wrappers: Wrappers, kwargs: dict[str, Any]
+) -> VecEnv:
+    options, env_options = _split_kwargs(kwargs)
+    mode = Options.parse(options).autoreset_mode
+    source = VectorSource(partial(_make_vector, factory, env_options, mode, tuple(wrappers or ())), int(num_envs))
+    return BACKENDS["subproc" if backend == "auto" else backend](source, **options)
+
+
+def _make_vector(
+    factory: str | Callable[..., Any], kwargs: dict[str, Any], mode: AutoresetMode, wrappers: Wrappers, num_envs: int
+) -> Any:
+    """Make one worker's vector env. If it takes them, it gets the autoreset mode, and one thread for its one core."""
+    make = load_env_creator(factory) if isinstance(factory, str) else factory
+    takes = inspect.signature(make).parameters
+    defaults = {name: value for name, value in (("autoreset_mode", mode), ("num_threads", 1)) if name in takes}
+    return _wrapped(partial(make, num_envs=num_envs, **defaults | kwargs), wrappers)
 
 
 def _wrapped(factory: Callable[[], Any], wrappers: Wrappers) -> Any:

@@ -6,7 +6,10 @@ import mmap
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -15,7 +18,13 @@ import numpy as np
 from parenv.system import SYSTEM
 
 LARGE_BYTES = 2**20
-"""The envs of a worker share an array of this size or more, until one writes to it."""
+"""The envs of a worker share arrays that add up to this size or more, until one of them writes."""
+SMALL_BYTES = 2**10
+"""A smaller array is not worth sharing, even among many."""
+
+_ALIGNMENT = 64
+_BufferKey = tuple[int, int]
+"""A buffer is identified by its address and its size."""
 
 _inherited_lists: "weakref.WeakValueDictionary[int, Inherited]" = weakref.WeakValueDictionary()
 _inherited_objects: dict[int, object] = {}
@@ -68,24 +77,42 @@ class Inherited(list[Any]):
 
 
 class _Pickler(cloudpickle.Pickler):
-    """This pickler hands the data of large arrays and tensors to `keep`, and leaves them out of the pickle."""
+    """This pickler leaves the memory of arrays and tensors out of the pickle, and lists it in `buffers`.
 
-    def __init__(self, file: io.BytesIO, keep: Callable[[Any], bool], plain: dict[int, Any]) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL, keep)
-        self._plain = plain
+    `contiguous` caches copies of strided arrays by their ids, so that several values list the same memory.
+    """
+
+    def __init__(self, file: io.BytesIO, contiguous: dict[int, tuple[np.ndarray, np.ndarray]]) -> None:
+        buffers: list[memoryview] = []
+
+        def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+            if (raw := buffer.raw()).nbytes >= SMALL_BYTES:
+                buffers.append(raw)
+            return raw.nbytes < SMALL_BYTES
+
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, is_in_band)
+        self.buffers = buffers
+        self._contiguous = contiguous
 
     def reducer_override(self, obj: Any) -> Any:
-        # Only a plain, contiguous array gives pickle its memory. Each other one is converted once for all values.
-        if type(obj) in (np.ndarray, np.memmap) and obj.nbytes >= LARGE_BYTES and not obj.dtype.hasobject:
-            if type(obj) is np.memmap or not obj.flags.forc:
-                if id(obj) not in self._plain:
-                    self._plain[id(obj)] = obj, np.array(obj)
-                return np.asarray, (self._plain[id(obj)][1],)
+        # NumPy hands over the memory only of a contiguous array of its own class, and not of dates or times.
+        if type(obj) in (np.ndarray, np.memmap, np.recarray) and obj.nbytes >= SMALL_BYTES and not obj.dtype.hasobject:
+            if not obj.flags.forc:
+                if id(obj) not in self._contiguous:
+                    self._contiguous[id(obj)] = obj, obj.copy()
+                return _identity, (self._contiguous[id(obj)][1],)
+            if type(obj) is not np.ndarray or obj.dtype.kind in "mMV":
+                plain = np.asarray(obj).view(f"S{obj.itemsize}")
+                return np.ndarray.view, (plain, obj.dtype, type(obj))
         elif (torch := sys.modules.get("torch")) and type(obj) is getattr(torch, "Tensor", None):
             with contextlib.suppress(RuntimeError, TypeError):  # NumPy cannot view every tensor.
                 if obj.nbytes >= LARGE_BYTES:
                     return torch.from_numpy, (obj.numpy(),)
         return super().reducer_override(obj)
+
+
+def _identity(value: Any) -> Any:
+    return value
 
 
 class _ForkPickler(_Pickler):
@@ -94,7 +121,7 @@ class _ForkPickler(_Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if not _is_shared(obj):
             reduction = super().reducer_override(obj)
-            if reduction is not NotImplemented or isinstance(obj, type | type(_is_shared) | np.ndarray):
+            if reduction is not NotImplemented or isinstance(obj, type | FunctionType | np.ndarray):
                 return reduction
             with contextlib.suppress(Exception):
                 reducer = self.dispatch_table.get(type(obj))
@@ -117,12 +144,14 @@ def _is_shared(obj: Any) -> bool:
     return isinstance(obj, mmap.mmap) or not packages.isdisjoint({"multiprocessing", "_ctypes"})
 
 
-class _Template:
-    """A template holds one large buffer in a worker, and gives each env a copy-on-write mapping of it."""
+class _CopyOnWriteBlock:
+    """This block holds some arrays' memory once in a worker, and gives each env a copy-on-write mapping of it."""
 
     def __init__(self, data: bytes) -> None:
         self._nbytes = len(data)
         self._data = data
+        if len(data) < LARGE_BYTES:
+            return
         with contextlib.suppress(OSError):  # Under a limit on the size of files, each env gets a whole copy.
             self._handle = SYSTEM.create_shared_memory()
             weakref.finalize(self, SYSTEM.close_shared_memory, self._handle)
@@ -130,33 +159,42 @@ class _Template:
             self._memory[:] = data
             self._data = b""
 
-    def copy(self) -> Any:
+    def copy(self) -> memoryview:
         """Return a writable buffer whose changes nothing else sees."""
-        return bytearray(self._data) if self._data else SYSTEM.map_copy_on_write(self._handle, self._nbytes)
+        if self._data:
+            return np.frombuffer(self._data, np.uint8).copy().data
+        return SYSTEM.map_copy_on_write(self._handle, self._nbytes)
 
 
-def _placeholders(values: Sequence[object], pickler: type[_Pickler]) -> list[Reduced]:
-    templates: dict[tuple[int, int], tuple[Reduced, memoryview]] = {}
-    plain: dict[int, Any] = {}
+def _placeholders(values: Sequence[object], kind: type[_Pickler]) -> list[Reduced]:
+    """Pickle each distinct value. The buffers that the same values use are gathered into one block."""
+    contiguous: dict[int, Any] = {}
+    pickles: dict[int, tuple[bytes, list[_BufferKey]]] = {}
+    buffers: dict[_BufferKey, memoryview] = {}  # Holding a buffer keeps any other from taking its address.
+    users: dict[_BufferKey, set[int]] = defaultdict(set)
+    for value_id, value in {id(value): value for value in values}.items():
+        (pickler := kind(file := io.BytesIO(), contiguous)).dump(value)
+        keys = [(np.asarray(raw).ctypes.data, raw.nbytes) for raw in pickler.buffers]
+        pickles[value_id] = file.getvalue(), keys
+        buffers.update((key, raw) for key, raw in zip(keys, pickler.buffers, strict=True) if key not in buffers)
+        for key in keys:
+            users[key].add(value_id)
 
-    def dump(value: object) -> tuple[bytes, list[Reduced]]:
-        used = []
-
-        def keep(buffer: pickle.PickleBuffer) -> bool:
-            raw = buffer.raw()
-            if raw.nbytes >= LARGE_BYTES:
-                key = np.asarray(raw).ctypes.data, raw.nbytes
-                if key not in templates:  # The buffer is kept too, so that no other can take its address.
-                    templates[key] = Reduced(_Template, (bytes(raw),)), raw
-                used.append(templates[key][0])
-            return raw.nbytes < LARGE_BYTES
-
-        pickler(file := io.BytesIO(), keep, plain).dump(value)
-        return file.getvalue(), used
-
-    pickles = {key: dump(value) for key, value in {id(value): value for value in values}.items()}
-    return [Reduced(_load, pickles[id(value)]) for value in values]
+    groups: dict[frozenset[int], list[_BufferKey]] = defaultdict(list)
+    for key, value_ids in users.items():
+        groups[frozenset(value_ids)].append(key)
+    places: dict[_BufferKey, tuple[Reduced, slice]] = {}
+    for keys in groups.values():
+        padded = [(buffers[key], bytes(-key[1] % _ALIGNMENT)) for key in keys]
+        block = Reduced(_CopyOnWriteBlock, (b"".join(chain.from_iterable(padded)),))
+        start = 0
+        for key, (raw, padding) in zip(keys, padded, strict=True):
+            places[key] = block, slice(start, start + len(raw))
+            start += len(raw) + len(padding)
+    arguments = {value_id: (pickled, [places[key] for key in keys]) for value_id, (pickled, keys) in pickles.items()}
+    return [Reduced(_load, arguments[id(value)]) for value in values]
 
 
-def _load(pickled: bytes, templates: list[_Template]) -> Any:
-    return pickle.loads(pickled, buffers=[template.copy() for template in templates])
+def _load(pickled: bytes, places: list[tuple[_CopyOnWriteBlock, slice]]) -> Any:
+    copies = {block: block.copy() for block in {block for block, _ in places}}
+    return pickle.loads(pickled, buffers=[copies[block][part] for block, part in places])

@@ -1,7 +1,7 @@
 """Runs Stable-Baselines3's `VecEnv` on parenv's workers. Change one import: `from parenv.sb3 import SubprocVecEnv`."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from parenv.arguments import seeds_by_world
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS, RESTARTED
 from parenv.errors import require_extra
 from parenv.infos.assemble import split
-from parenv.infos.columns import Column, object_array
+from parenv.infos.columns import Column, Path, object_array
 from parenv.vector import VecEnv
 from parenv.workers.attributes import call_attribute, get_attribute
 
@@ -34,13 +34,13 @@ class VecEnvAdapter(sb3.VecEnv):
     def __init__(self, envs: VecEnv) -> None:
         if envs.multi_agent:
             raise ValueError(
-                "Stable-Baselines3 has no notion of inactive rows; train PettingZoo envs with parenv.agents"
+                "Stable-Baselines3 has no notion of inactive rows; train multi-agent envs with parenv.agents"
             )
 
         # Functions that workers run are local, so that cloudpickle sends their code. A reference to this module would
         # make every worker import Stable-Baselines3 and torch.
-        def keep_infos_whole(rows: Sequence[int], infos: Sequence[dict[str, Any]]) -> list[Column]:
-            return [Column((_WHOLE_INFO,), np.array(rows, dtype=np.intp), object_array(infos))]
+        def keep_infos_whole(rows: Sequence[int], infos: Sequence[dict[str, Any]], prefix: Path) -> list[Column]:
+            return [Column((*prefix, _WHOLE_INFO), np.array(rows, dtype=np.intp), object_array(infos))]
 
         envs._pool.configure(info_encoder=keep_infos_whole, action_masks=False)
         envs._started = False
@@ -62,6 +62,7 @@ class VecEnvAdapter(sb3.VecEnv):
 
     def step_async(self, actions: Any) -> None:
         envs = self.vec_env
+        actions = list(actions) if isinstance(actions, Iterator) else actions
         if envs.env_fns and not isinstance(actions, Mapping) and not _fit_shared_memory(actions, self.action_space):
             if len(actions) != self.num_envs:
                 raise ValueError(f"each of the {self.num_envs} envs needs an action, but there are {len(actions)}")
@@ -89,6 +90,11 @@ class VecEnvAdapter(sb3.VecEnv):
 
     def close(self) -> None:
         self.vec_env.close()
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self.vec_env.closed
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         return list(self.vec_env.render()) if self.render_mode == "rgb_array" else [None] * self.num_envs

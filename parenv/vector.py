@@ -13,7 +13,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from parenv.arguments import Seed, seeds_by_world, split_reset_options, write_actions
-from parenv.batch.sources import Source
+from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
+from parenv.batch.sources import Source, VectorSource
+from parenv.batch.stores import ArrayStore
 from parenv.infos.assemble import add_reserved_key, assemble
 from parenv.options import Options, wait_seconds
 from parenv.selection import Group, RowMap, Selection
@@ -27,7 +29,8 @@ if TYPE_CHECKING:
 
 Info = dict[str, Any]
 StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
-_NEXT_STEP_ONLY = "PettingZoo envs reset on the step after they end; leave autoreset_mode out"
+_DISABLED, _SAME_STEP = AutoresetMode.DISABLED, AutoresetMode.SAME_STEP  # An enum's members are slow to look up.
+_NEXT_STEP_ONLY = "multi-agent envs reset on the step after they end; leave autoreset_mode out"
 
 
 class VecEnv(VectorEnv):
@@ -73,6 +76,12 @@ class VecEnv(VectorEnv):
         self.single_observation_space = self._space(lambda group: group.observation_space)
         self.single_action_space = self._space(lambda group: group.action_space)
         self.action_space = self._space(lambda group: batch_space(group.action_space, len(group.rows)))
+        store: Any = pool.rows.actions[0]
+        is_plain = type(store) is ArrayStore and len(self.groups) == 1 and not pool.spec.strict_actions
+        self._action_array: Any = store.array if is_plain else None
+        self._plain_actions = (store.array.dtype, store.array.shape) if is_plain else None
+        """The dtype and shape of a batch of actions that needs no further check, if there is such a thing."""
+        self._is_vectorized = isinstance(source, VectorSource)
         self.closed = False
         if not transport.survives_fork:
             _with_workers.add(self)
@@ -116,9 +125,15 @@ class VecEnv(VectorEnv):
 
     def step(self, actions: Any) -> StepResult:
         """Step every row, and return the observations, rewards, terminations, truncations and info."""
-        self.send(actions)
-        self._pool.collect_step()
-        return self._results(self._row_map.all)
+        everything = self._row_map.all
+        pool = self._begin_step(everything)
+        if type(actions) is np.ndarray and (actions.dtype, actions.shape) == self._plain_actions:
+            self._action_array[...] = actions
+        else:
+            write_actions(actions, everything, pool.rows, self._row_map, self._active)
+        pool.send_step(pool.handles)
+        pool.collect_step()
+        return self._results(pool, everything)
 
     def send(self, actions: Any, rows: Sequence[int] | np.ndarray | None = None) -> None:
         """Start a step of `rows` (by default all), which must include all the rows of their workers, as `recv`'s do."""
@@ -133,7 +148,7 @@ class VecEnv(VectorEnv):
         `info["rows"]` names their rows.
         """
         selection = self._row_map.of_workers(self._pool.collect(self._pool.pending("step"), wait_all=False))
-        result = self._results(selection)
+        result = self._results(self._pool, selection)
         add_reserved_key(result[4], "rows", self._row_map.numbers[selection.rows].copy(), selection.size)
         return result
 
@@ -159,7 +174,7 @@ class VecEnv(VectorEnv):
         """Wait for `reset_async`. After `timeout` seconds, raise `multiprocessing.TimeoutError`."""
         self._pool.collect(self._pool.pending("reset"), timeout=timeout)
         self._started = True
-        observations, _, _, _, info = self._results(self._row_map.all)
+        observations, _, _, _, info = self._results(self._pool, self._row_map.all, is_step=False)
         return observations, info
 
     def step_async(self, actions: Any) -> None:
@@ -171,7 +186,7 @@ class VecEnv(VectorEnv):
         if len(self._pool.pending("step")) < self.num_workers:
             raise NoAsyncCallError("only some rows are stepping; collect them with recv()", "step")
         self._pool.collect(self._pool.handles, timeout=timeout)
-        return self._results(self._row_map.all)
+        return self._results(self._pool, self._row_map.all)
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         """Start a `call`, whose results `call_wait` returns."""
@@ -252,6 +267,7 @@ class VecEnv(VectorEnv):
         grace = 0.0 if terminate else CLOSE_SECONDS if timeout is None else wait_seconds(timeout)
         pool, self._open_pool = self._open_pool, None
         if pool is not None:
+            self._action_array = self._plain_actions = None  # The array would keep the shared memory.
             self._restarts = pool.restart_policy.restarts
             pool.close(grace)
 
@@ -282,11 +298,13 @@ class VecEnv(VectorEnv):
 
     def _begin_step(self, selection: Selection) -> WorkerPool:
         """Return the pool, or raise if the selected rows cannot step now."""
-        pool = self._pool
-        pool.check_idle(selection.handles, "step")
+        pool = self._open_pool
+        if pool is None or self._is_inherited or pool.in_flight or pool.interrupted:
+            pool = self._pool
+            pool.check_idle(selection.handles, "step")
         if not self._started:
             raise ResetNeeded("call reset() before the first step")
-        if self._autoreset_mode is AutoresetMode.DISABLED and not self._active[selection.rows].all():
+        if self._autoreset_mode is _DISABLED and not self._active[selection.rows].all():
             ended = self._row_map.numbers[selection.rows][~self._active[selection.rows]].tolist()
             raise ResetNeeded(f"envs {ended} have ended, and autoreset is disabled; reset them with a reset_mask")
         self._uses += 1
@@ -296,15 +314,16 @@ class VecEnv(VectorEnv):
         mask, env_options = split_reset_options(options, self.num_worlds)
         pool = self._pool
         seeds = seeds_by_world(seed, self.num_worlds)
+        if self._is_vectorized and isinstance(seed, Iterable):
+            raise ValueError("an env's own vector implementation takes one seed, and not a list; pass a whole number")
         if not mask.all() and (pool.interrupted or not self._started):
             reason = INTERRUPTED if pool.interrupted else "no env has been reset yet"
             raise ResetNeeded(f"{reason}; call reset() without a reset_mask")
         self._uses += 1
         pool.send_reset(mask, seeds, None if env_options is None else [env_options] * self.num_worlds)
 
-    def _results(self, selection: Selection) -> StepResult:
+    def _results(self, pool: WorkerPool, selection: Selection, is_step: bool = True) -> StepResult:
         """Read the results of the selected rows, whose workers have been collected."""
-        pool = self._pool
         rows = pool.rows
         index = selection.rows
         columns = pool.read_infos(selection.handles, index, selection.first_rows)
@@ -316,6 +335,8 @@ class VecEnv(VectorEnv):
         else:
             self._active[index] = rows.active[index]
             outcomes = rows.rewards[index].copy(), rows.terminated[index].copy(), rows.truncated[index].copy()
+        if self._autoreset_mode is _SAME_STEP and is_step and 1 in outcomes[1].tobytes() + outcomes[2].tobytes():
+            self._add_finals(pool, selection, outcomes[1] | outcomes[2], info)
         if len(self.groups) == 1:
             observations = rows.observations[0].read_batch(index, self.copy)
         else:
@@ -328,6 +349,18 @@ class VecEnv(VectorEnv):
                 action_mask = masks if len(self.groups) > 1 else masks.popitem()[1]
                 add_reserved_key(info, "action_mask", action_mask, selection.size)
         return observations, *outcomes, info
+
+    def _add_finals(self, pool: WorkerPool, selection: Selection, done: np.ndarray, info: Info) -> None:
+        """Complete the info of a step in which worlds were reset. It may already hold some final observations."""
+        missing = done & ~info[f"_{FINAL_OBS}"] if FINAL_OBS in info else done
+        finals = info[FINAL_OBS] if FINAL_OBS in info else np.empty(len(done), object)
+        if pool.finals is not None:
+            (indices,) = missing.nonzero()
+            rows = indices if selection is self._row_map.all else self._row_map.numbers[selection.rows][indices]
+            for index, row in zip(indices.tolist(), rows.tolist(), strict=True):
+                finals[index] = pool.finals.read(row)
+        info[FINAL_OBS], info[f"_{FINAL_OBS}"] = finals, done
+        info[FINAL_INFO], info[f"_{FINAL_INFO}"] = info.get(FINAL_INFO, {}), done.copy()
 
 
 _with_workers: weakref.WeakSet[VecEnv] = weakref.WeakSet()

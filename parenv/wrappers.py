@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
+from parenv.batch.autoreset import RESTARTED
 from parenv.errors import require_extra
 from parenv.video import DEFAULT_FPS, check_frame, save_video
 
 __all__ = ["RecordEpisodeStatistics", "RecordVideo"]
 
 
-class _RowWrapper(VectorWrapper):
+class _MultiAgentAwareWrapper(VectorWrapper):
     """This base class tells which rows are active, and which worlds a reset reaches."""
 
     def __init__(self, env: VectorEnv) -> None:
@@ -25,7 +26,10 @@ class _RowWrapper(VectorWrapper):
         self._multi_agent = getattr(env.unwrapped, "multi_agent", False)
         self._num_worlds = getattr(env.unwrapped, "num_worlds", env.num_envs)
         self._rows_per_world = env.num_envs // self._num_worlds
-        self._same_step = env.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP
+
+    @property
+    def _same_step(self) -> bool:
+        return self.env.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP
 
     def _active_rows(self, done: np.ndarray, info: dict[str, Any]) -> np.ndarray:
         return info["active"].copy() if self._multi_agent else ~done | self._same_step
@@ -34,7 +38,7 @@ class _RowWrapper(VectorWrapper):
         return (options or {}).get("reset_mask", np.ones(self._num_worlds, bool))
 
 
-class RecordEpisodeStatistics(_RowWrapper):
+class RecordEpisodeStatistics(_MultiAgentAwareWrapper):
     """This wrapper reports each agent's episode on the step that ends it.
 
     `info[stats_key]` then has the arrays "r", "l" and "t" [rows]: the return, the number of the agent's actions,
@@ -74,7 +78,7 @@ class RecordEpisodeStatistics(_RowWrapper):
         now = time.perf_counter()
         done = terminated | truncated
         self.episode_returns += rewards
-        self.episode_lengths += self._active
+        self.episode_lengths += self._active & ~info.get(RESTARTED, np.False_)  # A restart's step never happened.
         self._active = self._active_rows(done, info)
         self.episode_start_times[self.episode_lengths == 0] = now
         if done.any():
@@ -93,7 +97,7 @@ class RecordEpisodeStatistics(_RowWrapper):
         return obs, rewards, terminated, truncated, info
 
 
-class RecordVideo(_RowWrapper):
+class RecordVideo(_MultiAgentAwareWrapper):
     """This wrapper writes MP4 videos of the worlds side by side. Episodes are those of the first world.
 
     With no trigger, it records the episodes 0, 1, 8, 27 and so on, and then every thousandth.
@@ -108,6 +112,7 @@ class RecordVideo(_RowWrapper):
         video_length: The number of steps in a video. With 0, it ends with the episode.
         name_prefix: The start of each file's name.
         fps: The frame rate. By default, it is the env's `metadata["render_fps"]`, or 30.
+        disable_logger, gc_trigger: These have no effect. They are for MoviePy, which only Gymnasium's uses.
     """
 
     def __init__(
@@ -121,6 +126,8 @@ class RecordVideo(_RowWrapper):
         video_length: int = 0,
         name_prefix: str = "rl-video",
         fps: float | None = None,
+        disable_logger: bool = True,
+        gc_trigger: Callable[[int], bool] | None = None,
     ) -> None:
         super().__init__(env)
         require_extra("train", "imageio", "imageio_ffmpeg")

@@ -70,13 +70,13 @@ def watch(given: Play) -> None:
         out = out or (given.run.parent if given.run.is_file() else given.run) / "play.gif"
     if out is not None:
         check_choice("the suffix of --out", out.suffix.lower(), SUFFIXES)
-    place = FixedPath(out or os.curdir)
+    fixed_out = FixedPath(out or os.curdir)
     with given.open(1, render_mode="rgb_array") as (policy, envs):
         fps = given.fps or envs.metadata.get("render_fps", DEFAULT_FPS) / given.every
         steps = VIDEO_STEPS if given.steps is None and out is not None else given.steps
         frames = video.frames(policy, envs, UNSEEN_SEED if given.seed is None else given.seed, steps, given.every)
         if out is not None:
-            print("Wrote", save_video(frames, place.now, fps))
+            print("Wrote", save_video(frames, fixed_out.current, fps))
             return
         with Window(str(given.run)) as window:
             for frame in frames:
@@ -94,14 +94,18 @@ def at_keyboard(given: Play) -> None:
     env = given.run.as_posix()
     out = given.out or Path("runs") / f"{given.run.name}-games-{time.strftime('%Y%m%d-%H%M%S')}.safetensors"
     check_unused(out)
-    place = FixedPath(out)
+    fixed_out = FixedPath(out)
     with make_envs(Job(env=env, env_args=keywords(given.env_arg)), 1, render_mode="rgb_array") as envs:
         if "keys" not in envs.metadata:
             raise ValueError(f'{env} has no metadata["keys"] to play it by; try 2048 or flappy')
         if not has_display():
             raise OSError("there is no display to open a window on; play on a desktop, or over `ssh -X`")
         with writing(out):  # Fail now, so that a bad folder does not lose the games.
-            place.now.parent.mkdir(parents=True, exist_ok=True)
+            fixed_out.current.parent.mkdir(parents=True, exist_ok=True)
         with Window(f"{env}: {', '.join(envs.metadata['keys'])}; Escape leaves") as window:
             games = gather(KeyboardPlayer(window, envs).games(given.seed), envs)
-    print(f"Wrote {games} to {games.save(place.now)}" if games.groups else "No action was taken, so nothing was kept.")
+    print(
+        f"Wrote {games} to {games.save(fixed_out.current)}"
+        if games.groups
+        else "No action was taken, so nothing was kept."
+    )

@@ -45,6 +45,6 @@ def main(argv: Sequence[str]) -> None:
     job = saved.job()
     with saved.open(given.episodes) as (policy, envs):
         demonstrations = record(policy, envs, given.episodes, seed=given.seed)
-    print(f"Wrote {demonstrations} to {demonstrations.save(out.now)}")
+    print(f"Wrote {demonstrations} to {demonstrations.save(out.current)}")
     if unlike := [f"{key}={job.env_args[key]}" for key in job.train_args if key in job.env_args]:
         print(f"It played with {', '.join(unlike)}, unlike training; --env-arg changes that.")

@@ -84,7 +84,7 @@ class Saved:
             resolve(self.agent)  # Importing the class registers it.
         file = FixedPath(self._file)
         with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
-            policy = load(file.now, device=self.device)
+            policy = load(file.current, device=self.device)
             policy.description.check_spaces(AgentConfig().model_spaces(envs), self.run)
             yield policy, envs
 

@@ -37,9 +37,9 @@ def start(
     elif job.demos is not None and not job.takes("demonstrations"):
         raise ValueError(f"{job.agent} takes no demonstrations; drop --demos")
     job = job.with_preset()
-    place = FixedPath(out or "runs")
+    fixed_out = FixedPath(out or "runs")
     with open_agent(job, demos) as agent:
-        path = place.now if out else agent.ranks.on_main(lambda: new_path(job.env, place.now))
+        path = fixed_out.current if out else agent.ranks.on_main(lambda: new_path(job.env, fixed_out.current))
         run = Run(agent, config, path, job=job)
         if demos is not None:
             say(f"Imitating {demos}")

@@ -115,4 +115,4 @@ def begin(agent: Agent, start: dict[str, Any]) -> None:
     else:
         agent.reset(start["seed"])
     agent._reset_seed = None
-    agent._note_envs()
+    agent._record_env_uses()

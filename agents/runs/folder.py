@@ -40,7 +40,7 @@ class Folder:
     @property
     def path(self) -> Path:
         """The folder as it was given, or its absolute path if the working folder has changed since."""
-        return self._root.now
+        return self._root.current
 
     def check_unused(self) -> None:
         """Raise `FileExistsError` if the folder already holds any of a run's files."""

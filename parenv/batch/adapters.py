@@ -19,12 +19,14 @@ def adapt(env: Any) -> Any:
     for package, adapter in ADAPTERS.items():
         if package in sys.modules:
             env = pkgutil.resolve_name(adapter)(env)
-    is_rllib = isinstance(env, gymnasium.Env) and hasattr(type(env.unwrapped), "get_observation_space")
-    return DictEnv(env) if is_rllib and hasattr(env.unwrapped, "possible_agents") else env
+    if not isinstance(env, gymnasium.Env):
+        return env
+    is_rllibs = hasattr(type(env.unwrapped), "get_observation_space") and hasattr(env.unwrapped, "possible_agents")
+    return RLlibStyleEnv(env) if is_rllibs or env.metadata.get("multi_agent") else env
 
 
-class DictEnv:
-    """`DictEnv` describes an RLlib-style env in PettingZoo's terms.
+class RLlibStyleEnv:
+    """`RLlibStyleEnv` describes an RLlib-style env in PettingZoo's terms.
 
     That is a Gymnasium env whose spaces, actions and results are dictionaries by agent, with "__all__" among its flags.
     An agent that its spaces do not list has those of the first.
@@ -35,10 +37,12 @@ class DictEnv:
         self.unwrapped = env.unwrapped
         self.render_mode = env.render_mode
         self.metadata = {"max_agents": max_agents, **env.metadata}
-        listed = getattr(self.unwrapped, "possible_agents", None) or ()
+        lists = (getattr(self.unwrapped, name, None) for name in ("possible_agents", "_agent_ids"))
+        listed = next(filter(None, lists), None) or vars(self.unwrapped).get("agents") or ()
+        listed = sorted(listed, key=str) if isinstance(listed, set | frozenset) else list(listed)
         self._observation_spaces = _spaces_by_agent(env, "observation_space", listed)
         self._action_spaces = _spaces_by_agent(env, "action_space", listed)
-        self.possible_agents = list(listed or self._observation_spaces)
+        self.possible_agents = listed or list(self._observation_spaces)
 
     def observation_space(self, agent: Hashable) -> Space:
         """Return the space of an agent's observations."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
-from parenv.batch.adapters import DictEnv
+from parenv.batch.adapters import RLlibStyleEnv
 from parenv.batch.agent_slots import AgentSlots
 from parenv.batch.protocol import RESET, STEP, Cursor, ResetOptions, reset_env
 from parenv.batch.rows import Rows
@@ -29,13 +29,19 @@ class PettingZooBatch:
         self.specs = specs
         self._cursor = cursor
         self._max_agents = max_agents
-        self._worlds: list[ParallelWorld | AECWorld | DictWorld] = []
+        self._worlds: list[ParallelWorld | AECWorld | RLlibStyleWorld] = []
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         if len(self._worlds) < len(self.envs):
             self._worlds.clear()
             for index, env in enumerate(self.envs):
-                kind = AECWorld if isinstance(env, AECEnv) else DictWorld if isinstance(env, DictEnv) else ParallelWorld
+                kind = (
+                    AECWorld
+                    if isinstance(env, AECEnv)
+                    else RLlibStyleWorld
+                    if isinstance(env, RLlibStyleEnv)
+                    else ParallelWorld
+                )
                 self._worlds.append(kind(env, AgentSlots(env, index, rows, self._max_agents)))
         actions = [store.unbatch(slice(None)) for store in rows.actions]
         infos = []
@@ -125,7 +131,7 @@ class AECWorld:
         ended: set[Hashable] = set()
         while env.agents:
             current = env.agent_selection
-            if not ended or current not in slots.alive:  # Looking after every last turn would cost their square.
+            if not ended or current not in slots.alive:  # A scan for each agent that ends would be quadratic.
                 self._admit_newcomers(ended)
             if current not in slots.alive:
                 raise ContractError(f"gave the turn to {current!r}, who is not among its agents.")
@@ -150,10 +156,10 @@ class AECWorld:
                 self.slots.write_observation(agent, observation)
 
 
-class DictWorld:
-    """`DictWorld` drives a `DictEnv`. The agents that it gives an observation act, and the others wait."""
+class RLlibStyleWorld:
+    """`RLlibStyleWorld` drives a `RLlibStyleEnv`. The agents that it gives an observation act, and the others wait."""
 
-    def __init__(self, env: DictEnv, slots: AgentSlots) -> None:
+    def __init__(self, env: RLlibStyleEnv, slots: AgentSlots) -> None:
         self.env = env
         self.slots = slots
         self._rewards: dict[Hashable, float] = {}

@@ -1,6 +1,9 @@
 """Defines the interface that Python envs and compiled games both implement: advance some worlds, into some rows."""
 
+import contextlib
+import inspect
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -32,7 +35,17 @@ class Settings(NamedTuple):
 
 def reset_env(env: Any, seed: int | None, options: dict[str, Any] | None) -> Any:
     """Reset a Python env. It is given `options` only if there are some, because many envs do not take them."""
-    return env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
+    if options is None and not needs_options(env.__class__):
+        return env.reset(seed=seed)
+    return env.reset(seed=seed, options=options)
+
+
+@lru_cache(maxsize=256)
+def needs_options(kind: Any) -> bool:
+    """Return whether a class's `reset` has an argument `options` with no default."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+        return inspect.signature(kind.reset).parameters["options"].default is inspect.Parameter.empty
+    return False
 
 
 def new_cursor() -> Cursor:
@@ -68,7 +81,18 @@ class Batch(Protocol):
         """
 
     def last_observation(self, rows: Rows, world: int) -> Any:
-        """Return a copy of the final observation of a one-row world that has just ended, as the env gave it."""
+        """Return a copy of a one-row world's latest observation."""
+
+
+@runtime_checkable
+class ResettingBatch(Batch, Protocol):
+    """This batch can follow the autoreset mode by itself, in the same pass as its step."""
+
+    def configure(self, settings: Settings) -> None:
+        """Take new settings."""
+
+    def step(self, rows: Rows) -> list[Column]:
+        """Step every world, with the resets that the mode calls for, and return the infos."""
 
 
 @runtime_checkable

@@ -29,27 +29,37 @@ class Rows:
         self._num_worlds = num_worlds
         self._memory = memory
         self.inputs: list[np.ndarray] = []
-        self.outputs: list[np.ndarray] = []
+        self.observation_arrays: list[np.ndarray] = []
+        """The arrays behind `observations` and `masks`."""
+        self._outcomes: list[np.ndarray] = []
 
         self.actions: list[Store] = []
         self.observations: list[Store] = []
         self.masks: list[np.ndarray | None] = []
         for group in spec.groups:
             allocate_input = partial(self._allocate, self.inputs, len(group.slots))
-            allocate_output = partial(self._allocate, self.outputs, len(group.slots))
+            allocate_output = partial(self._allocate, self.observation_arrays, len(group.slots))
             self.actions.append(make_store(group.action_space, allocate_input, for_actions=True))
             self.observations.append(make_store(group.observation_space, allocate_output))
             width = mask_width(group.action_space) if spec.multi_agent else 0
             self.masks.append(allocate_output((width,), np.dtype(bool)) if width else None)
 
-        flat = partial(self._allocate, self.outputs, spec.num_slots, ())
+        flat = partial(self._allocate, self._outcomes, spec.num_slots, ())
         self.rewards = flat(np.dtype(np.float64))
         self.terminated, self.truncated, self.active = (flat(np.dtype(bool)) for _ in range(3))
-        self.ended = self._allocate(self.outputs, 1, (), np.dtype(bool))
+        self.ended = self._allocate(self._outcomes, 1, (), np.dtype(bool))
         """A flag for each world that says that its episode is done and it has not been reset."""
         self.agent_ids = np.full(len(self.rewards), None if spec.multi_agent else SINGLE_GROUP, dtype=object)
-        self.results = [*self.outputs, self.agent_ids]
+
+    @property
+    def outputs(self) -> list[np.ndarray]:
+        """The arrays of the observations, masks, rewards and flags."""
+        return [*self.observation_arrays, *self._outcomes]
+
+    @property
+    def results(self) -> list[np.ndarray]:
         """All the arrays that a reset or a step writes."""
+        return [*self.outputs, self.agent_ids]
 
     @classmethod
     def measure(cls, spec: WorldSpec, num_worlds: int) -> int:

@@ -1,4 +1,4 @@
-"""Defines where worlds come from: a factory for each one, or a compiled game that makes any number at once."""
+"""Defines where worlds come from: a factory for each one, or a compiled game or vector env that makes many."""
 
 import contextlib
 import sys
@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from parenv.batch.adapters import DictEnv, adapt
+from parenv.batch.adapters import RLlibStyleEnv, adapt
 from parenv.batch.agent_slots import pettingzoo_spec
 from parenv.batch.gym_batch import GymBatch
 from parenv.batch.protocol import Batch, Cursor
 from parenv.batch.rows import Rows, has_action_masks
 from parenv.batch.spec import WorldSpec
 from parenv.batch.validation import describe_value
+from parenv.batch.vector_batch import VectorBatch
 from parenv.errors import ContractError
 from parenv.limits import check_batch_size
 from parenv.options import check_num_envs
@@ -93,8 +94,15 @@ class FactorySource:
 
     def _describe(self, env: Any) -> WorldSpec:
         pettingzoo = sys.modules.get("pettingzoo")
-        if isinstance(env, DictEnv) or (pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)):
+        if isinstance(env, RLlibStyleEnv) or (
+            pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
+        ):
             return pettingzoo_spec(env, self.max_agents, self.num_worlds if self.check_size else 0)
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise ContractError(
+                'is a vector env; use make_vec(factory, n, vectorization_mode="vector_entry_point"), with a '
+                "factory that takes num_envs."
+            )
         if not isinstance(env, gymnasium.Env):
             raise ContractError(
                 f"is {describe_value(env)}; its factory must return a gymnasium.Env, "
@@ -128,4 +136,22 @@ class CompiledSource:
         return self.make_batch(self.num_worlds)
 
 
-Source = FactorySource | CompiledSource
+@dataclass(frozen=True)
+class VectorSource:
+    """This source makes a worker's worlds as one Gymnasium vector env."""
+
+    make_vector: Callable[[int], Any]
+    """Makes a vector env of a given number of worlds."""
+    num_worlds: int
+    needs_closing: ClassVar[bool] = True
+
+    def subset(self, worlds: range) -> "VectorSource":
+        """Return the source of one worker's worlds."""
+        return replace(self, num_worlds=len(worlds))
+
+    def build(self, cursor: Cursor) -> Batch:
+        """Make the vector env and its batch."""
+        return VectorBatch(self.make_vector(self.num_worlds), self.num_worlds)
+
+
+Source = FactorySource | CompiledSource | VectorSource

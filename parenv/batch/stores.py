@@ -22,6 +22,12 @@ class Store(Protocol):
 
     def __setitem__(self, row: int, value: Any) -> None: ...
 
+    def read(self, row: int) -> Any:
+        """Return a copy of one row's value."""
+
+    def is_exact(self, value: Any) -> bool:
+        """Return whether `read` would give `value` back in the very types that it has."""
+
     def clear(self, row: int) -> None:
         """Set a row to zero, or to None."""
 
@@ -92,6 +98,14 @@ class ArrayStore:
             return
         self.array[row] = self._validate(value, self._shape)
 
+    def read(self, row: int) -> Any:
+        return self.array[row].copy() if self._shape else self.array[row]
+
+    def is_exact(self, value: Any) -> bool:
+        if self._shape:
+            return type(value) is np.ndarray and value.dtype == self._dtype and value.shape == self._shape
+        return type(value) is self._dtype.type
+
     def clear(self, row: int) -> None:
         self.array[row] = 0
 
@@ -124,9 +138,13 @@ class FloatActionStore(ArrayStore):
         self._is_float64 = allocate((), np.dtype(bool))
 
     def write_batch(self, rows: Index, count: int, batch: Any) -> None:
-        array = self._validate(batch, (count, *self._shape))
-        self.array[rows] = array
-        self._is_float64[rows] = array.dtype == np.float64
+        shape = (count, *self._shape)
+        fits = type(batch) is np.ndarray and batch.dtype.kind == "f" and batch.shape == shape
+        self.array[rows] = array = batch if fits else self._validate(batch, shape)
+        self._is_float64[rows] = array.dtype.char == "d"
+
+    def read_batch(self, rows: Index, copy: bool) -> np.ndarray:
+        return self.array[rows].astype(self._dtype)
 
     def unbatch(self, rows: slice) -> np.ndarray:
         return self.array[rows].astype(np.float64 if self._is_float64[rows][0] else self._dtype)
@@ -141,6 +159,12 @@ class ObjectStore:
 
     def __setitem__(self, row: int, value: Any) -> None:
         self._array[row] = deepcopy(value)
+
+    def read(self, row: int) -> Any:
+        return deepcopy(self._array[row])
+
+    def is_exact(self, value: Any) -> bool:
+        return True
 
     def clear(self, row: int) -> None:
         self._array[row] = None
@@ -169,6 +193,14 @@ class NestedStore:
     def __setitem__(self, row: int, value: Any) -> None:
         for child, part in zip(self.children.values(), self._split(value), strict=True):
             child[row] = part
+
+    def read(self, row: int) -> Any:
+        return self._combine([child.read(row) for child in self.children.values()])
+
+    def is_exact(self, value: Any) -> bool:
+        if type(value) is not (dict if self._is_dict else tuple) or len(value) != len(self.children):
+            return False
+        return all(child.is_exact(value[key]) for key, child in self.children.items())
 
     def clear(self, row: int) -> None:
         for child in self.children.values():

@@ -6,6 +6,8 @@ import numpy as np
 
 from parenv.errors import ContractError
 
+MULTI_AGENT_HINT = 'If its dictionaries are by agent, set its metadata["multi_agent"] = True.'
+
 
 class SpaceMismatchError(Exception):
     """A value does not fit its space. The message continues "an observation ..." or "actions ..."."""
@@ -47,7 +49,8 @@ def as_reward(value: Any) -> float:
             return float(number)
     except (TypeError, ValueError, RuntimeError):
         pass
-    raise ContractError(f"returned the reward {value!r}, but a reward is one number.")
+    hint = f" {MULTI_AGENT_HINT}" if isinstance(value, dict) else ""
+    raise ContractError(f"returned the reward {value!r}, but a reward is one number.{hint}")
 
 
 def describe_value(value: object) -> str:

@@ -11,12 +11,31 @@ from parenv.infos.columns import Column, DenseColumn, Path, common_dtype, object
 def assemble(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict[str, Any]:
     """Join columns, which may come from several workers and disagree on their types, into one info."""
     info: dict[Any, Any] = {}
-    for piece in pieces:  # The usual case: each key is at the top, and is whole in one piece.
-        key = piece.path[0]
-        if type(piece) is not DenseColumn or piece.values is None or len(piece.path) > 1 or key in info:
+    for piece in pieces:  # In the usual case, each key is whole in one piece, and comes after its dictionary's own.
+        *parents, key = piece.path
+        inner: Any = info
+        for parent in parents:
+            inner = inner.setdefault(parent, {}) if type(inner) is dict else None
+        if type(inner) is not dict or key in inner:
             return _assemble_general(num_rows, pieces)
-        info[key], info[f"_{key}"] = piece.values, piece.mask
+        mask, values = piece[1:] if type(piece) is DenseColumn else _spread(num_rows, piece)
+        inner[key], inner[f"_{key}"] = {} if values is None else values, mask
     return info
+
+
+def _spread(num_rows: int, column: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return a column's mask and values, with an entry for every row."""
+    _, rows, given = column
+    mask = np.zeros(num_rows, bool)
+    if len(rows) == num_rows:
+        mask.fill(True)
+        return mask, given
+    mask[rows] = True
+    if given is None:
+        return mask, None
+    values = (np.empty if given.dtype.hasobject else np.zeros)((num_rows, *given.shape[1:]), given.dtype)
+    values[rows] = given
+    return mask, values
 
 
 def _assemble_general(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> dict[str, Any]:
@@ -35,7 +54,9 @@ def _assemble_general(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> 
             mask, values = _join(num_rows, columns, nested.get(path, {}))
         parent = nested.setdefault(path[:-1], {})
         parent[path[-1]], parent[f"_{path[-1]}"] = values, mask
-    return info
+    # A column's dictionary at the top, which is "final_info", may have no column of its own.
+    at_top: dict[Any, Any] = {path[0]: inner for path, inner in nested.items() if len(path) == 1}
+    return at_top | info
 
 
 def split(num_rows: int, info: dict[str, Any]) -> list[dict[str, Any]]:
@@ -63,8 +84,8 @@ def add_reserved_key(info: dict[str, Any], key: str, value: object, num_rows: in
 
 def _join(num_rows: int, columns: list[Column], inner: dict[str, Any]) -> tuple[np.ndarray, Any]:
     """Return the mask and the values of one key. `inner` is the info of the rows whose value is a dictionary."""
-    if len(columns) == 1 and len(columns[0].rows) == num_rows and columns[0].values is not None:
-        return np.ones(num_rows, dtype=bool), columns[0].values
+    if len(columns) == 1 and columns[0].values is not None:
+        return _spread(num_rows, columns[0])
     mask = np.zeros(num_rows, dtype=bool)
     for column in columns:
         mask[_index(column.rows)] = True

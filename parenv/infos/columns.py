@@ -44,8 +44,8 @@ class DenseColumn(NamedTuple):
         return Column(self.path, rows, None if self.values is None else self.values[rows])
 
 
-InfoEncoder = Callable[[Sequence[int], Sequence[dict[str, Any]]], list[Column]]
-"""Turns the infos of some rows into columns, as `to_columns` does."""
+InfoEncoder = Callable[[Sequence[int], Sequence[dict[str, Any]], Path], list[Column]]
+"""Turns the infos of some rows into columns under a prefix, as `to_columns` does."""
 
 
 def _from_lists(path: Path, rows: list[int], values: list[Any] | np.ndarray | None) -> Column:

@@ -1,5 +1,7 @@
 """Copies what an env returns, before that env or another in its process can change it."""
 
+import contextlib
+import sys
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -29,7 +31,10 @@ def copy_value(value: Any) -> Any:
         return copy_info(value)
     if kind is list or kind is tuple:
         return kind(map(copy_value, value))
-    try:
+    if (torch := sys.modules.get("torch")) and kind is getattr(torch, "Tensor", None):
+        return value.clone()
+    with contextlib.suppress(Exception):
         return deepcopy(value)
-    except Exception:
-        return value
+    if isinstance(value, Mapping):
+        return copy_info(value)
+    return value

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.utils.env_checker import data_equivalence
 
+from parenv.batch.adapters import adapt
 from parenv.batch.stores import FIXED_SIZE
 from parenv.batch.validation import SpaceMismatchError, as_reward, validate_array
 from parenv.errors import ContractError
@@ -85,6 +86,7 @@ def _open_env(make: Callable[[], Any], problems: dict[str, str]) -> Iterator[Any
     env = None
     try:
         env = make()
+        env = adapt(env)
     except (Exception, SystemExit) as error:
         problems.setdefault("runs", f"making it {_describe_error(error)}")
     yield env

@@ -10,18 +10,20 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
 from parenv.backends import SubprocVecEnv
+from parenv.batch.adapters import RLlibStyleEnv, adapt
 from parenv.tools.play import RandomPlayer, legal_action
+from parenv.tools.rollout import random_rollout
 
 ACTIONS_DRAWN = 64
 """Random actions are samples ahead and then cycled, since sampling can cost more than stepping."""
 
 
 class VectorThroughput:
-    """`VectorThroughput` times a vector env with next-step autoreset, parenv's or Gymnasium's, under random actions."""
+    """`VectorThroughput` times any Gymnasium vector env under random actions. A step that only resets is not counted."""
 
     def __init__(self, envs: VectorEnv) -> None:
         self.envs = envs
@@ -39,7 +41,8 @@ class VectorThroughput:
         start = time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:
             flags.append(step(next(self._actions))[2:4])
-        return np.count_nonzero(~np.any(flags, axis=1)) / elapsed
+        same_step = self.envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP
+        return np.count_nonzero(~np.any(flags, axis=1) | same_step) / elapsed
 
     def close(self) -> None:
         """Close the vector env."""
@@ -81,11 +84,17 @@ class FreeRunningEnvs(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(1)
 
     def __init__(self, factory: Callable[[], Any], count: int) -> None:
-        self._envs = [factory() for _ in range(count)]
+        self._envs = [adapt(factory()) for _ in range(count)]
         self._start()
 
     def _start(self) -> None:
         first = self._envs[0]
+        if isinstance(first, RLlibStyleEnv):
+            rollouts = zip(*(random_rollout(env, seed) for seed, env in enumerate(self._envs)), strict=True)
+            self.rounds: Iterator[int] = (
+                sum(not any(step.flags) for steps in each for step in steps) for each in rollouts
+            )
+            return
         results = [env.reset(seed=seed) for seed, env in enumerate(self._envs)]
         if isinstance(first, AECEnv):
             self.rounds = _aec_rounds(self._envs)

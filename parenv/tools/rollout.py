@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium import Space
 
+from parenv.batch.adapters import RLlibStyleEnv
 from parenv.batch.validation import describe_value
 from parenv.errors import ContractError
 from parenv.tools.play import legal_action
@@ -29,7 +30,7 @@ def random_rollout(env: Any, seed: int) -> Iterator[list[TimeStep]]:
     """Yield the time steps of each reset and step, without end. Only the first reset is seeded, as in a vector env."""
     from pettingzoo import AECEnv, ParallelEnv  # It is slow to import, and every worker imports this module.
 
-    if not isinstance(env, gymnasium.Env | ParallelEnv | AECEnv):
+    if not isinstance(env, gymnasium.Env | ParallelEnv | AECEnv | RLlibStyleEnv):
         raise ContractError(f"proved to be {describe_value(env)}, and not a Gymnasium or PettingZoo env")
     samplers: dict[Hashable, Space] = {}
 
@@ -39,9 +40,8 @@ def random_rollout(env: Any, seed: int) -> Iterator[list[TimeStep]]:
             samplers[agent].seed(seed + len(samplers))
         return legal_action(samplers[agent], observation, info)
 
-    episode = (
-        _aec_episode if isinstance(env, AECEnv) else _parallel_episode if isinstance(env, ParallelEnv) else _gym_episode
-    )
+    kinds = {AECEnv: _aec_episode, ParallelEnv: _parallel_episode, RLlibStyleEnv: _rllib_style_episode}
+    episode: Any = next((each for kind, each in kinds.items() if isinstance(env, kind)), _gym_episode)
     for number in range(1, 2**62):
         for step, latest in enumerate(episode(env, seed if number == 1 else None, choose)):
             when = f"step {step} of episode {number}" if step else f"the reset of episode {number}"
@@ -78,6 +78,24 @@ def _parallel_episode(env: Any, seed: int | None, choose: ChooseAction) -> Itera
         if not env.agents:
             return
         result = env.step({agent: choose(agent, observations[agent], infos.get(agent)) for agent in env.agents})
+        observations, rewards, terminations, truncations, infos = _unpack(result, "step", _STEP_PARTS)
+
+
+def _rllib_style_episode(env: RLlibStyleEnv, seed: int | None, choose: ChooseAction) -> Iterator[list[TimeStep]]:
+    observations, infos = _unpack(env.env.reset(seed=seed), "reset", "observations, infos")
+    rewards: dict[Hashable, Any] = {}
+    terminations: dict[Hashable, bool] = {}
+    truncations: dict[Hashable, bool] = {}
+    while True:
+        flags = {agent: (bool(terminations.get(agent)), bool(truncations.get(agent))) for agent in observations}
+        yield [
+            TimeStep(f", agent {agent!r}", env.observation_space(agent), obs, rewards.get(agent, 0), flags[agent])
+            for agent, obs in observations.items()
+        ]
+        acting = [agent for agent in observations if not any(flags[agent])]
+        if not acting or terminations.get("__all__") or truncations.get("__all__"):
+            return
+        result = env.env.step({agent: choose(agent, observations[agent], infos.get(agent)) for agent in acting})
         observations, rewards, terminations, truncations, infos = _unpack(result, "step", _STEP_PARTS)
 
 

@@ -10,16 +10,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from multiprocessing.util import Finalize
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError, ResetNeeded
 from gymnasium.vector import AutoresetMode
 
+from parenv.batch import spares
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
 from parenv.batch.protocol import ResetOptions, Settings
 from parenv.batch.rows import Rows, unshared
-from parenv.batch.sources import FactorySource, Source
+from parenv.batch.sources import CompiledSource, FactorySource, Source
+from parenv.batch.spares import DoubleBuffer, FinalObservations
 from parenv.batch.spec import WorldSpec, common_spec
 from parenv.errors import Failure
 from parenv.infos.columns import Column, DenseColumn, object_array
@@ -41,6 +43,7 @@ _CLOSED = "the vector env was closed in the middle of this call"
 _WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()"}
 
 Handles = Sequence[WorkerHandle]
+Buffer = TypeVar("Buffer")
 
 
 class WorkerPool:
@@ -75,7 +78,7 @@ class WorkerPool:
             self.spec = common_spec(self.specs, options.observation_mode)
             self._allocate(options)
             self._bind(self.handles)
-            self.restart_policy = RestartPolicy(self.rows, options)
+            self.restart_policy = RestartPolicy(self.rows, options, self._double_buffer, transport.shares_memory)
         except BaseException:
             self.close(CLOSE_SECONDS / 2)
             raise
@@ -92,6 +95,8 @@ class WorkerPool:
             self._num_info_fields = min(handle.num_info_fields for handle in self.handles)
             return
         self.interrupted = True
+        if self._double_buffer is not None:
+            self.restart_policy.before_step(handles, len(handles) == len(self.handles))
         # Waking the worker that shares this core can hand it the core at once, so the others go first.
         colocated = self.transport.colocated_worker()
         last = None
@@ -145,8 +150,9 @@ class WorkerPool:
     def configure(self, **changes: Any) -> None:
         """Change some of the `Settings`. Any steps that are in flight are finished and dropped."""
         self.recover()
-        self.settings = self.settings._replace(**changes)
-        self.request(self.handles, lambda _: Command("configure", (self.settings,)))
+        settings = self.settings._replace(**changes)
+        self.request(self.handles, lambda _: Command("configure", (settings,)))
+        self.settings = settings
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return the state of a compiled game's worlds, as arrays [worlds, ...]."""
@@ -212,11 +218,14 @@ class WorkerPool:
         """Collect a step that was just sent to every worker. This is `collect` with a fast path for empty replies."""
         self.interrupted = True
         self.transport.wait_for_count(len(self.in_flight), CHECK_SECONDS)  # A worker may need this core at once.
+        policy = self.restart_policy
         for handle in self.in_flight:
             handle.poll()
-            if handle.response is not EMPTY_REPLY or self.restart_policy.enabled:
+            if handle.response is not EMPTY_REPLY or policy.recycling:
                 self.collect(self.in_flight)
                 return
+        for handle in self.in_flight if policy.restarting else ():
+            policy.record(handle)
         self.in_flight = []
         self.interrupted = False
 
@@ -283,7 +292,7 @@ class WorkerPool:
         return [spec for specs in self.request(handles, lambda _: Command("build")) for spec in specs]
 
     def _allocate(self, options: Options) -> None:
-        """Allocate the rows, and the optional buffer that speeds up infos."""
+        """Allocate the rows, and the optional buffers."""
         transport = self.transport
         num_worlds = self._source.num_worlds
         nbytes = Rows.measure(self.spec, num_worlds)
@@ -292,15 +301,31 @@ class WorkerPool:
         self.rows = Rows(self.spec, num_worlds, range(num_worlds), self.memory)
         self._inputs = unshared(self.rows.inputs, transport.shares_memory)
         self._outputs = unshared(self.rows.outputs, transport.shares_memory)
-        self._infos: SharedInfoBuffer | None = None
-        if transport.shares_memory and not transport.in_process:
-            with contextlib.suppress(MemoryError):  # Without this buffer, infos travel in the replies.
-                num_rows = len(self.rows.rewards)
-                self._infos = SharedInfoBuffer(partial(transport.map, protocol.INFOS_REGION), num_rows, slice(None))
+        self._regions = {protocol.ROWS_REGION} if transport.shares_memory else set()
+        between_processes = transport.shares_memory and not transport.in_process
+        has_spares = spares.suits(self.spec) and not isinstance(self._source, CompiledSource)
+        # Views under copy=False must stay in one place.
+        alternates = has_spares and transport.shares_memory and options.copy and options.on_error == "restart"
+        num_rows = len(self.rows.rewards)
+        self._infos = self._optional(between_processes, protocol.INFOS_REGION, SharedInfoBuffer, num_rows, slice(None))
+        sizes = self.rows, num_worlds
+        self.finals = self._optional(
+            between_processes and has_spares, protocol.FINALS_REGION, FinalObservations, *sizes
+        )
+        self._double_buffer = self._optional(alternates, protocol.DOUBLE_REGION, DoubleBuffer, *sizes)
+
+    def _optional(self, is_wanted: bool, region: int, kind: Callable[..., Buffer], *args: Any) -> Buffer | None:
+        """Make a buffer that only speeds things up, unless the system refuses its memory."""
+        if is_wanted:
+            with contextlib.suppress(MemoryError):
+                buffer = kind(partial(self.transport.map, region), *args)
+                self._regions.add(region)
+                return buffer
+        return None
 
     def _bind(self, handles: Handles) -> None:
-        shared = self.transport.shares_memory, self._infos is not None
-        self.request(handles, lambda each: Command("bind", (self.spec, self._source.num_worlds, each.worlds, *shared)))
+        num_worlds = self._source.num_worlds
+        self.request(handles, lambda each: Command("bind", (self.spec, num_worlds, each.worlds, self._regions)))
         self.request(handles, lambda _: Command("configure", (self.settings,)))
 
     def _replace(self, handle: WorkerHandle) -> None:
@@ -356,6 +381,8 @@ class WorkerPool:
         commands = list(map(self._add_payload, handles, commands))
         encoded = list(map(self.transport.encode, commands))  # This comes first, so that a bad argument sends nothing.
         self.interrupted = True
+        if commands and commands[0].op == "step":
+            self.restart_policy.before_step(handles, len(handles) == len(self.handles))
         for handle, command, message in zip(handles, commands, encoded, strict=True):
             handle.send(command, message)
         self.in_flight += handles

@@ -17,7 +17,7 @@ from parenv.infos.shared_buffer import InfoField
 from parenv.pickling import Reduced
 from parenv.workers.memory import map_memory
 
-REGIONS = CONTROL_REGION, ROWS_REGION, INFOS_REGION = range(3)
+REGIONS = CONTROL_REGION, ROWS_REGION, INFOS_REGION, FINALS_REGION, DOUBLE_REGION = range(5)
 """The numbers of the blocks of memory that the parent can share with its workers."""
 BOOT_SECONDS = 30.0
 """The time allowed for starting Python and importing the factories' modules, on top of `timeout`."""

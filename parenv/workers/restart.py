@@ -7,12 +7,13 @@ import math
 import traceback
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError
 
 from parenv.batch.rows import Rows
+from parenv.batch.spares import DoubleBuffer
 from parenv.errors import WorkerError
 from parenv.options import Options
 from parenv.workers.handle import WorkerHandle
@@ -25,15 +26,21 @@ STABLE_STEPS = 20
 class RestartPolicy:
     """The policy counts each worker's steps, episodes and failures, and keeps its last valid results."""
 
-    def __init__(self, rows: Rows, options: Options) -> None:
+    def __init__(self, rows: Rows, options: Options, double_buffer: DoubleBuffer | None, is_shared: bool) -> None:
         self.restarts = 0
         self.restarting = options.on_error == "restart"
         self.recycling = options.recycle_after is not None
         self.enabled = self.restarting or self.recycling
         self._rows = rows
         self._recycle_after = options.recycle_after or math.inf
-        # A worker that dies may leave its rows half written, so restarting needs a copy of the last valid ones.
-        self._last_valid = [array.copy() for array in rows.results] if self.restarting else rows.results
+        self._double_buffer = double_buffer
+        # A worker that dies may leave shared rows half written, so restarting needs a copy of the last valid ones.
+        # With a double buffer that is only `ended`, since the next step writes a one-row world's other results.
+        self._saved = [] if not (self.restarting and is_shared) else [rows.ended] if double_buffer else rows.results
+        self._copies = [array.copy() for array in self._saved]
+        self._copy_views: dict[WorkerHandle, list[tuple[np.ndarray, np.ndarray]]] = {}
+        self._stepping: set[WorkerHandle] = set()
+        """With a double buffer, the workers whose last valid observations are in the previous one."""
         self._failures: Counter[WorkerHandle] = Counter()
         self._steps: Counter[WorkerHandle] = Counter()
         self._episodes: Counter[WorkerHandle] = Counter()
@@ -43,11 +50,29 @@ class RestartPolicy:
         """Derive the seeds of a worker's future replacements from those that it is being reset with."""
         self._seeds[handle] = np.random.SeedSequence(seeds[min(seeds)])
 
+    def before_step(self, handles: Sequence[WorkerHandle], is_everyone: bool) -> None:
+        """Keep some workers' observations safe from the step that they are about to take."""
+        if self._double_buffer is None:
+            return
+        if is_everyone:
+            self._double_buffer.flip()
+        else:  # Other workers may be writing to the current buffer.
+            rows = self._rows
+            for handle in handles:
+                rows.fill(
+                    self._double_buffer.previous, handle.worlds, rows.parts(rows.observation_arrays, handle.worlds)
+                )
+        self._stepping.update(handles)
+
     def record(self, handle: WorkerHandle) -> None:
         """Record that a worker has finished a reset or a step."""
         rows = self._rows
-        if self.restarting:
-            rows.fill(self._last_valid, handle.worlds, rows.parts(rows.results, handle.worlds))
+        if handle not in self._copy_views:
+            parts = (rows.parts(arrays, handle.worlds) for arrays in (self._copies, self._saved))
+            self._copy_views[handle] = list(zip(*parts, strict=True))
+        for copy, live in self._copy_views[handle]:
+            copy[...] = live
+        self._stepping.discard(handle)
         if handle.command.op == "step":
             self._steps[handle] += 1
             if self._steps[handle] == STABLE_STEPS:
@@ -64,7 +89,15 @@ class RestartPolicy:
     def begin_replacement(self, handle: WorkerHandle) -> tuple[list[np.ndarray], dict[int, int]]:
         """Reset a worker's counts, and return the results and the seeds from which its replacement resumes."""
         self._steps[handle] = self._episodes[handle] = 0
-        results = [part.copy() for part in self._rows.parts(self._last_valid, handle.worlds)]
+        rows = self._rows
+        valid = {id(live): copy for live, copy in zip(self._saved, self._copies, strict=True)}
+        if self._double_buffer is not None:
+            valid[id(rows.active)] = ~self._copies[0]
+            if handle in self._stepping:
+                valid |= zip(map(id, rows.observation_arrays), self._double_buffer.previous, strict=True)
+        results = [
+            part.copy() for part in rows.parts([valid.get(id(live), live) for live in rows.results], handle.worlds)
+        ]
         seeds = self._seeds[handle].spawn(1)[0].generate_state(len(handle.worlds)) >> 1  # Some envs need an int32.
         return results, dict(enumerate(seeds.tolist()))
 

@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,9 @@ from parenv.batch.gym_batch import GymBatch
 from parenv.batch.protocol import NO_ENV, Batch, Cursor, ResetOptions, Settings, env_at
 from parenv.batch.rows import Rows, unshared
 from parenv.batch.sources import Source
+from parenv.batch.spares import DoubleBuffer, FinalObservations
 from parenv.batch.spec import WorldSpec
+from parenv.batch.vector_batch import VectorBatch
 from parenv.errors import Failure
 from parenv.infos.columns import Column
 from parenv.infos.shared_buffer import SharedInfoBuffer
@@ -47,11 +49,19 @@ class Runner:
         self._map = map_region
         self._in_process = in_process
         self._infos: SharedInfoBuffer | None = None
+        self._double_buffer: DoubleBuffer | None = None
         self._agent_ids: list[Any] = []
 
     def execute(self, command: Command) -> Response:
         """Execute a command. Whatever an env raises is returned as a `Failure`."""
         try:
+            if self._double_buffer is not None and self._double_buffer.follow() and self._autoreset.is_resuming:
+                rows = self._autoreset.rows  # The worlds that it skips keep their observations.
+                rows.fill(rows.observation_arrays, range(len(rows.worlds)), self._double_buffer.previous)
+            if command is EMPTY_STEP:
+                columns = self._autoreset.step()
+                self._cursor[0] = NO_ENV
+                return EMPTY_REPLY if self._is_quiet and not columns else self._reply(columns)
             if command.info_fields and self._infos is not None:
                 for field in command.info_fields:
                     self._infos.add(field)
@@ -97,28 +107,33 @@ class Runner:
         self.batch = self._source.build(self._cursor)
         return Reply(list(self.batch.specs))
 
-    def bind(self, spec: WorldSpec, num_worlds: int, worlds: range, shared: bool, infos: bool) -> None:
-        """Attach to this worker's part of the rows, and to the buffer for infos if the parent has allocated one."""
-        if shared:
+    def bind(self, spec: WorldSpec, num_worlds: int, worlds: range, regions: Collection[int]) -> None:
+        """Attach to this worker's part of the rows, and to the other `regions` that the parent shares."""
+        if shared := protocol.ROWS_REGION in regions:
             rows = Rows(spec, num_worlds, worlds, self._map(protocol.ROWS_REGION, Rows.measure(spec, num_worlds)))
         else:
             rows = Rows(spec, len(worlds), range(len(worlds)))
-        if infos:
+        if protocol.INFOS_REGION in regions:
             allocate = partial(self._map, protocol.INFOS_REGION)
             self._infos = SharedInfoBuffer(allocate, num_worlds * spec.num_slots, rows.span(worlds))
+        if protocol.FINALS_REGION in regions and isinstance(self.batch, GymBatch):
+            self.batch.finals = FinalObservations(partial(self._map, protocol.FINALS_REGION), rows, num_worlds)
+        if protocol.DOUBLE_REGION in regions:
+            self._double_buffer = DoubleBuffer(partial(self._map, protocol.DOUBLE_REGION), rows, num_worlds)
+            self._double_buffer.follow()
         self._inputs = unshared(rows.inputs, shared)
         self._outputs = unshared(rows.outputs, shared)
         self._autoreset = Autoreset(self.batch, rows)
+        self._is_quiet = not (self._outputs or spec.multi_agent)
+        """Whether a step that has no infos leaves nothing to send or to erase."""
 
     def configure(self, settings: Settings) -> None:
         """Take new settings."""
-        self._autoreset.mode = settings.autoreset_mode
-        if isinstance(self.batch, GymBatch):
-            self.batch.settings = settings
+        self._autoreset.configure(settings)
 
     def resume(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
         """Continue from the last valid `Rows.results` of the worker that this one replaces."""
-        self._autoreset.resume(results, seeds)
+        self._autoreset.resume(results, seeds, together=isinstance(self.batch, VectorBatch))
         self._seed_globals(seeds)
 
     def reset(self, mask: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> Reply:
@@ -167,9 +182,10 @@ class Runner:
 
     def _reply(self, columns: list[Column]) -> Reply:
         """Return the reply to a reset or a step, which holds only what is not in shared memory."""
-        if self._infos is not None and self._infos.fields:
-            columns = self._infos.write(columns)
         rows = self._autoreset.rows
+        if self._infos is not None and self._infos.fields:
+            self._is_quiet = not (columns or self._outputs or rows.spec.multi_agent)
+            columns = self._infos.write(columns)
         changed_ids = None
         if rows.spec.multi_agent and (agent_ids := rows.agent_ids.tolist()) != self._agent_ids:
             changed_ids = self._agent_ids = agent_ids

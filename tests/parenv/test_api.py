@@ -289,3 +289,12 @@ def test_assigning_the_autoreset_mode_takes_effect_after_a_reset():
         envs.reset()
         assert envs.step([0, 0])[4]["_final_obs"].all()
         assert envs.metadata["autoreset_mode"] is gymnasium.vector.AutoresetMode.SAME_STEP
+
+
+def test_a_reset_whose_options_have_no_default_is_given_them():
+    class Demanding(Counter):
+        def reset(self, seed, options):
+            return super().reset(seed=seed, options=options)
+
+    with SerialVecEnv([Demanding]) as envs:
+        assert envs.reset()[0][0, 0] == 0

@@ -403,3 +403,16 @@ def test_rllib_style_agents_act_when_they_observe_and_gather_their_rewards_in_be
     assert [step[1].tolist() for step in steps] == [[0, 0], [2, 0], [0, 20], [2, 10], [0, 0]]
     assert [step[4]["active"].tolist() for step in steps] == [[0, 1], [1, 0], [0, 1], [0, 0], [1, 0]]
     assert [step[2].tolist() for step in steps] == [[0, 0]] * 3 + [[1, 1], [0, 0]]
+
+
+def test_a_plain_env_with_dictionaries_by_agent_is_told_how_to_say_so():
+    class Plain(gymnasium.Env):
+        observation_space, action_space, _agent_ids = spaces.Discrete(9), spaces.Discrete(2), frozenset("ab")
+        reset, step = Relay.reset, Relay.step
+
+    with SerialVecEnv([Plain]) as envs, pytest.raises(WorkerError, match=r'metadata\["multi_agent"\] = True'):
+        envs.reset()
+    Plain.metadata = {"multi_agent": True}
+    with SerialVecEnv([Plain]) as envs:
+        envs.reset(), envs.step([0, 0])
+        assert envs.agent_ids == ["a", "b"]

@@ -3,7 +3,8 @@
 import multiprocessing
 import os
 import threading
-from collections import deque
+import zlib
+from collections import defaultdict, deque
 from functools import partial
 from types import SimpleNamespace
 
@@ -56,6 +57,19 @@ def test_an_info_that_cannot_be_copied_is_passed_on_within_the_process():
         assert envs.step([0])[4]["lock"][0] is lock
 
 
+def test_what_lies_beside_something_that_cannot_be_copied_is_still_copied():
+    shared, tensor = defaultdict(int, lock=threading.Lock()), torch.zeros(1, requires_grad=True) * 2
+
+    def hook(env, result):
+        shared["length"] = tensor[0] = env.length
+        return *result[:4], {"shared": shared, "tensor": tensor}
+
+    with SerialVecEnv([partial(Counter, hook, length) for length in (5, 6)]) as envs:
+        envs.reset()
+        info = envs.step([0, 0])[4]
+    assert info["shared"]["length"].tolist() == [each.item() for each in info["tensor"]] == [5, 6]
+
+
 @on(ONE_WORKER)
 def test_agents_infos_and_rendered_frames_may_share_an_array(backend):
     class Painter(Village):
@@ -99,6 +113,9 @@ def test_large_observations_are_private_memory_that_holds_no_descriptor():
 LARGE = {
     "array": lambda: np.ones(6_000_000),
     "strided": lambda: np.ones(12_000_000)[::2],
+    "dates": lambda: np.ones(6_000_000, "m8[s]"),
+    "records": lambda: np.ones(6_000_000, [("x", "f8")]).view(np.recarray),
+    "many": lambda: [np.ones(60_000) for _ in range(100)],
     "tensor": lambda: torch.ones(12_000_000),
 }
 
@@ -106,14 +123,19 @@ LARGE = {
 @needs_linux
 @pytest.mark.parametrize(("context", "kind"), [(None, "array"), *(("fork", kind) for kind in LARGE)])
 def test_a_large_array_costs_memory_once_in_a_worker(context, kind):
+    def digest(table):
+        parts = table if isinstance(table, list) else [table]
+        return [(type(part), part.dtype, zlib.crc32(np.ascontiguousarray(part).view(np.uint8))) for part in parts]
+
     def memory(table):
+        expected = digest(table)
         env_fns = [lambda index=index: Holder({"table": table, "index": index}) for index in range(8)]
         with SubprocVecEnv(env_fns, context=context, num_workers=1) as envs:
-            assert envs.call("use", lambda held: float(np.asarray(held["table"]).sum())) == (len(table),) * 8
+            assert envs.call("use", lambda held: digest(held["table"])) == (expected,) * 8
             return psutil.Process(envs.worker_pids[0]).memory_full_info().pss
 
     table = LARGE[kind]()
-    assert memory(table) - memory(np.ones(1)) < 1.5 * table.nbytes
+    assert memory(table) - memory(np.ones(1)) < 1.5 * 48e6
 
 
 @every_process_backend

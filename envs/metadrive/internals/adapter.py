@@ -13,33 +13,46 @@ import numpy as np
 from metadrive.envs import base_env, scenario_env
 from metadrive.utils import get_np_random
 
-from parenv.batch.adapters import DictEnv
-from parenv.envs.metadrive.internals.engine import check_3d
+from parenv.batch.adapters import RLlibStyleEnv
+from parenv.batch.protocol import needs_options
+from parenv.envs.metadrive.internals.engine import check_3d, label_sensors
 from parenv.envs.metadrive.internals.lock import EngineLock
+
+MAX_SEARCHED = 16
 
 
 def adapt(env: Any) -> Any:
-    """Return `env`, with any MetaDrive env inside it made ready. A multi-agent one comes back as a `DictEnv`."""
+    """Return `env`, with any MetaDrive env inside it made ready. A multi-agent one comes back as a `RLlibStyleEnv`."""
     core: Any = next((layer for layer in _layers(env, set()) if isinstance(layer, base_env.BaseEnv)), None)
     if core is None or EngineLock.holds(core):
         return env
     _Adapter(core)
-    actions = env.action_space if isinstance(env, gymnasium.Env) else None
-    if not (
-        core.is_multi_agent and isinstance(actions, Mapping) and actions.keys() & core.config["agent_configs"].keys()
-    ):
-        return env  # It has one car, or a wrapper has given it another interface.
+    _label_sensors(core)
+    if not (core.is_multi_agent and isinstance(env, gymnasium.Env)):
+        return env
+    cars = core.config["agent_configs"]
+    is_by_car = isinstance(env.action_space, Mapping) and env.action_space.keys() & cars.keys()
+    if not (is_by_car or env.metadata.get("multi_agent")):
+        return env  # A wrapper has turned it into a single-agent env.
     # Cars that have ended keep their rows for one step, while others spawn. With num_agents=-1 there is no bound.
-    return DictEnv(env, max_agents=len(core.config["agent_configs"]) * (2 if core.num_agents > 0 else 4))
+    return RLlibStyleEnv(env, max_agents=len(cars) * (2 if core.num_agents > 0 else 4))
 
 
 def _layers(env: Any, seen: set[int]) -> Iterator[Any]:
-    """Yield an env, and every env that it holds in an attribute, at any depth."""
+    """Yield an env, and every env that it holds at any depth, in an attribute or in a small collection."""
     seen.add(id(env))
     yield env
-    for part in list(getattr(env, "__dict__", {}).values()):
-        if id(part) not in seen and hasattr(type(part), "step") and hasattr(type(part), "reset"):
-            yield from _layers(part, seen)
+    for value in list(getattr(env, "__dict__", {}).values()):
+        is_small = type(value) in (list, tuple, dict) and len(value) <= MAX_SEARCHED
+        for part in [value] if not is_small else list(value.values() if isinstance(value, dict) else value):
+            if id(part) not in seen and hasattr(type(part), "step") and hasattr(type(part), "reset"):
+                yield from _layers(part, seen)
+
+
+def _label_sensors(core: Any) -> None:
+    for space in core.agent_manager.get_observation_spaces().values():
+        if isinstance(space, gymnasium.spaces.Box):
+            label_sensors(space, core.config["vehicle_config"])
 
 
 class _Adapter:
@@ -47,24 +60,29 @@ class _Adapter:
 
     def __init__(self, core: Any) -> None:
         self._core = core
-        self._reset, self._close = core.reset, core.close
+        self._reset, self._close, self._choose_scenario = core.reset, core.close, core._reset_global_seed
         self._random: np.random.RandomState | None = None
         self._lock: EngineLock | None = self._take_engine()
-        core.reset, core.close = self.reset, self.close
+        core.reset, core.close, core._reset_global_seed = self.reset, self.close, self.choose_scenario
 
-    def reset(self, seed: int | None = None, **more: Any) -> Any:
-        """Start the scenario `seed`, wrapped round into the env's range. It also fixes the scenarios that follow."""
-        core = self._core
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the env's own `reset`, which may not take `options`, with the engine held."""
         self._lock = self._lock or self._take_engine()  # Some wrappers close the env now and then, to free its memory.
-        if not more.get("options"):
-            more.pop("options", None)
-        if seed is not None:
-            self._random = np.random.RandomState(np.random.SeedSequence(seed).generate_state(4))
-            return self._reset(seed=core.start_index + (int(seed) - core.start_index) % core.num_scenarios, **more)
+        if not kwargs.get("options") and not needs_options(self._core.__class__):
+            kwargs.pop("options", None)
+        return self._reset(*args, **kwargs)
+
+    def choose_scenario(self, force_seed: int | None = None) -> None:
+        """Choose the scenario `force_seed`, wrapped round into the env's range. It also fixes those that follow."""
+        core = self._core
+        if force_seed is not None:
+            self._random = np.random.RandomState(np.random.SeedSequence(force_seed).generate_state(4))
+            self._choose_scenario(core.start_index + (int(force_seed) - core.start_index) % core.num_scenarios)
+            return
         with ExitStack() as stack:
             for module in (base_env, scenario_env):
                 stack.enter_context(mock.patch.object(module, "get_np_random", self._generator))
-            return self._reset(**more)
+            self._choose_scenario(None)
 
     def close(self) -> None:
         """Close the env, and release the engine."""
@@ -72,7 +90,7 @@ class _Adapter:
         if lock is None:
             self._close()
         else:
-            lock.close()  # This calls the env's `close`, which is this method.
+            lock.close()  # The lock closes the env, so this method runs again and takes the other branch.
 
     def _take_engine(self) -> EngineLock:
         core = self._core
@@ -83,5 +101,5 @@ class _Adapter:
         return EngineLock(core, headless_wheels=False)
 
     def _generator(self, seed: int | None = None) -> np.random.RandomState:
-        """Stand in for the function whose generator MetaDrive draws a scenario from."""
+        """Return the seeded generator, where MetaDrive would draw a scenario from an unseeded one."""
         return get_np_random(seed) if seed is not None or self._random is None else self._random

@@ -66,11 +66,14 @@ def check_settings(kind: str, settings: dict[str, Any]) -> Setup:
         raise ValueError("MetaDrive's tollgate does not work without lidar; give it at least one beam")
     if config["_render_mode"] != "none":
         check_3d(config["use_render"], "or use render_mode='rgb_array', the view from above")
-    car = config["vehicle_config"]
-    beams = (car[sensor]["num_lasers"] for sensor in ("lidar", "side_detector", "lane_line_detector"))
-    observation_space = with_sensor_layout(probe.observation_space["agent0"], *[*beams, car["lidar"]["num_others"]])
-    spaces = observation_space, probe.action_space["agent0"]
+    spaces = label_sensors(probe.observation_space["agent0"], config["vehicle_config"]), probe.action_space["agent0"]
     return Setup(kind, settings, *spaces, uncovered(kind, settings, defaults, config))
+
+
+def label_sensors(space: Any, car: Any) -> Space:
+    """Label an observation space with the sensors of a `vehicle_config`."""
+    lidar, side, line = (car[sensor]["num_lasers"] for sensor in ("lidar", "side_detector", "lane_line_detector"))
+    return with_sensor_layout(space, lidar, side, line, car["lidar"]["num_others"])
 
 
 class Engine(EngineLock):

@@ -163,3 +163,33 @@ def test_the_command_trains_on_a_factory_in_fresh_workers(tmp_path):
     flags = f"--num-envs 2 --steps 60 --rollout-steps 8 --display none --out {tmp_path}"
     assert main(["train", f"{__name__}:roundabout", *flags.split()]) == 0
     assert load(tmp_path).act(np.zeros((1, 91), np.float32)).shape == (1, 2)
+
+
+def test_a_subclass_sees_the_seed_that_was_given_and_its_sensors_label_its_space():
+    from metadrive import MetaDriveEnv
+
+    class Spawner(MetaDriveEnv):
+        def reset(self, seed=None):
+            self.given = seed
+            return super().reset(seed)
+
+    class Holder(gymnasium.Env):
+        def __init__(self):
+            self.sims = [Spawner(ROAD | {"vehicle_config": {"lidar": {"num_lasers": 30}}})]
+            self.observation_space, self.action_space = self.sims[0].observation_space, self.sims[0].action_space
+
+        def reset(self, *, seed=None, options=None):
+            return self.sims[0].reset(seed=seed)
+
+        def close(self):
+            self.sims[0].close()
+
+    with parenv.SerialVecEnv([Holder]) as envs:
+        envs.reset(seed=100)
+        assert (envs.envs[0].sims[0].given, envs.envs[0].sims[0].current_seed) == (100, 16)
+        assert envs.single_observation_space.layout.startswith("beams=(30, 0, 0)")
+
+
+@pytest.mark.parametrize("factory", [single, roundabout])
+def test_the_checker_plays_it(factory):
+    assert "runs" not in parenv.check_env(factory, steps=30).problems

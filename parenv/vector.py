@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 Info = dict[str, Any]
 StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
 _DISABLED, _SAME_STEP = AutoresetMode.DISABLED, AutoresetMode.SAME_STEP  # An enum's members are slow to look up.
+_HAS_FINAL_OBS, _HAS_FINAL_INFO = f"_{FINAL_OBS}", f"_{FINAL_INFO}"
+_ALL = slice(None)
 _NEXT_STEP_ONLY = "multi-agent envs reset on the step after they end; leave autoreset_mode out"
 
 
@@ -64,6 +66,7 @@ class VecEnv(VectorEnv):
         self._is_inherited = False
         self.num_envs = len(self._row_map.numbers)
         self._active = np.zeros(self.num_envs, dtype=bool)
+        self._active_view, self._rows_active_view = self._active.data, pool.rows.active.data
         self.num_worlds = source.num_worlds
         self.num_workers = num_workers
         self.copy = options.copy
@@ -131,9 +134,15 @@ class VecEnv(VectorEnv):
             self._action_array[...] = actions
         else:
             write_actions(actions, everything, pool.rows, self._row_map, self._active)
-        pool.send_step(pool.handles)
-        pool.collect_step()
-        return self._results(pool, everything)
+        pool.step()
+        if self.multi_agent or (info := pool.shared_info(everything.first_rows)) is None:
+            return self._results(pool, everything)
+        rows = pool.rows  # This is what `_results` does, for the case in which it is most of a step's cost.
+        self._active_view[:] = self._rows_active_view
+        terminated, truncated = rows.terminated.copy(), rows.truncated.copy()
+        if self._autoreset_mode is _SAME_STEP and 1 in terminated.tobytes() + truncated.tobytes():
+            self._add_finals(pool, everything, terminated | truncated, info)
+        return rows.observations[0].read_batch(_ALL, self.copy), rows.rewards.copy(), terminated, truncated, info
 
     def send(self, actions: Any, rows: Sequence[int] | np.ndarray | None = None) -> None:
         """Start a step of `rows` (by default all), which must include all the rows of their workers, as `recv`'s do."""
@@ -267,7 +276,8 @@ class VecEnv(VectorEnv):
         grace = 0.0 if terminate else CLOSE_SECONDS if timeout is None else wait_seconds(timeout)
         pool, self._open_pool = self._open_pool, None
         if pool is not None:
-            self._action_array = self._plain_actions = None  # The array would keep the shared memory.
+            self._action_array = self._plain_actions = None  # These would keep the shared memory.
+            self._rows_active_view = self._active_view
             self._restarts = pool.restart_policy.restarts
             pool.close(grace)
 
@@ -330,7 +340,7 @@ class VecEnv(VectorEnv):
         info = assemble(selection.size, columns) if columns else {}
         is_all = selection is self._row_map.all
         if is_all:
-            self._active = rows.active.copy()
+            self._active_view[:] = self._rows_active_view
             outcomes = rows.rewards.copy(), rows.terminated.copy(), rows.truncated.copy()
         else:
             self._active[index] = rows.active[index]
@@ -352,15 +362,14 @@ class VecEnv(VectorEnv):
 
     def _add_finals(self, pool: WorkerPool, selection: Selection, done: np.ndarray, info: Info) -> None:
         """Complete the info of a step in which worlds were reset. It may already hold some final observations."""
-        missing = done & ~info[f"_{FINAL_OBS}"] if FINAL_OBS in info else done
         finals = info[FINAL_OBS] if FINAL_OBS in info else np.empty(len(done), object)
         if pool.finals is not None:
-            (indices,) = missing.nonzero()
-            rows = indices if selection is self._row_map.all else self._row_map.numbers[selection.rows][indices]
-            for index, row in zip(indices.tolist(), rows.tolist(), strict=True):
-                finals[index] = pool.finals.read(row)
-        info[FINAL_OBS], info[f"_{FINAL_OBS}"] = finals, done
-        info[FINAL_INFO], info[f"_{FINAL_INFO}"] = info.get(FINAL_INFO, {}), done.copy()
+            indices = (done & ~info[_HAS_FINAL_OBS] if FINAL_OBS in info else done).nonzero()[0].tolist()
+            numbers = None if selection is self._row_map.all else self._row_map.numbers[selection.rows].tolist()
+            for index in indices:
+                finals[index] = pool.finals.read(index if numbers is None else numbers[index])
+        info[FINAL_OBS], info[_HAS_FINAL_OBS] = finals, done
+        info[FINAL_INFO], info[_HAS_FINAL_INFO] = info.get(FINAL_INFO, {}), done.copy()
 
 
 _with_workers: weakref.WeakSet[VecEnv] = weakref.WeakSet()

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
-from parenv.batch.protocol import NO_ENV, RESET, STEP, Cursor, ResetOptions, Settings, reset_env
+from parenv.batch.protocol import NO_ENV, RESET, SKIP, STEP, Cursor, ResetOptions, Settings, reset_env
 from parenv.batch.rows import Rows, flat_mask
 from parenv.batch.spares import FinalObservations
 from parenv.batch.spec import WorldSpec
@@ -17,7 +17,7 @@ from parenv.batch.stores import Store, fast_write_target
 from parenv.batch.validation import MULTI_AGENT_HINT, SpaceMismatchError, as_reward, describe_value
 from parenv.errors import ContractError
 from parenv.infos.columns import Column, Path, object_array
-from parenv.infos.copying import copy_info, copy_value
+from parenv.infos.copying import IMMUTABLE, copy_info, copy_value
 
 _NO_SEEDS: Mapping[int, int] = {}
 _SHARED = object()
@@ -41,6 +41,9 @@ class GymBatch:
         """Where final observations go if they fit. The others are returned as an info."""
         self._cursor = cursor
         self._worlds = range(len(envs))
+        self._outcomes: list[Any] = [np.zeros(len(envs), dtype).data for dtype in (np.float64, bool, bool)]
+        """The rewards and flags are gathered here. In the rows, two workers would take turns at one cache line."""
+        self._no_flags = np.zeros(len(envs), bool).data
         self._store: Store | None = None
         self._targets_by_store: dict[Store, list[tuple[Any, Any]]] = {}
         self.configure(Settings())
@@ -52,10 +55,14 @@ class GymBatch:
         self._action_masks = settings.action_masks
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
+        for own, shared in zip(self._outcomes, (rows.rewards, rows.terminated, rows.truncated), strict=True):
+            own[:] = np.where(orders == SKIP, shared, shared.dtype.type(0)).data
         return self._run(rows, orders.tobytes(), seeds, options)
 
     def step(self, rows: Rows) -> list[Column]:
         """Step every world. One that ends is reset on this step or the next, as the autoreset mode says."""
+        _, terminated, truncated = self._outcomes
+        terminated[:] = truncated[:] = self._no_flags
         return self._run(rows, rows.ended.tobytes(), _NO_SEEDS, None)
 
     def last_observation(self, rows: Rows, world: int) -> Any:
@@ -67,7 +74,8 @@ class GymBatch:
         actions: Any = self.given_actions or self._read_actions()
         self.given_actions = None
         cursor = self._cursor
-        rewards, terminated, truncated, active, ended = self._outcomes
+        rewards, terminated, truncated = self._outcomes
+        row_rewards, row_terminated, row_truncated, active, ended = self._row_views
         masks = self._action_masks
         infos: dict[int, dict[str, Any]] = {}
         endings: list[tuple[int, Any, dict[str, Any] | None]] = []
@@ -82,12 +90,20 @@ class GymBatch:
             else:
                 continue
             try:
-                target[key], rewards[world], terminated[world], truncated[world], info = result
-                if info != {}:
-                    infos[world] = copy_info(info)
+                target[key], rewards[world], is_terminated, is_truncated, info = result
+                done = False
+                if is_terminated or is_truncated:
+                    done = True
+                    terminated[world], truncated[world] = is_terminated, is_truncated
+                if info or type(info) is not dict:
+                    infos[world] = info = {**info}
+                    for name, value in info.items():  # This is `copy_info`, without the cost of calling it.
+                        if type(value) not in IMMUTABLE:
+                            info[name] = copy_value(value)
             except Exception:
                 infos[world] = self._write_checked(rows, world, result)
-            if terminated[world] or truncated[world]:
+                done = terminated[world] or truncated[world]
+            if done:
                 if not self._same_step:
                     active[world], ended[world] = False, True
                     continue
@@ -98,6 +114,7 @@ class GymBatch:
             if masks:
                 infos.setdefault(world, {}).setdefault("action_mask", flat_mask(env.get_wrapper_attr("action_masks")()))
         cursor[0] = NO_ENV
+        row_rewards[:], row_terminated[:], row_truncated[:] = rewards, terminated, truncated
         columns = self._columns(infos, ()) if infos else []
         return self._final_columns(endings) + columns if endings else columns
 
@@ -106,7 +123,7 @@ class GymBatch:
         self._store = store = rows.observations[0]
         if store not in self._targets_by_store:
             self._targets_by_store[store] = [fast_write_target(store, row) for row in self._worlds]
-            self._outcomes = [
+            self._row_views = [
                 each.data for each in (rows.rewards, rows.terminated, rows.truncated, rows.active, rows.ended)
             ]
             self._read_actions = partial(rows.actions[0].unbatch, slice(None))
@@ -120,7 +137,7 @@ class GymBatch:
             target[key] = observation
             return copy_info(info) if info != {} else {}
         except Exception:
-            outcome = rows.rewards[world], rows.terminated[world], rows.truncated[world]
+            outcome = (each[world] for each in self._outcomes)
             return self._write_checked(rows, world, (result[0], *outcome, info))
 
     def _columns(self, infos: dict[int, dict[str, Any]], prefix: Path) -> list[Column]:
@@ -138,7 +155,9 @@ class GymBatch:
     def _write_checked(self, rows: Rows, world: int, result: Any) -> dict[str, Any]:
         """Write a result that needs converting and return its info, or raise if it is invalid."""
         store = rows.observations[0]
-        observation, rows.rewards[world], rows.terminated[world], rows.truncated[world], info = _checked(result)
+        observation, *outcome, info = _checked(result)
+        for view, value in zip(self._outcomes, outcome, strict=True):
+            view[world] = value
         self._targets[world] = store, world  # An env that needs a conversion once will need it again.
         try:
             store[world] = observation

@@ -28,7 +28,8 @@ class FinalObservations:
 
     def write(self, row: int, observation: Any) -> bool:
         """Store an observation if `read` would give it back in the env's own types, and return whether it would."""
-        self._is_int[row] = is_int = type(observation) is int
+        if (is_int := type(observation) is int) != self._is_int[row]:
+            self._is_int[row] = is_int
         if not (is_int or self._store.is_exact(observation)):
             return False
         self._store[row] = observation

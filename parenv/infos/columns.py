@@ -3,11 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Path = tuple[Hashable, ...]
+_ARRAYS = frozenset({np.ndarray})
+_SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
 
 
 class Column(NamedTuple):
@@ -110,10 +113,10 @@ def _number_dtype(kinds: frozenset[type]) -> np.dtype | None:
 
 
 def _stack(values: list[Any], kinds: frozenset[type]) -> np.ndarray:
-    if all(_is_number(kind) or issubclass(kind, np.ndarray) for kind in kinds):
-        arrays = [np.asarray(value) for value in values]
-        if len({array.shape for array in arrays}) == 1:
-            return np.array(arrays, dtype=common_dtype(frozenset(array.dtype for array in arrays)))
+    if kinds == _ARRAYS or all(_is_number(kind) or issubclass(kind, np.ndarray) for kind in kinds):
+        arrays = values if kinds == _ARRAYS else [np.asarray(value) for value in values]
+        if len(set(map(_SHAPE, arrays))) == 1:
+            return np.array(arrays, dtype=common_dtype(frozenset(map(_DTYPE, arrays))))
     return object_array(values)
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()} - {np.void, np.object_})
+IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()} - {np.void, np.object_})
 
 
 def copy_info(info: Mapping[Any, Any]) -> dict[Any, Any]:
     """Return a dictionary that shares nothing changeable with `info`."""
     copied = {**info}
-    if not _IMMUTABLE.issuperset(map(type, copied.values())):
-        for key, value in copied.items():
+    for key, value in copied.items():
+        if type(value) not in IMMUTABLE:
             copied[key] = copy_value(value)
     return copied
 
@@ -23,10 +23,10 @@ def copy_info(info: Mapping[Any, Any]) -> dict[Any, Any]:
 def copy_value(value: Any) -> Any:
     """Return a deep copy, with shortcuts for the usual types. What cannot be copied, such as a lock, is passed on."""
     kind = type(value)
-    if kind in _IMMUTABLE:
-        return value
     if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()
+    if kind in IMMUTABLE:
+        return value
     if kind is dict:
         return copy_info(value)
     if kind is list or kind is tuple:

@@ -8,7 +8,7 @@ reads it for all of them with one copy.
 import math
 from collections.abc import Callable, Iterable
 from mmap import mmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ MAX_FIELDS = 63
 """Each field has one bit in an int64."""
 BYTES_PER_ROW = 2**14
 MAX_BYTES = 2**28
+MAX_PLANS = 64
 _ALL = slice(None)
 
 
@@ -50,6 +51,8 @@ class SharedInfoBuffer:
         self._used = self._allocate(np.dtype(np.int64), ())
         self._used_words = self._used.data
         self._written = 0
+        self._plans: dict[int, Any] = {}
+        """How `read_info` copies each recent set of fields, by their bits."""
 
     def add(self, field: InfoField) -> None:
         """Add a field, if it is numeric and there is room. The same calls give the same layout in every process."""
@@ -80,7 +83,9 @@ class SharedInfoBuffer:
             _, mask, values = self._columns[index]
             whole = len(rows) == len(mask)
             if stale & bit and not whole:
-                self._erase(bit, _ALL)
+                mask.fill(False)
+                if values is not None:
+                    values.fill(0)
             mask[_ALL if whole else rows] = True
             if values is not None:
                 values[_ALL if whole else rows] = given
@@ -101,6 +106,30 @@ class SharedInfoBuffer:
             DenseColumn(path, mask[rows].copy(), None if values is None else values[rows].copy())
             for path, mask, values in self._columns_in(bits)
         ]
+
+    def read_info(self, first_rows: Iterable[int]) -> dict[Any, Any] | None:
+        """Return the info of all the workers, as `assemble` would. It is None if a key has values of several types."""
+        bits = 0
+        for row in first_rows:
+            bits |= self._used_words[row]
+        if bits not in self._plans:
+            columns = self._columns_in(bits)
+            paths = [column.path for column in columns]
+            leaves = {column.path for column in columns if column.values is not None}
+            is_plain = len(set(paths)) == len(paths) and not any(path[:-1] in leaves for path in paths)
+            plan: Any = [(path[:-1], path[-1], f"_{path[-1]}", mask, values) for path, mask, values in columns]
+            self._plans = dict(list(self._plans.items())[-MAX_PLANS:])
+            self._plans[bits] = plan if is_plain else None
+        if (plan := self._plans[bits]) is None:
+            return None
+        info: dict[Any, Any] = {}
+        for parents, key, mask_key, mask, values in plan:
+            inner = info
+            for parent in parents:
+                inner = inner.setdefault(parent, {})
+            inner[key] = inner.get(key, {}) if values is None else values.copy()
+            inner[mask_key] = mask.copy()
+        return info
 
     def clear(self, rows: slice) -> None:
         """Clear a worker's rows for its replacement. It may have died while writing, so its bits are not trusted."""

@@ -23,7 +23,7 @@ ACTIONS_DRAWN = 64
 
 
 class VectorThroughput:
-    """`VectorThroughput` times any Gymnasium vector env under random actions. A step that only resets is not counted."""
+    """`VectorThroughput` times any Gymnasium vector env under random actions. A step that resets is not counted."""
 
     def __init__(self, envs: VectorEnv) -> None:
         self.envs = envs

@@ -31,6 +31,10 @@ class WorkerHandle:
         """Send a command, which is also given in its encoded form."""
         self.broken = True  # Ctrl-C can interrupt any of the following lines.
         self.worker.send(encoded)
+        self.mark_sent(command)
+
+    def mark_sent(self, command: Command) -> None:
+        """Record that the worker has been sent a command."""
         self.command = command
         self.response = None
         self.busy = True

@@ -32,13 +32,24 @@ from parenv.pickling import pickle_separately
 from parenv.workers import protocol
 from parenv.workers.attributes import set_attribute
 from parenv.workers.handle import WorkerHandle
-from parenv.workers.protocol import CLOSE_SECONDS, EMPTY_REPLY, EMPTY_STEP, Command, Reply, Transport, Worker
+from parenv.workers.protocol import (
+    CHECK_SECONDS,
+    CLOSE_SECONDS,
+    EMPTY_REPLY,
+    EMPTY_STEP,
+    Command,
+    Reply,
+    Transport,
+    Worker,
+)
 from parenv.workers.restart import RestartPolicy
-from parenv.workers.watchdog import CHECK_SECONDS, Watchdog
+from parenv.workers.watchdog import Watchdog
 
 RECOVERY_SECONDS = 5.0
 """The time that a reset after an error or Ctrl-C waits for a busy worker, before it replaces that worker."""
 INTERRUPTED = "an earlier call failed or was interrupted, so the envs may be out of step"
+_SIGNALLING, _WAITING = "signalling", "waiting"
+"""The stages of a step that skips the handles. Ctrl-C in the first leaves it unknown which signals have passed."""
 _CLOSED = "the vector env was closed in the middle of this call"
 _WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()"}
 
@@ -68,6 +79,9 @@ class WorkerPool:
         self._empty_step = transport.encode(EMPTY_STEP)
         self._num_info_fields = 0
         """How many info fields every worker knows. A replacement is told of them all with its first command."""
+        self._is_steady = False
+        """Whether the last command was a step that needed no message, in any worker, but the signals."""
+        self._lock_step_stage: str | None = None
         self._workers: dict[int, Worker] = {}
         self._lock = threading.RLock()
         """This keeps a worker from being started or stopped while another thread closes the pool."""
@@ -86,6 +100,47 @@ class WorkerPool:
             self._source = dataclasses.replace(source, check_size=False)
 
     # Sending commands
+
+    def step(self) -> None:
+        """Step every worker and collect the results. They are idle, and their actions are in `rows`.
+
+        Once a step has needed no message but the signals, the next ones skip the handles, which it would not change.
+        """
+        if not self._is_steady:
+            self.send_step(self.handles)
+            self._collect_step()
+            return
+        transport = self.transport
+        self.interrupted = True
+        try:
+            if self._double_buffer is not None:
+                self.restart_policy.before_step(self.handles, is_everyone=True)
+            self._lock_step_stage = _SIGNALLING
+            transport.start_lock_step()
+            self._lock_step_stage = _WAITING
+            if transport.await_lock_step(CHECK_SECONDS):
+                self._lock_step_stage = _SIGNALLING
+                if transport.finish_lock_step():
+                    self._lock_step_stage = None
+                    if self.restart_policy.restarting:
+                        self.restart_policy.record_all(self.handles)
+                    self.interrupted = False
+                    return
+                self._lock_step_stage = _WAITING
+        except Exception:
+            self._check_open()
+            raise
+        self._leave_lock_step()
+        self.collect(self.in_flight)
+
+    def _leave_lock_step(self) -> None:
+        """Bring the handles up to date with a step that has skipped them, and has not finished."""
+        if self._lock_step_stage is not None:
+            for handle in self.handles:
+                handle.mark_sent(EMPTY_STEP)
+                handle.broken = self._lock_step_stage is _SIGNALLING
+            self.in_flight = list(self.handles)
+            self._lock_step_stage = None
 
     def send_step(self, handles: Handles) -> None:
         """Start a step of idle workers, whose actions are in `rows`."""
@@ -167,6 +222,7 @@ class WorkerPool:
 
     def request(self, handles: Handles, make_command: Callable[[WorkerHandle], Command]) -> list[Any]:
         """Run a command in each of some idle workers, and return its values. A failure is raised, and not retried."""
+        self._is_steady = False
         commands = [make_command(handle) for handle in handles]
         encoded = list(map(self.transport.encode, commands))
         for handle, command, message in zip(handles, commands, encoded, strict=True):
@@ -198,6 +254,7 @@ class WorkerPool:
         """Wait for all of `handles`, or for any, and return those that have finished."""
         timeout = None if timeout is None else wait_seconds(timeout)
         self.interrupted = True
+        self._is_steady = False
         self._wait(handles, wait_all, timeout)
         finished = [handle for handle in handles if not handle.busy]
         for handle in finished:
@@ -214,31 +271,40 @@ class WorkerPool:
         self.interrupted = False
         return finished
 
-    def collect_step(self) -> None:
+    def _collect_step(self) -> None:
         """Collect a step that was just sent to every worker. This is `collect` with a fast path for empty replies."""
         self.interrupted = True
-        self.transport.wait_for_count(len(self.in_flight), CHECK_SECONDS)  # A worker may need this core at once.
-        policy = self.restart_policy
+        self.transport.wait_for_count(len(self.in_flight), CHECK_SECONDS)
         for handle in self.in_flight:
             handle.poll()
-            if handle.response is not EMPTY_REPLY or policy.recycling:
+            if handle.response is not EMPTY_REPLY or self.restart_policy.enabled:
                 self.collect(self.in_flight)
-                return
-        for handle in self.in_flight if policy.restarting else ():
-            policy.record(handle)
-        self.in_flight = []
-        self.interrupted = False
+                break
+        else:
+            self.in_flight = []
+            self.interrupted = False
+        if self.transport.has_lock_step and not (self._inputs or self.restart_policy.recycling):
+            self._is_steady = all(each.response is EMPTY_REPLY and each.command is EMPTY_STEP for each in self.handles)
 
     def collect_values(self, handles: Handles, timeout: float | None = None) -> list[Any]:
         """Wait for `send_apply`, and return its results in the order of the worlds."""
         return [value for values in _values(self.collect(handles, timeout=timeout)) for value in values]
+
+    def shared_info(self, first_rows: Sequence[int]) -> dict[str, Any] | None:
+        """Return the info of the last `step`, or None if it must be assembled from `read_infos`."""
+        if self._is_steady:
+            return self._infos.read_info(first_rows) if self._infos is not None and self._infos.fields else {}
+        for handle in self.handles:
+            if handle.response is not EMPTY_REPLY:
+                return None
+        return {} if self.transport.in_process else None
 
     def read_infos(self, handles: Handles, rows: slice | np.ndarray, first_rows: Sequence[int]) -> list[Any]:
         """Return the info columns of workers that have been collected, given their rows and each one's first row."""
         infos = self._infos
         columns: list[Column | DenseColumn] = [*infos.read(rows, first_rows)] if infos and infos.fields else []
         offset = 0
-        for handle in handles:
+        for handle in () if self._is_steady else handles:
             if handle.response is not EMPTY_REPLY and isinstance(handle.response, Reply):
                 for path, own_rows, values in handle.response.columns:
                     columns.append(Column(path, offset + own_rows if offset else own_rows, values))
@@ -252,6 +318,8 @@ class WorkerPool:
         if not self.interrupted:
             self.collect(self.in_flight)
             return
+        self._is_steady = False
+        self._leave_lock_step()
         for handle in self.handles:
             if handle.worker.discard_command():
                 handle.set_response(EMPTY_REPLY)

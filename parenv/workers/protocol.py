@@ -21,6 +21,8 @@ REGIONS = CONTROL_REGION, ROWS_REGION, INFOS_REGION, FINALS_REGION, DOUBLE_REGIO
 """The numbers of the blocks of memory that the parent can share with its workers."""
 BOOT_SECONDS = 30.0
 """The time allowed for starting Python and importing the factories' modules, on top of `timeout`."""
+CHECK_SECONDS = 0.05
+"""The interval at which a waiting parent looks for dead and overdue workers."""
 CLOSE_SECONDS = 5.0
 """The default time allowed for closing the envs."""
 
@@ -94,6 +96,8 @@ class Transport(ABC):
     survives_fork = False
     """Whether a fork of the caller has its own copies of the workers, and so may use them."""
     shares_memory = False
+    has_lock_step = False
+    """Whether it has the three `*_lock_step` methods, which do the usual step with less work than messages take."""
 
     @abstractmethod
     def start(self, index: int) -> Worker:
@@ -121,6 +125,18 @@ class Transport(ABC):
 
     def wait_for_count(self, count: int, seconds: float) -> None:
         """Block for about `count` responses, where that is cheaper than `wait`. It may return early."""
+
+    def start_lock_step(self) -> None:
+        """Send `EMPTY_STEP` to every worker."""
+        raise NotImplementedError
+
+    def await_lock_step(self, seconds: float) -> bool:
+        """Return whether every worker has `EMPTY_REPLY` ready, or False if one takes `seconds`. It takes none."""
+        raise NotImplementedError
+
+    def finish_lock_step(self) -> bool:
+        """Take every worker's `EMPTY_REPLY` and return True, or take none and return False."""
+        raise NotImplementedError
 
     @abstractmethod
     def stop(self, workers: Sequence[Any], grace: float) -> None:

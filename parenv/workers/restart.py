@@ -38,6 +38,7 @@ class RestartPolicy:
         # With a double buffer that is only `ended`, since the next step writes a one-row world's other results.
         self._saved = [] if not (self.restarting and is_shared) else [rows.ended] if double_buffer else rows.results
         self._copies = [array.copy() for array in self._saved]
+        self._whole_views = list(zip(self._copies, self._saved, strict=True))
         self._copy_views: dict[WorkerHandle, list[tuple[np.ndarray, np.ndarray]]] = {}
         self._stepping: set[WorkerHandle] = set()
         """With a double buffer, the workers whose last valid observations are in the previous one."""
@@ -74,13 +75,24 @@ class RestartPolicy:
             copy[...] = live
         self._stepping.discard(handle)
         if handle.command.op == "step":
-            self._steps[handle] += 1
-            if self._steps[handle] == STABLE_STEPS:
-                self._failures[handle] = 0
+            self._count_step(handle)
             if self.recycling:
                 world = handle.worlds[0]  # A recycled worker has only one.
                 done = not rows.spec.multi_agent and (rows.terminated[world] or rows.truncated[world])
                 self._episodes[handle] += bool(rows.ended[world] or done)
+
+    def record_all(self, handles: Sequence[WorkerHandle]) -> None:
+        """Record that every worker has finished a step. This is `record` for them all at once, without recycling."""
+        for copy, live in self._whole_views:
+            copy[...] = live
+        self._stepping.clear()
+        for handle in handles if self._failures else ():
+            self._count_step(handle)
+
+    def _count_step(self, handle: WorkerHandle) -> None:
+        self._steps[handle] += 1
+        if self._steps[handle] == STABLE_STEPS:
+            self._failures.pop(handle, 0)
 
     def should_recycle(self, handle: WorkerHandle) -> bool:
         """Return whether a worker has finished `recycle_after` episodes."""

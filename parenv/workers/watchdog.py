@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from parenv.batch.protocol import env_at
 from parenv.errors import Failure
 from parenv.workers.handle import WorkerHandle
-from parenv.workers.protocol import BOOT_SECONDS, Transport
+from parenv.workers.protocol import BOOT_SECONDS, CHECK_SECONDS, Transport
 
-CHECK_SECONDS = 0.05
-"""The interval at which a waiting parent looks for dead and overdue workers."""
 WARN_SECONDS = 60.0
 """Without a `timeout`, a command that takes this long causes one warning."""
 BUILD_SECONDS = 3.0

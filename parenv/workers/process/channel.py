@@ -1,7 +1,7 @@
 """Carries messages between the parent and a worker process through a socket, and lays out their control block.
 
 The control block is shared memory. Its first cache line holds the semaphore that any worker releases when it replies.
-Each worker then has five lines: a semaphore and a flag for each direction, and its cursor.
+Each worker then has three lines: a semaphore with its flag for each direction, and its cursor.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from mmap import mmap
 from parenv.batch.protocol import Cursor
 from parenv.batch.rows import CACHE_LINE
 
-TO_WORKER, TO_PARENT, _CURSOR, _LINES_PER_WORKER = 0, 2, 4, 5
+TO_WORKER, TO_PARENT, _CURSOR, _LINES_PER_WORKER = range(4)
 MAX_SELECTED = 512
 """The largest number of sockets that `select` takes on Windows."""
 ATTEMPTS = 10

@@ -63,9 +63,11 @@ def main(sock: socket.socket, lifeline: socket.socket) -> None:
         control = map_memory(control_offset(start.num_workers), regions[CONTROL_REGION])
         cursor = shared_cursor(control, start.worker_index)
         if start.use_semaphores:
-            from parenv.workers.process.semaphore import Semaphore, SemaphoreChannel
+            from parenv.workers.process.semaphore import Semaphore, SemaphoreChannel, Spinner
 
-            channel = SemaphoreChannel(sock, control, start.worker_index, Semaphore(control, 0), start.spin)
+            channel = SemaphoreChannel(
+                sock, control, start.worker_index, Spinner(control, start.spin), Semaphore(control, 0)
+            )
     if descriptors:
         stacks.report_to(descriptors[0], cursor)
     # The kernel's signal works even while an env is stuck holding the GIL, which a thread does not. But the thread's

@@ -5,15 +5,20 @@ worker at any time. An uncontended one costs no system call, and orders the memo
 """
 
 import ctypes
-import os
 import socket
-import time
 from collections.abc import Callable
 from functools import partial
 from mmap import mmap
+from os import sched_yield
+from time import perf_counter, time_ns
 
 from parenv.workers.process.channel import TO_PARENT, TO_WORKER, SocketChannel, control_offset
 
+FLAG = 48
+"""The offset of the flag in a semaphore's cache line. In the first line, it says that the parent awaits any worker."""
+ANY_REPLY = FLAG + 1
+"""The offset of the byte that a worker then sets when it replies."""
+EMPTY, PAYLOAD = 1, 2
 LONG_YIELD_SECONDS = 1e-3
 """A yield that takes longer than this has given a whole time slice to another task."""
 MAX_LONG_YIELDS = 3.0
@@ -26,15 +31,48 @@ _libc_without_gil = ctypes.CDLL(None)
 _Timespec = ctypes.c_long * 2
 
 
-class Semaphore:
-    """This semaphore occupies the cache line at `offset` in `memory`. It spins for `spin` seconds before it blocks."""
+class Spinner:
+    """A spinner waits for a byte in shared memory without sleeping, as waking can take longer than a step."""
 
-    def __init__(self, memory: mmap, offset: int, spin: float = 0.0) -> None:
-        self._pointer = ctypes.byref(ctypes.c_char.from_buffer(memory, offset))
-        self._spin = spin
+    def __init__(self, memory: mmap, seconds: float) -> None:
+        self._memory = memory
+        self._seconds = seconds
         self._spin_after = 0.0
-        self.long_yields = 0.0
+        self._long_yields = 0.0
         """A decaying count of the recent yields that took longer than `LONG_YIELD_SECONDS`."""
+        self.is_contended = not seconds
+        """Whether other tasks may want the cores. Only spinning can rule that out."""
+
+    def wait(self, offset: int) -> bool:
+        """Return whether the byte at `offset` has become non-zero. If it has not, the caller must block."""
+        memory = self._memory
+        now = perf_counter()
+        if self.is_contended:
+            if not self._seconds or now < self._spin_after:
+                return False
+            self.is_contended = False
+        deadline = now + self._seconds
+        self._long_yields *= 0.9
+        while not memory[offset]:
+            # The parent has no core of its own, so a spinning process may hold up the one that it waits for.
+            sched_yield()
+            before, now = now, perf_counter()
+            if now - before > LONG_YIELD_SECONDS:
+                self._long_yields += 1
+                # On contended cores it is better to sleep: a sleeping process runs as soon as it is woken, whereas one
+                # that has yielded waits for its turn.
+                self.is_contended = self._long_yields > MAX_LONG_YIELDS
+                self._spin_after = now + BACK_OFF_SECONDS
+            if now > deadline:
+                return memory[offset] != 0
+        return True
+
+
+class Semaphore:
+    """This semaphore occupies the start of the cache line at `offset` in `memory`."""
+
+    def __init__(self, memory: mmap, offset: int) -> None:
+        self._pointer = ctypes.byref(ctypes.c_char.from_buffer(memory, offset))
         # These are the C functions themselves, because a method would add a Python frame to every signal.
         self.release: Callable[[], int] = partial(_libc.sem_post, self._pointer)
         self.try_wait: Callable[[], int] = partial(_libc.sem_trywait, self._pointer)
@@ -45,71 +83,67 @@ class Semaphore:
         _libc.sem_init(self._pointer, 1, 0)
 
     def acquire(self, seconds: float) -> bool:
-        """Acquire the semaphore and return True, or return False after `seconds` or on a signal.
-
-        It spins first, since waking a sleeping core can take longer than a step.
-        """
-        now = time.perf_counter()
-        if self._spin and now >= self._spin_after:
-            deadline = now + self._spin
-            self.long_yields *= 0.9
-            while now < deadline:
-                if not self.try_wait():
-                    return True
-                # The parent has no core of its own, so a spinning process may hold up the one that it waits for.
-                os.sched_yield()
-                before, now = now, time.perf_counter()
-                if now - before > LONG_YIELD_SECONDS:
-                    self.long_yields += 1
-                    # On contended cores it is better to sleep: a sleeping process runs as soon as it is woken,
-                    # whereas one that has yielded waits for its turn.
-                    if self.long_yields > MAX_LONG_YIELDS:
-                        self._spin_after = now + BACK_OFF_SECONDS
-        until = _Timespec(*divmod(time.time_ns() + int(seconds * 1e9), 10**9))
+        """Block until the semaphore is acquired and return True, or return False after `seconds` or on a signal."""
+        until = _Timespec(*divmod(time_ns() + int(seconds * 1e9), 10**9))
         return not _libc_without_gil.sem_timedwait(self._pointer, ctypes.byref(until))
 
 
 class SemaphoreChannel(SocketChannel):
-    """This channel signals with semaphores, and uses the socket only for messages that are not empty.
+    """This channel signals with a semaphore in each direction, and sends only non-empty messages by socket.
 
-    The worker's end is given `ready`, the semaphore on which the parent waits for any worker. The parent's end is not.
+    Beside each semaphore is a flag that says what is waiting: nothing, `EMPTY` or `PAYLOAD`. Reading it does not
+    take the message. The worker's end is given `ready`, which it also releases if the parent awaits any worker.
     """
 
-    def __init__(self, sock: socket.socket, control: mmap, index: int, ready: Semaphore | None, spin: float) -> None:
+    def __init__(
+        self, sock: socket.socket, control: mmap, index: int, spinner: Spinner, ready: Semaphore | None
+    ) -> None:
         super().__init__(sock)
         lines = (TO_WORKER, TO_PARENT) if ready is None else (TO_PARENT, TO_WORKER)
         self._control = control
         self._ready = ready
-        self._out, self._in = (Semaphore(control, control_offset(index, line), spin) for line in lines)
-        self._out_flag, self._in_flag = (control_offset(index, line + 1) for line in lines)
-        """The offsets of the flags that say whether a message follows on the socket."""
+        self.spinner = spinner
+        self.outgoing, self.incoming = (Semaphore(control, control_offset(index, line)) for line in lines)
+        self.out_flag, self.in_flag = (control_offset(index, line) + FLAG for line in lines)
         if ready is None:
-            self._out.initialize()
-            self._in.initialize()
+            self.outgoing.initialize()
+            self.incoming.initialize()
+            control[self.out_flag] = control[self.in_flag] = 0
 
     def is_contended(self) -> bool:
-        return self._in.long_yields > MAX_LONG_YIELDS
+        return self.spinner.is_contended
 
     def send(self, payload: bytes) -> None:
-        self._control[self._out_flag] = bool(payload)
+        control = self._control
+        control[self.out_flag] = PAYLOAD if payload else EMPTY
         # The signal goes first, since a payload that is larger than the socket's buffer needs a reader.
-        self._out.release()
-        if self._ready is not None:
+        self.outgoing.release()
+        if control[FLAG] and self._ready is not None:
+            control[ANY_REPLY] = 1
             self._ready.release()
         if payload:
             super().send(payload)
 
     def receive(self) -> bytes | bytearray:
-        while not self._in.acquire(60):
-            pass
-        return super().receive() if self._control[self._in_flag] else b""
+        if not self.spinner.wait(self.in_flag) or self.incoming.try_wait():
+            while not self.incoming.acquire(60):
+                pass
+        flag, self._control[self.in_flag] = self._control[self.in_flag], 0
+        return b"" if flag == EMPTY else super().receive()
 
     def poll(self) -> bytes | bytearray | None:
-        if self._in.try_wait():
+        if self.incoming.try_wait():
             return None
-        return super().receive() if self._control[self._in_flag] else b""
+        flag, self._control[self.in_flag] = self._control[self.in_flag], 0
+        return b"" if flag == EMPTY else super().receive()
+
+    def wait(self, seconds: float) -> bool:
+        """Wait for a message without taking it, and return whether one has come."""
+        if self._control[self.in_flag] or self.spinner.wait(self.in_flag):
+            return True
+        return self.incoming.acquire(seconds) and not self.incoming.release()
 
     def close(self) -> None:
         super().close()
-        self._control[self._out_flag] = True  # The other side then reads the socket, and finds that it is closed.
-        self._out.release()
+        self._control[self.out_flag] = PAYLOAD  # The other side then reads the socket, and finds that it is closed.
+        self.outgoing.release()

@@ -4,6 +4,7 @@ import contextlib
 import pickle
 from collections.abc import Sequence
 from mmap import mmap
+from typing import Any
 
 from parenv.batch.protocol import NO_ENV
 from parenv.errors import WorkerError
@@ -16,11 +17,11 @@ from parenv.workers.process.channel import control_offset, shared_cursor, wait_r
 from parenv.workers.process.child import StartMessage
 from parenv.workers.process.launch import Launch
 from parenv.workers.process.worker import ProcessWorker, wait_for_exit
-from parenv.workers.protocol import CONTROL_REGION, REGIONS, Transport
+from parenv.workers.protocol import CHECK_SECONDS, CONTROL_REGION, REGIONS, Transport
 from parenv.workers.worker_setup import WorkerSetup
 
 if SYSTEM.has_semaphores:
-    from parenv.workers.process.semaphore import Semaphore, SemaphoreChannel
+    from parenv.workers.process.semaphore import ANY_REPLY, EMPTY, FLAG, Semaphore, SemaphoreChannel, Spinner
 
 SPIN_SECONDS = 1e-3
 """The time that a waiting process spins before it blocks, provided that there is a core for every worker."""
@@ -48,6 +49,9 @@ class ProcessTransport(Transport):
         """Each region is a file of its own and no larger than needed, because `ulimit -f` applies to these too."""
         self._ready: Semaphore | None = None
         """Every worker releases this when it replies. Without it, the parent waits on the sockets."""
+        self._channels: dict[int, SemaphoreChannel] = {}
+        self._wake_orders: dict[int | None, list[SemaphoreChannel]] = {}
+        """For each core that the caller has been on, the channels with that core's worker last."""
         if self.shares_memory:
             try:
                 for _ in REGIONS:
@@ -57,8 +61,10 @@ class ProcessTransport(Transport):
                 self.close()
                 raise
             if SYSTEM.has_semaphores:
-                self._ready = Semaphore(self._control, 0, self._spin)
+                self._ready = Semaphore(self._control, 0)
+                self._spinner = Spinner(self._control, self._spin)
                 self._ready.initialize()
+                self.has_lock_step = True
 
     def start(self, index: int) -> ProcessWorker:
         try:
@@ -71,7 +77,9 @@ class ProcessTransport(Transport):
             worker.cursor = shared_cursor(self._control, index)
             worker.cursor[0] = NO_ENV
         if use_semaphores := self._ready is not None:
-            worker.channel = SemaphoreChannel(worker.socket, self._control, index, ready=None, spin=0.0)
+            worker.channel = channel = SemaphoreChannel(worker.socket, self._control, index, self._spinner, ready=None)
+            self._channels[index] = channel
+            self._wake_orders.clear()
         core = self._cores.get(index)
         signalling = use_semaphores, self._spin, core
         start = StartMessage(index, self._num_workers, self._regions, *signalling, self._launch.authkey, self._setup)
@@ -87,16 +95,52 @@ class ProcessTransport(Transport):
     def colocated_worker(self) -> int | None:
         return self._workers_by_core.get(SYSTEM.current_core()) if self._cores else None
 
-    def wait(self, workers: Sequence[ProcessWorker], seconds: float) -> None:
+    def wait(self, workers: Sequence[Any], seconds: float) -> None:
         if self._ready is None:
             wait_readable([worker.socket for worker in workers], seconds)
-        elif self._ready.acquire(seconds):
-            while not self._ready.try_wait():
-                pass
+            return
+        control = self._control
+        control[FLAG], control[ANY_REPLY] = 1, 0
+        while not self._ready.try_wait():
+            pass
+        if not any(control[worker.channel.in_flag] for worker in workers) and not self._spinner.wait(ANY_REPLY):
+            self._ready.acquire(seconds)
 
-    def wait_for_count(self, count: int, seconds: float) -> None:
-        while count and self._ready is not None and self._ready.acquire(seconds):
-            count -= 1
+    def start_lock_step(self) -> None:
+        control = self._control
+        control[FLAG] = 0
+        core = SYSTEM.current_core() if self._cores else None
+        if (channels := self._wake_orders.get(core)) is None:
+            # Waking the worker that shares this core can hand it the core at once, so the others go first.
+            indices = sorted(self._channels, key=lambda index: self._cores.get(index, -1) == core)
+            channels = self._wake_orders[core] = [self._channels[index] for index in indices]
+        for channel in channels:
+            control[channel.out_flag] = EMPTY
+            channel.outgoing.release()
+        self._woken = channels
+
+    def await_lock_step(self, seconds: float) -> bool:
+        control = self._control
+        for channel in reversed(self._woken):  # Once the last has replied, the others usually have too.
+            if not channel.wait(seconds) or control[channel.in_flag] != EMPTY:
+                return False
+        return True
+
+    def finish_lock_step(self) -> bool:
+        control = self._control
+        for channel in self._woken:
+            # A worker sets its flag just before it signals, and might be killed in between.
+            if channel.incoming.try_wait() and not channel.incoming.acquire(CHECK_SECONDS):
+                self._give_back(channel)
+                return False
+            control[channel.in_flag] = 0
+        return True
+
+    def _give_back(self, first_missing: "SemaphoreChannel") -> None:
+        """Put back the replies that `finish_lock_step` has taken, so that the workers can be polled."""
+        for channel in self._woken[: self._woken.index(first_missing)]:
+            self._control[channel.in_flag] = EMPTY
+            channel.incoming.release()
 
     def stop(self, workers: Sequence[ProcessWorker], grace: float) -> None:
         try:
@@ -118,6 +162,9 @@ class ProcessTransport(Transport):
     def close(self) -> None:
         # A region stays mapped for as long as any array or semaphore refers to it.
         self._ready = None
-        vars(self).pop("_control", None)
+        self._channels.clear()
+        self._wake_orders.clear()
+        for name in ("_control", "_spinner", "_woken"):
+            vars(self).pop(name, None)
         while self._regions:
             SYSTEM.close_shared_memory(self._regions.pop())

@@ -29,13 +29,14 @@ MODES = ["NextStep", "SameStep"]
 WITH_MODES: dict[str, Callable[..., Any]] = {
     "subproc": parenv.SubprocVecEnv,
     "restart": partial(parenv.SubprocVecEnv, timeout=60, on_error="restart"),
+    "caller": partial(parenv.SubprocVecEnv, caller_steps=True),
     "serial": parenv.SerialVecEnv,
     "thread": parenv.ThreadVecEnv,
     "sync": gymnasium.vector.SyncVectorEnv,
     # Forking is its default on Linux, which the harness's own start method would hide.
     "async": partial(gymnasium.vector.AsyncVectorEnv, context="fork"),
 }
-OURS = ["subproc", "restart", "serial", "thread"]
+OURS = ["subproc", "restart", "caller", "serial", "thread"]
 PEERS = ["sync", "async", "sb3-dummy", "sb3-subproc", "puffer-serial", "puffer-processes"]
 
 

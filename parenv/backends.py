@@ -51,6 +51,8 @@ class _Backend(VecEnv):
             raise ValueError("pin_memory is for the shared buffers themselves; use ShmVecEnv, with copy=False")
         if (options.ray_address or options.ray_resources) and not isinstance(self, RayVecEnv):
             raise ValueError("ray_address and ray_resources are for a Ray cluster; use RayVecEnv, or backend='ray'")
+        if options.caller_steps and not isinstance(self, SubprocVecEnv):
+            raise ValueError("caller_steps is for worker processes; use SubprocVecEnv, or leave it out")
         forked = options.context == "fork" and isinstance(self, SubprocVecEnv)
         if isinstance(env_fns, CompiledSource | VectorSource):
             source: Source = env_fns
@@ -141,7 +143,7 @@ class ShmVecEnv(SubprocVecEnv):
             if parts := variable_parts(self.single_observation_space) + variable_parts(self.single_action_space):
                 raise ValueError(f"{parts[0]} has no fixed size, so it cannot go in shared memory; use SubprocVecEnv")
             if runtime is not None:
-                self._unpin = pinning.pin(self._pool.memory, self, runtime)
+                self._unpin = pinning.pin(self._pool.buffers.memory, self, runtime)
         except BaseException:
             self.close()
             raise

@@ -27,6 +27,7 @@ class Keywords(TypedDict, total=False):
     on_error: Literal["raise", "restart"]
     recycle_after: int | None
     max_agents: int | None
+    caller_steps: bool
     pin_memory: bool
     ray_address: str | None
     ray_resources: Mapping[str, float] | None
@@ -50,6 +51,8 @@ class Options:
     """The number of episodes after which a worker is replaced."""
     max_agents: int | None = None
     """The number of rows for each world, where `possible_agents` does not bound them."""
+    caller_steps: bool = False
+    """For `SubprocVecEnv`: the first worker is the caller itself, so a crash in one of its envs ends the program."""
     pin_memory: bool = False
     """For `ShmVecEnv` with `copy=False`: page-lock the observations for a GPU."""
     ray_address: str | None = None
@@ -85,12 +88,16 @@ class Options:
         for name in ("num_workers", "recycle_after", "max_agents", "max_concurrency"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        for name in ("copy", "shared_memory", "daemon", "pin_memory"):
+        for name in ("copy", "shared_memory", "daemon", "pin_memory", "caller_steps"):
             if getattr(self, name) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise ValueError(f"timeout must be a positive number of seconds or None, not {self.timeout!r}")
         object.__setattr__(self, "timeout", self.timeout and wait_seconds(self.timeout))
+        if self.caller_steps and (self.timeout or self.recycle_after):
+            raise ValueError(
+                "the caller cannot be killed or replaced, so caller_steps takes no timeout or recycle_after"
+            )
         check_choice("on_error", self.on_error, ["raise", "restart"])
         check_choice("context", self.context, [None, *multiprocessing.get_all_start_methods()])
         mode = self.observation_mode

@@ -60,6 +60,12 @@ class VecEnvAdapter(sb3.VecEnv):
         self._reset_options()
         return observations
 
+    def step(self, actions: Any) -> sb3.VecEnvStepReturn:
+        # A subclass may have changed `step_async` or `step_wait`.
+        if type(self) in (VecEnvAdapter, SubprocVecEnv) and _fit_shared_memory(actions, self.action_space):
+            return self._convert(*self.vec_env.step(actions))
+        return super().step(actions)
+
     def step_async(self, actions: Any) -> None:
         envs = self.vec_env
         actions = list(actions) if isinstance(actions, Iterator) else actions
@@ -71,7 +77,16 @@ class VecEnvAdapter(sb3.VecEnv):
             envs.send(actions)
 
     def step_wait(self) -> sb3.VecEnvStepReturn:
-        observations, rewards, terminated, truncated, info = self.vec_env.step_wait()
+        return self._convert(*self.vec_env.step_wait())
+
+    def _convert(
+        self,
+        observations: Any,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        info: dict[str, Any],
+    ) -> sb3.VecEnvStepReturn:
         final_obs = info.pop(FINAL_OBS, None)
         final_infos = info.pop(FINAL_INFO, {})
         restarted = info.pop(RESTARTED, None)

@@ -13,11 +13,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from parenv.arguments import Seed, seeds_by_world, split_reset_options, write_actions
-from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
 from parenv.batch.sources import Source, VectorSource
 from parenv.batch.stores import ArrayStore
-from parenv.infos.assemble import add_reserved_key, assemble
+from parenv.infos.assemble import add_reserved_key
 from parenv.options import Options, wait_seconds
+from parenv.results import Info, ResultReader, StepResult
 from parenv.selection import Group, RowMap, Selection
 from parenv.workers.attributes import call_attribute
 from parenv.workers.local import SerialWorker
@@ -27,11 +27,7 @@ from parenv.workers.protocol import CLOSE_SECONDS, Transport
 if TYPE_CHECKING:
     from parenv.sb3 import VecEnvAdapter
 
-Info = dict[str, Any]
-StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
 _DISABLED, _SAME_STEP = AutoresetMode.DISABLED, AutoresetMode.SAME_STEP  # An enum's members are slow to look up.
-_HAS_FINAL_OBS, _HAS_FINAL_INFO = f"_{FINAL_OBS}", f"_{FINAL_INFO}"
-_ALL = slice(None)
 _NEXT_STEP_ONLY = "multi-agent envs reset on the step after they end; leave autoreset_mode out"
 
 
@@ -66,7 +62,7 @@ class VecEnv(VectorEnv):
         self._is_inherited = False
         self.num_envs = len(self._row_map.numbers)
         self._active = np.zeros(self.num_envs, dtype=bool)
-        self._active_view, self._rows_active_view = self._active.data, pool.rows.active.data
+        self._reader: Any = ResultReader(pool, self._row_map, self._active)
         self.num_worlds = source.num_worlds
         self.num_workers = num_workers
         self.copy = options.copy
@@ -129,20 +125,14 @@ class VecEnv(VectorEnv):
     def step(self, actions: Any) -> StepResult:
         """Step every row, and return the observations, rewards, terminations, truncations and info."""
         everything = self._row_map.all
+        reader = self._reader
         pool = self._begin_step(everything)
         if type(actions) is np.ndarray and (actions.dtype, actions.shape) == self._plain_actions:
             self._action_array[...] = actions
         else:
             write_actions(actions, everything, pool.rows, self._row_map, self._active)
         pool.step()
-        if self.multi_agent or (info := pool.shared_info(everything.first_rows)) is None:
-            return self._results(pool, everything)
-        rows = pool.rows  # This is what `_results` does, for the case in which it is most of a step's cost.
-        self._active_view[:] = self._rows_active_view
-        terminated, truncated = rows.terminated.copy(), rows.truncated.copy()
-        if self._autoreset_mode is _SAME_STEP and 1 in terminated.tobytes() + truncated.tobytes():
-            self._add_finals(pool, everything, terminated | truncated, info)
-        return rows.observations[0].read_batch(_ALL, self.copy), rows.rewards.copy(), terminated, truncated, info
+        return reader.read_step(self.copy, self._autoreset_mode is _SAME_STEP)
 
     def send(self, actions: Any, rows: Sequence[int] | np.ndarray | None = None) -> None:
         """Start a step of `rows` (by default all), which must include all the rows of their workers, as `recv`'s do."""
@@ -157,7 +147,7 @@ class VecEnv(VectorEnv):
         `info["rows"]` names their rows.
         """
         selection = self._row_map.of_workers(self._pool.collect(self._pool.pending("step"), wait_all=False))
-        result = self._results(self._pool, selection)
+        result = self._results(selection)
         add_reserved_key(result[4], "rows", self._row_map.numbers[selection.rows].copy(), selection.size)
         return result
 
@@ -183,7 +173,7 @@ class VecEnv(VectorEnv):
         """Wait for `reset_async`. After `timeout` seconds, raise `multiprocessing.TimeoutError`."""
         self._pool.collect(self._pool.pending("reset"), timeout=timeout)
         self._started = True
-        observations, _, _, _, info = self._results(self._pool, self._row_map.all, is_step=False)
+        observations, _, _, _, info = self._results(self._row_map.all, is_step=False)
         return observations, info
 
     def step_async(self, actions: Any) -> None:
@@ -195,7 +185,7 @@ class VecEnv(VectorEnv):
         if len(self._pool.pending("step")) < self.num_workers:
             raise NoAsyncCallError("only some rows are stepping; collect them with recv()", "step")
         self._pool.collect(self._pool.handles, timeout=timeout)
-        return self._results(self._pool, self._row_map.all)
+        return self._results(self._row_map.all)
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         """Start a `call`, whose results `call_wait` returns."""
@@ -276,8 +266,7 @@ class VecEnv(VectorEnv):
         grace = 0.0 if terminate else CLOSE_SECONDS if timeout is None else wait_seconds(timeout)
         pool, self._open_pool = self._open_pool, None
         if pool is not None:
-            self._action_array = self._plain_actions = None  # These would keep the shared memory.
-            self._rows_active_view = self._active_view
+            self._reader = self._action_array = self._plain_actions = None  # These would keep the shared memory.
             self._restarts = pool.restart_policy.restarts
             pool.close(grace)
 
@@ -332,44 +321,10 @@ class VecEnv(VectorEnv):
         self._uses += 1
         pool.send_reset(mask, seeds, None if env_options is None else [env_options] * self.num_worlds)
 
-    def _results(self, pool: WorkerPool, selection: Selection, is_step: bool = True) -> StepResult:
-        """Read the results of the selected rows, whose workers have been collected."""
-        rows = pool.rows
-        index = selection.rows
-        columns = pool.read_infos(selection.handles, index, selection.first_rows)
-        info = assemble(selection.size, columns) if columns else {}
-        is_all = selection is self._row_map.all
-        if is_all:
-            self._active_view[:] = self._rows_active_view
-            outcomes = rows.rewards.copy(), rows.terminated.copy(), rows.truncated.copy()
-        else:
-            self._active[index] = rows.active[index]
-            outcomes = rows.rewards[index].copy(), rows.terminated[index].copy(), rows.truncated[index].copy()
-        if self._autoreset_mode is _SAME_STEP and is_step and 1 in outcomes[1].tobytes() + outcomes[2].tobytes():
-            self._add_finals(pool, selection, outcomes[1] | outcomes[2], info)
-        if len(self.groups) == 1:
-            observations = rows.observations[0].read_batch(index, self.copy)
-        else:
-            stores = zip(self.groups, rows.observations, selection.by_group, strict=True)
-            observations = {name: store.read_batch(own, self.copy) for name, store, own in stores}
-        if self.multi_agent:
-            add_reserved_key(info, "active", rows.active[index].copy(), selection.size)
-            arrays = zip(self.groups, rows.masks, selection.by_group, strict=True)
-            if masks := {name: mask[own].copy() for name, mask, own in arrays if mask is not None}:
-                action_mask = masks if len(self.groups) > 1 else masks.popitem()[1]
-                add_reserved_key(info, "action_mask", action_mask, selection.size)
-        return observations, *outcomes, info
-
-    def _add_finals(self, pool: WorkerPool, selection: Selection, done: np.ndarray, info: Info) -> None:
-        """Complete the info of a step in which worlds were reset. It may already hold some final observations."""
-        finals = info[FINAL_OBS] if FINAL_OBS in info else np.empty(len(done), object)
-        if pool.finals is not None:
-            indices = (done & ~info[_HAS_FINAL_OBS] if FINAL_OBS in info else done).nonzero()[0].tolist()
-            numbers = None if selection is self._row_map.all else self._row_map.numbers[selection.rows].tolist()
-            for index in indices:
-                finals[index] = pool.finals.read(index if numbers is None else numbers[index])
-        info[FINAL_OBS], info[_HAS_FINAL_OBS] = finals, done
-        info[FINAL_INFO], info[_HAS_FINAL_INFO] = info.get(FINAL_INFO, {}), done.copy()
+    def _results(self, selection: Selection, is_step: bool = True) -> StepResult:
+        if (reader := self._reader) is None:  # Another thread has closed the envs since the workers were collected.
+            raise ClosedEnvironmentError(f"this {type(self).__name__} has been closed")
+        return reader.read(selection, self.copy, is_step and self._autoreset_mode is _SAME_STEP)
 
 
 _with_workers: weakref.WeakSet[VecEnv] = weakref.WeakSet()

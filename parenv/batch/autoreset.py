@@ -103,6 +103,8 @@ class Autoreset:
 
     def _truncate(self, interrupted: np.ndarray) -> list[Column]:
         rows = self.rows
+        if not rows.spec.multi_agent:  # The flags may be those of the step that failed, which must not empty a row.
+            rows.terminated[interrupted] = rows.truncated[interrupted] = False
         truncated = []
         for world in np.flatnonzero(interrupted).tolist():
             rows.begin_step(world)

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
-from parenv.batch.protocol import RESET, ResetOptions, Settings
+from parenv.batch.protocol import RESET, STEP, ResetOptions, Settings
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
 from parenv.batch.validation import SpaceMismatchError, describe_value, validate_array
@@ -46,6 +46,8 @@ class VectorBatch:
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         """Reset the worlds that `orders` say to, and skip the others. Steps go through `step`."""
+        if STEP in orders:
+            raise ContractError("has a vector env that was only partly reset after a restart; reset every env.")
         mask = orders == RESET
         if not mask.any():
             return []

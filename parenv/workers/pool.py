@@ -7,30 +7,26 @@ import threading
 import warnings
 from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from itertools import pairwise
 from multiprocessing.util import Finalize
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError, ResetNeeded
 from gymnasium.vector import AutoresetMode
 
-from parenv.batch import spares
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
 from parenv.batch.protocol import ResetOptions, Settings
-from parenv.batch.rows import Rows, unshared
-from parenv.batch.sources import CompiledSource, FactorySource, Source
-from parenv.batch.spares import DoubleBuffer, FinalObservations
+from parenv.batch.rows import unshared
+from parenv.batch.sources import FactorySource, Source
 from parenv.batch.spec import WorldSpec, common_spec
 from parenv.errors import Failure
 from parenv.infos.columns import Column, DenseColumn, object_array
-from parenv.infos.shared_buffer import InfoField, SharedInfoBuffer
-from parenv.limits import check_batch_size
+from parenv.infos.shared_buffer import InfoField
 from parenv.options import Options, wait_seconds
 from parenv.pickling import pickle_separately
-from parenv.workers import protocol
 from parenv.workers.attributes import set_attribute
+from parenv.workers.buffers import Buffers
 from parenv.workers.handle import WorkerHandle
 from parenv.workers.protocol import (
     CHECK_SECONDS,
@@ -54,7 +50,6 @@ _CLOSED = "the vector env was closed in the middle of this call"
 _WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()"}
 
 Handles = Sequence[WorkerHandle]
-Buffer = TypeVar("Buffer")
 
 
 class WorkerPool:
@@ -90,9 +85,13 @@ class WorkerPool:
         try:
             self.specs = self._start(self.handles)
             self.spec = common_spec(self.specs, options.observation_mode)
-            self._allocate(options)
+            self.buffers = Buffers(source, self.spec, transport, options)
+            self.rows = self.buffers.rows
+            self._infos = self.buffers.infos
+            self._inputs = unshared(self.rows.inputs, transport.shares_memory)
+            self._outputs = unshared(self.rows.outputs, transport.shares_memory)
             self._bind(self.handles)
-            self.restart_policy = RestartPolicy(self.rows, options, self._double_buffer, transport.shares_memory)
+            self.restart_policy = RestartPolicy(self.rows, options, self.buffers.double, transport.shares_memory)
         except BaseException:
             self.close(CLOSE_SECONDS / 2)
             raise
@@ -106,21 +105,20 @@ class WorkerPool:
 
         Once a step has needed no message but the signals, the next ones skip the handles, which it would not change.
         """
-        if not self._is_steady:
+        if not self._is_steady or (lock_step := self.transport.lock_step) is None:
             self.send_step(self.handles)
             self._collect_step()
             return
-        transport = self.transport
         self.interrupted = True
         try:
-            if self._double_buffer is not None:
+            if self.buffers.double is not None:
                 self.restart_policy.before_step(self.handles, is_everyone=True)
             self._lock_step_stage = _SIGNALLING
-            transport.start_lock_step()
+            lock_step.start()
             self._lock_step_stage = _WAITING
-            if transport.await_lock_step(CHECK_SECONDS):
+            if lock_step.wait():
                 self._lock_step_stage = _SIGNALLING
-                if transport.finish_lock_step():
+                if lock_step.finish():
                     self._lock_step_stage = None
                     if self.restart_policy.restarting:
                         self.restart_policy.record_all(self.handles)
@@ -150,7 +148,7 @@ class WorkerPool:
             self._num_info_fields = min(handle.num_info_fields for handle in self.handles)
             return
         self.interrupted = True
-        if self._double_buffer is not None:
+        if self.buffers.double is not None:
             self.restart_policy.before_step(handles, len(handles) == len(self.handles))
         # Waking the worker that shares this core can hand it the core at once, so the others go first.
         colocated = self.transport.colocated_worker()
@@ -283,7 +281,7 @@ class WorkerPool:
         else:
             self.in_flight = []
             self.interrupted = False
-        if self.transport.has_lock_step and not (self._inputs or self.restart_policy.recycling):
+        if self.transport.lock_step is not None and not (self._inputs or self.restart_policy.recycling):
             self._is_steady = all(each.response is EMPTY_REPLY and each.command is EMPTY_STEP for each in self.handles)
 
     def collect_values(self, handles: Handles, timeout: float | None = None) -> list[Any]:
@@ -359,41 +357,9 @@ class WorkerPool:
         self.request(handles, lambda handle: Command("load", (sources[handle],)))
         return [spec for specs in self.request(handles, lambda _: Command("build")) for spec in specs]
 
-    def _allocate(self, options: Options) -> None:
-        """Allocate the rows, and the optional buffers."""
-        transport = self.transport
-        num_worlds = self._source.num_worlds
-        nbytes = Rows.measure(self.spec, num_worlds)
-        check_batch_size(num_worlds, nbytes)
-        self.memory = transport.map(protocol.ROWS_REGION, nbytes)
-        self.rows = Rows(self.spec, num_worlds, range(num_worlds), self.memory)
-        self._inputs = unshared(self.rows.inputs, transport.shares_memory)
-        self._outputs = unshared(self.rows.outputs, transport.shares_memory)
-        self._regions = {protocol.ROWS_REGION} if transport.shares_memory else set()
-        between_processes = transport.shares_memory and not transport.in_process
-        has_spares = spares.suits(self.spec) and not isinstance(self._source, CompiledSource)
-        # Views under copy=False must stay in one place.
-        alternates = has_spares and transport.shares_memory and options.copy and options.on_error == "restart"
-        num_rows = len(self.rows.rewards)
-        self._infos = self._optional(between_processes, protocol.INFOS_REGION, SharedInfoBuffer, num_rows, slice(None))
-        sizes = self.rows, num_worlds
-        self.finals = self._optional(
-            between_processes and has_spares, protocol.FINALS_REGION, FinalObservations, *sizes
-        )
-        self._double_buffer = self._optional(alternates, protocol.DOUBLE_REGION, DoubleBuffer, *sizes)
-
-    def _optional(self, is_wanted: bool, region: int, kind: Callable[..., Buffer], *args: Any) -> Buffer | None:
-        """Make a buffer that only speeds things up, unless the system refuses its memory."""
-        if is_wanted:
-            with contextlib.suppress(MemoryError):
-                buffer = kind(partial(self.transport.map, region), *args)
-                self._regions.add(region)
-                return buffer
-        return None
-
     def _bind(self, handles: Handles) -> None:
         num_worlds = self._source.num_worlds
-        self.request(handles, lambda each: Command("bind", (self.spec, num_worlds, each.worlds, self._regions)))
+        self.request(handles, lambda each: Command("bind", (self.spec, num_worlds, each.worlds, self.buffers.regions)))
         self.request(handles, lambda _: Command("configure", (self.settings,)))
 
     def _replace(self, handle: WorkerHandle) -> None:

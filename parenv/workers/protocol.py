@@ -5,7 +5,7 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from mmap import mmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 import numpy as np
@@ -89,6 +89,19 @@ class Worker(ABC):
         return Failure(f"hung during {{}}: no answer within timeout={timeout:g} s.", *self.inspect(), fatal=True)
 
 
+class LockStep(Protocol):
+    """A transport may offer this way to do the usual step of all its workers, with less work than messages take."""
+
+    def start(self) -> None:
+        """Send `EMPTY_STEP` to every worker."""
+
+    def wait(self) -> bool:
+        """Return whether every worker has `EMPTY_REPLY` ready, or False if one takes `CHECK_SECONDS`. It takes none."""
+
+    def finish(self) -> bool:
+        """Take every worker's `EMPTY_REPLY` and return True, or take none and return False."""
+
+
 class Transport(ABC):
     """A transport starts, signals and stops workers. Its defaults suit remote workers that share no memory."""
 
@@ -96,8 +109,7 @@ class Transport(ABC):
     survives_fork = False
     """Whether a fork of the caller has its own copies of the workers, and so may use them."""
     shares_memory = False
-    has_lock_step = False
-    """Whether it has the three `*_lock_step` methods, which do the usual step with less work than messages take."""
+    lock_step: LockStep | None = None
 
     @abstractmethod
     def start(self, index: int) -> Worker:
@@ -125,18 +137,6 @@ class Transport(ABC):
 
     def wait_for_count(self, count: int, seconds: float) -> None:
         """Block for about `count` responses, where that is cheaper than `wait`. It may return early."""
-
-    def start_lock_step(self) -> None:
-        """Send `EMPTY_STEP` to every worker."""
-        raise NotImplementedError
-
-    def await_lock_step(self, seconds: float) -> bool:
-        """Return whether every worker has `EMPTY_REPLY` ready, or False if one takes `seconds`. It takes none."""
-        raise NotImplementedError
-
-    def finish_lock_step(self) -> bool:
-        """Take every worker's `EMPTY_REPLY` and return True, or take none and return False."""
-        raise NotImplementedError
 
     @abstractmethod
     def stop(self, workers: Sequence[Any], grace: float) -> None:

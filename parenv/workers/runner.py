@@ -133,7 +133,7 @@ class Runner:
 
     def resume(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
         """Continue from the last valid `Rows.results` of the worker that this one replaces."""
-        self._autoreset.resume(results, seeds, together=isinstance(self.batch, VectorBatch))
+        self._autoreset.resume(results, seeds, together=isinstance(self.batch, VectorBatch) and len(seeds) > 1)
         self._seed_globals(seeds)
 
     def reset(self, mask: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> Reply:

@@ -66,6 +66,8 @@ class Scribbler(gymnasium.Env):
         scratch.nested.update(value=value, items=[value])
         self.record.value = value
         parts = {"array": self.draw(), "nested": scratch.nested, "record": self.record, "number": value}
+        if self.key[1] == "f4":  # With only numbers in their infos, workers send no messages.
+            del scratch.nested["items"], parts["record"]
         scratch.info.clear()
         scratch.info.update({key: part for key, part in parts.items() if self.np_random.random() < 0.6})
         return {"seen": obs} if self.key[0] == "dictionary" else obs, scratch.info
@@ -154,7 +156,7 @@ class Machine(RuleBasedStateMachine):
         assert_identical([of_row(result, index) for index in range(len(expected))], expected)
 
     @precondition(lambda self: self.can_step(range(NUM_ENVS)))
-    @rule(edit=st.booleans(), times=st.integers(1, 4))
+    @rule(edit=st.booleans(), times=st.integers(1, 8))
     def step(self, edit, times):
         while (times := times - 1) >= 0 and self.can_step(range(NUM_ENVS)):
             result = self.envs.step(actions := self.act(range(NUM_ENVS)))
@@ -219,6 +221,7 @@ class Machine(RuleBasedStateMachine):
         pytest.param(SerialVecEnv, True, 80, id="serial"),
         pytest.param(ThreadVecEnv, False, 20, id="thread"),  # Envs that run at once cannot share their memory.
         pytest.param(partial(SubprocVecEnv, context=FAST_START), True, 30 if FAST_START else 4, id="subproc"),
+        pytest.param(partial(SubprocVecEnv, context=FAST_START, caller_steps=True), True, 12, id="caller"),
         pytest.param(partial(SubprocVecEnv, shared_memory=False), True, 4, id="pipes"),
     ],
 )

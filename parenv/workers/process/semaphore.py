@@ -23,8 +23,8 @@ LONG_YIELD_SECONDS = 1e-3
 """A yield that takes longer than this has given a whole time slice to another task."""
 MAX_LONG_YIELDS = 3.0
 """The cores count as contended after more long yields than this in about the last ten waits."""
-BACK_OFF_SECONDS = 0.2
-"""The time for which a process stops spinning once the cores are contended."""
+BACK_OFF_SECONDS, MAX_BACK_OFF_SECONDS = 0.05, 2.0
+"""Spinning stops for this long once the cores are contended, and twice as long each time they still are."""
 
 _libc = ctypes.PyDLL(None)
 _libc_without_gil = ctypes.CDLL(None)
@@ -38,6 +38,7 @@ class Spinner:
         self._memory = memory
         self._seconds = seconds
         self._spin_after = 0.0
+        self._back_off = BACK_OFF_SECONDS
         self._long_yields = 0.0
         """A decaying count of the recent yields that took longer than `LONG_YIELD_SECONDS`."""
         self.is_contended = not seconds
@@ -61,11 +62,17 @@ class Spinner:
                 self._long_yields += 1
                 # On contended cores it is better to sleep: a sleeping process runs as soon as it is woken, whereas one
                 # that has yielded waits for its turn.
-                self.is_contended = self._long_yields > MAX_LONG_YIELDS
-                self._spin_after = now + BACK_OFF_SECONDS
+                if self._long_yields > MAX_LONG_YIELDS:
+                    self._stop_spinning(now)
             if now > deadline:
                 return memory[offset] != 0
         return True
+
+    def _stop_spinning(self, now: float) -> None:
+        is_again = now < self._spin_after + self._back_off
+        self._back_off = min(2 * self._back_off, MAX_BACK_OFF_SECONDS) if is_again else BACK_OFF_SECONDS
+        self._spin_after = now + self._back_off
+        self.is_contended = True
 
 
 class Semaphore:

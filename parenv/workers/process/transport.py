@@ -13,15 +13,17 @@ from parenv.options import Options
 from parenv.system import SYSTEM
 from parenv.system.base import MemoryHandle
 from parenv.workers.memory import map_memory
+from parenv.workers.process.caller import CallerWorker
 from parenv.workers.process.channel import control_offset, shared_cursor, wait_readable
 from parenv.workers.process.child import StartMessage
 from parenv.workers.process.launch import Launch
 from parenv.workers.process.worker import ProcessWorker, wait_for_exit
-from parenv.workers.protocol import CHECK_SECONDS, CONTROL_REGION, REGIONS, Transport
+from parenv.workers.protocol import CONTROL_REGION, REGIONS, Transport
 from parenv.workers.worker_setup import WorkerSetup
 
 if SYSTEM.has_semaphores:
-    from parenv.workers.process.semaphore import ANY_REPLY, EMPTY, FLAG, Semaphore, SemaphoreChannel, Spinner
+    from parenv.workers.process.lock_step import SemaphoreLockStep
+    from parenv.workers.process.semaphore import ANY_REPLY, FLAG, Semaphore, SemaphoreChannel, Spinner
 
 SPIN_SECONDS = 1e-3
 """The time that a waiting process spins before it blocks, provided that there is a core for every worker."""
@@ -35,6 +37,8 @@ class ProcessTransport(Transport):
     balanced as any other arrangement, but that one halves the speed and can last for seconds.
     """
 
+    lock_step: "SemaphoreLockStep | None" = None
+
     def __init__(self, options: Options, num_workers: int) -> None:
         self.shares_memory = options.shared_memory
         self._options = options
@@ -43,15 +47,15 @@ class ProcessTransport(Transport):
         self._setup = WorkerSetup.capture()
         self._spin = SPIN_SECONDS if num_workers <= usable_cores() else 0.0
         cores = SYSTEM.assignable_cores()
-        self._cores = dict(enumerate(cores)) if self._spin and len(cores) == num_workers > 1 else {}
+        self._cores = (
+            dict(enumerate(cores)) if self._spin and len(cores) == num_workers > 1 and not options.caller_steps else {}
+        )
         self._workers_by_core = {core: index for index, core in self._cores.items()}
         self._regions: list[MemoryHandle] = []
         """Each region is a file of its own and no larger than needed, because `ulimit -f` applies to these too."""
         self._ready: Semaphore | None = None
         """Every worker releases this when it replies. Without it, the parent waits on the sockets."""
-        self._channels: dict[int, SemaphoreChannel] = {}
-        self._wake_orders: dict[int | None, list[SemaphoreChannel]] = {}
-        """For each core that the caller has been on, the channels with that core's worker last."""
+        self._caller: CallerWorker | None = None
         if self.shares_memory:
             try:
                 for _ in REGIONS:
@@ -64,9 +68,14 @@ class ProcessTransport(Transport):
                 self._ready = Semaphore(self._control, 0)
                 self._spinner = Spinner(self._control, self._spin)
                 self._ready.initialize()
-                self.has_lock_step = True
+                self.lock_step = SemaphoreLockStep(self._control, self._cores)
 
-    def start(self, index: int) -> ProcessWorker:
+    def start(self, index: int) -> ProcessWorker | CallerWorker:
+        if index == 0 and self._options.caller_steps:
+            self._caller = CallerWorker(self.map)
+            if self.lock_step is not None:
+                self.lock_step.caller = self._caller
+            return self._caller
         try:
             worker = ProcessWorker(self._launch, self._options.timeout)
         except OSError as error:
@@ -76,12 +85,11 @@ class ProcessTransport(Transport):
         if self.shares_memory:
             worker.cursor = shared_cursor(self._control, index)
             worker.cursor[0] = NO_ENV
-        if use_semaphores := self._ready is not None:
+        if self.lock_step is not None:
             worker.channel = channel = SemaphoreChannel(worker.socket, self._control, index, self._spinner, ready=None)
-            self._channels[index] = channel
-            self._wake_orders.clear()
+            self.lock_step.connect(index, channel)
         core = self._cores.get(index)
-        signalling = use_semaphores, self._spin, core
+        signalling = self.lock_step is not None, self._spin, core
         start = StartMessage(index, self._num_workers, self._regions, *signalling, self._launch.authkey, self._setup)
         descriptors = [each for each in (worker.stacks.descriptor, *self._regions) if isinstance(each, int)]
         with contextlib.suppress(OSError):  # The worker has died already, which its first command will show.
@@ -106,46 +114,14 @@ class ProcessTransport(Transport):
         if not any(control[worker.channel.in_flag] for worker in workers) and not self._spinner.wait(ANY_REPLY):
             self._ready.acquire(seconds)
 
-    def start_lock_step(self) -> None:
-        control = self._control
-        control[FLAG] = 0
-        core = SYSTEM.current_core() if self._cores else None
-        if (channels := self._wake_orders.get(core)) is None:
-            # Waking the worker that shares this core can hand it the core at once, so the others go first.
-            indices = sorted(self._channels, key=lambda index: self._cores.get(index, -1) == core)
-            channels = self._wake_orders[core] = [self._channels[index] for index in indices]
-        for channel in channels:
-            control[channel.out_flag] = EMPTY
-            channel.outgoing.release()
-        self._woken = channels
-
-    def await_lock_step(self, seconds: float) -> bool:
-        control = self._control
-        for channel in reversed(self._woken):  # Once the last has replied, the others usually have too.
-            if not channel.wait(seconds) or control[channel.in_flag] != EMPTY:
-                return False
-        return True
-
-    def finish_lock_step(self) -> bool:
-        control = self._control
-        for channel in self._woken:
-            # A worker sets its flag just before it signals, and might be killed in between.
-            if channel.incoming.try_wait() and not channel.incoming.acquire(CHECK_SECONDS):
-                self._give_back(channel)
-                return False
-            control[channel.in_flag] = 0
-        return True
-
-    def _give_back(self, first_missing: "SemaphoreChannel") -> None:
-        """Put back the replies that `finish_lock_step` has taken, so that the workers can be polled."""
-        for channel in self._woken[: self._woken.index(first_missing)]:
-            self._control[channel.in_flag] = EMPTY
-            channel.incoming.release()
-
-    def stop(self, workers: Sequence[ProcessWorker], grace: float) -> None:
+    def stop(self, workers: Sequence[Any], grace: float) -> None:
+        own: list[Any] = [each for each in workers if each is self._caller]
+        workers = [each for each in workers if each is not self._caller]
         try:
             for worker in workers:
                 worker.request_exit()
+            for worker in own:
+                worker.runner.close()
             # The first signal interrupts a stuck command, and the second a stuck `close`. What remains is killed.
             for fraction in (0.2, 0.7):
                 wait_for_exit(workers, fraction * grace)
@@ -162,9 +138,8 @@ class ProcessTransport(Transport):
     def close(self) -> None:
         # A region stays mapped for as long as any array or semaphore refers to it.
         self._ready = None
-        self._channels.clear()
-        self._wake_orders.clear()
-        for name in ("_control", "_spinner", "_woken"):
+        self._caller = self.lock_step = None
+        for name in ("_control", "_spinner"):
             vars(self).pop(name, None)
         while self._regions:
             SYSTEM.close_shared_memory(self._regions.pop())

@@ -16,6 +16,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import psutil
 
 import parenv
 from benchmarks.harness import Contender, Stepper, hardware, race, report
@@ -29,6 +30,7 @@ MODES = ["NextStep", "SameStep"]
 WITH_MODES: dict[str, Callable[..., Any]] = {
     "subproc": parenv.SubprocVecEnv,
     "restart": partial(parenv.SubprocVecEnv, timeout=60, on_error="restart"),
+    "views": partial(parenv.SubprocVecEnv, copy=False),
     "caller": partial(parenv.SubprocVecEnv, caller_steps=True),
     "serial": parenv.SerialVecEnv,
     "thread": parenv.ThreadVecEnv,
@@ -36,7 +38,7 @@ WITH_MODES: dict[str, Callable[..., Any]] = {
     # Forking is its default on Linux, which the harness's own start method would hide.
     "async": partial(gymnasium.vector.AsyncVectorEnv, context="fork"),
 }
-OURS = ["subproc", "restart", "caller", "serial", "thread"]
+OURS = ["subproc", "restart", "views", "caller", "serial", "thread"]
 PEERS = ["sync", "async", "sb3-dummy", "sb3-subproc", "puffer-serial", "puffer-processes"]
 
 
@@ -64,7 +66,9 @@ def puffer(name: str, factory: Factory, num_envs: int) -> Stepper:
     if name == "puffer-serial":
         envs = vector.make(make, backend=vector.Serial, num_envs=num_envs)
     else:
-        options = {"num_workers": usable_cores(), "batch_size": num_envs, "overwork": True}
+        # Its caller waits without yielding, so it does best with a core to itself.
+        workers = max(count for count in range(1, max(2, usable_cores())) if num_envs % count == 0)
+        options = {"num_workers": workers, "batch_size": num_envs, "overwork": True}
         envs = vector.make(make, backend=vector.Multiprocessing, num_envs=num_envs, **options)
     envs.reset()
     actions = itertools.cycle([envs.action_space.sample() for _ in range(ACTIONS_DRAWN)])
@@ -73,7 +77,24 @@ def puffer(name: str, factory: Factory, num_envs: int) -> Stepper:
         _, _, terminated, truncated, _ = envs.step(next(actions))
         return num_envs - np.count_nonzero(terminated | truncated)
 
-    return Stepper(step, envs.close)
+    def close() -> None:
+        for child in psutil.Process().children():
+            child.kill()
+
+    return Suspended(step, close)
+
+
+class Suspended(Stepper):
+    """This contender's child processes are stopped between its turns, since they would spin through the others'."""
+
+    def measure(self, seconds: float) -> float:
+        children = psutil.Process().children()
+        for child in children:
+            child.resume()
+        rate = super().measure(seconds)
+        for child in children:
+            child.suspend()
+        return rate
 
 
 def contender(name: str, mode: str, factory: Factory, num_envs: int) -> Contender:

@@ -10,6 +10,8 @@ PAUSE_SECONDS = 1.0
 
 
 class _Clock:
+    """A thread ticks this clock, and a gap between two ticks shows a pause."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._is_ticking = False

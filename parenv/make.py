@@ -127,6 +127,8 @@ def _make_vector(
     make = load_env_creator(factory) if isinstance(factory, str) else factory
     takes = inspect.signature(make).parameters
     defaults = {name: value for name, value in (("autoreset_mode", mode), ("num_threads", 1)) if name in takes}
+    if mode is not AutoresetMode.NEXT_STEP and any(each.kind is each.VAR_KEYWORD for each in takes.values()):
+        defaults["autoreset_mode"] = mode
     return _wrapped(partial(make, num_envs=num_envs, **defaults | kwargs), wrappers)
 
 

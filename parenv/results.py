@@ -19,8 +19,8 @@ _ALL = slice(None)
 class ResultReader:
     """A reader copies out the results of workers that have been collected.
 
-    Its methods take `copy`, which is false if observations may be views, and `finals`, which is true if the worlds that
-    ended were reset within the step.
+    Its methods take `copy`, which is false if observations may be views, and `same_step`, which is true if the worlds
+    that ended were reset within the step.
 
     Attributes:
         active: The rows that were active [rows], when each was last read. A worker that is stepping does not change it.
@@ -33,19 +33,19 @@ class ResultReader:
         self._active_view, self._rows_active_view = active.data, pool.rows.active.data
         self._multi_agent = pool.spec.multi_agent
 
-    def read_step(self, copy: bool, finals: bool) -> StepResult:
+    def read_step(self, copy: bool, same_step: bool) -> StepResult:
         """Read every row after `WorkerPool.step`. This is `read`, with less work in the usual case."""
         everything = self._row_map.all
         if self._multi_agent or (info := self._pool.shared_info(everything.first_rows)) is None:
-            return self.read(everything, copy, finals)
+            return self.read(everything, copy, same_step)
         rows = self._pool.rows
         self._active_view[:] = self._rows_active_view
         terminated, truncated = rows.terminated.copy(), rows.truncated.copy()
-        if finals and 1 in terminated.tobytes() + truncated.tobytes():
+        if same_step and 1 in terminated.tobytes() + truncated.tobytes():
             self._add_finals(everything, terminated | truncated, info)
         return rows.observations[0].read_batch(_ALL, copy), rows.rewards.copy(), terminated, truncated, info
 
-    def read(self, selection: Selection, copy: bool, finals: bool) -> StepResult:
+    def read(self, selection: Selection, copy: bool, same_step: bool) -> StepResult:
         """Read the selected rows."""
         rows = self._pool.rows
         groups = self._row_map.groups
@@ -60,7 +60,7 @@ class ResultReader:
             rewards, terminated, truncated = (
                 each[index].copy() for each in (rows.rewards, rows.terminated, rows.truncated)
             )
-        if finals and 1 in terminated.tobytes() + truncated.tobytes():
+        if same_step and 1 in terminated.tobytes() + truncated.tobytes():
             self._add_finals(selection, terminated | truncated, info)
         if len(groups) == 1:
             observations = rows.observations[0].read_batch(index, copy)

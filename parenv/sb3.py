@@ -42,10 +42,10 @@ class VecEnvAdapter(sb3.VecEnv):
         def keep_infos_whole(rows: Sequence[int], infos: Sequence[dict[str, Any]], prefix: Path) -> list[Column]:
             return [Column((*prefix, _WHOLE_INFO), np.array(rows, dtype=np.intp), object_array(infos))]
 
+        envs.autoreset_mode = AutoresetMode.SAME_STEP
         envs._pool.configure(info_encoder=keep_infos_whole, action_masks=False)
         envs._started = False
         envs.copy = True  # The algorithms keep the last observation across a step.
-        envs.autoreset_mode = AutoresetMode.SAME_STEP
         self.vec_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata = envs.metadata | self.metadata

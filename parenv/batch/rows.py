@@ -31,7 +31,8 @@ class Rows:
         self.inputs: list[np.ndarray] = []
         self.observation_arrays: list[np.ndarray] = []
         """The arrays behind `observations` and `masks`."""
-        self._outcomes: list[np.ndarray] = []
+        self.outcomes: list[np.ndarray] = []
+        """The arrays of the rewards and flags."""
 
         self.actions: list[Store] = []
         self.observations: list[Store] = []
@@ -44,17 +45,17 @@ class Rows:
             width = mask_width(group.action_space) if spec.multi_agent else 0
             self.masks.append(allocate_output((width,), np.dtype(bool)) if width else None)
 
-        flat = partial(self._allocate, self._outcomes, spec.num_slots, ())
+        flat = partial(self._allocate, self.outcomes, spec.num_slots, ())
         self.rewards = flat(np.dtype(np.float64))
         self.terminated, self.truncated, self.active = (flat(np.dtype(bool)) for _ in range(3))
-        self.ended = self._allocate(self._outcomes, 1, (), np.dtype(bool))
+        self.ended = self._allocate(self.outcomes, 1, (), np.dtype(bool))
         """A flag for each world that says that its episode is done and it has not been reset."""
         self.agent_ids = np.full(len(self.rewards), None if spec.multi_agent else SINGLE_GROUP, dtype=object)
 
     @property
     def outputs(self) -> list[np.ndarray]:
         """The arrays of the observations, masks, rewards and flags."""
-        return [*self.observation_arrays, *self._outcomes]
+        return [*self.observation_arrays, *self.outcomes]
 
     @property
     def results(self) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ from parenv.batch.stores import variable_parts
 Allocate = Callable[[int], mmap]
 
 
-def suits(spec: WorldSpec) -> bool:
+def can_hold(spec: WorldSpec) -> bool:
     """Return whether worlds have one row each, and observations of a fixed size."""
     return not spec.multi_agent and not variable_parts(spec.groups[0].observation_space)
 
@@ -24,7 +24,7 @@ class FinalObservations:
     def __init__(self, allocate: Allocate, rows: Rows, num_worlds: int) -> None:
         spare = Rows(rows.spec, num_worlds, rows.worlds, allocate(Rows.measure(rows.spec, num_worlds)))
         self._store = spare.observations[0]
-        self._is_int = spare.active.data
+        self._is_int = spare.active.data  # These flags say which rows' observations were Python ints.
 
     def write(self, row: int, observation: Any) -> bool:
         """Store an observation if `read` would give it back in the env's own types, and return whether it would."""

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
-from parenv.batch.protocol import RESET, STEP, ResetOptions, Settings
+from parenv.batch.protocol import RESET, SKIP, STEP, ResetOptions, Settings
 from parenv.batch.rows import Rows
 from parenv.batch.spec import WorldSpec
 from parenv.batch.validation import SpaceMismatchError, describe_value, validate_array
@@ -35,45 +36,62 @@ class VectorBatch:
         self.envs = [_World(vector, index) for index in range(num_worlds)]
         self._mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._worlds = np.arange(num_worlds)
+        self._has_started = False
+        self._is_in_rows = False
+        """Whether the rows show every world as the vector env has it. After a restart, some show the old worker's."""
 
     def configure(self, settings: Settings) -> None:
         """Raise `ValueError` unless the vector env has the autoreset mode that the settings ask for."""
         if settings.autoreset_mode is not self._mode:
             raise ValueError(
                 f"{type(self.vector.unwrapped).__name__} has the autoreset mode {self._mode.value}, and not "
-                f"{settings.autoreset_mode.value}; make it with a mode that it has, or drop vectorization_mode"
+                f"{settings.autoreset_mode.value}; give make_vec an autoreset_mode that it can have"
             )
 
     def advance(self, rows: Rows, orders: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
-        """Reset the worlds that `orders` say to, and skip the others. Steps go through `step`."""
+        """Carry out a reset, or a step that follows a restart. The vector env cannot skip a world, so this hides it."""
+        skipped = orders == SKIP
+        saved = [array[skipped] for array in rows.outputs]
+        columns = []
         if STEP in orders:
-            raise ContractError("has a vector env that was only partly reset after a restart; reset every env.")
-        mask = orders == RESET
-        if not mask.any():
-            return []
+            for path, worlds, values in self.step(rows):
+                if (own := orders[worlds] == STEP).any():
+                    columns.append(Column(path, worlds[own], None if values is None else values[own]))
+        if RESET in orders:
+            columns += self._reset(rows, orders == RESET, seeds, options)
+        for array, kept in zip(rows.outputs, saved, strict=True):
+            array[skipped] = kept
+        return columns
+
+    def _reset(self, rows: Rows, mask: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> list[Column]:
         own_options = options[0] if options else None
-        if not mask.all():
+        if options and any(repr(each) != repr(own_options) for each in options):
+            raise ValueError("an env's own vector implementation takes one set of options; give every env the same")
+        is_partial = self._has_started and not mask.all()
+        if is_partial:
             own_options = {**(own_options or {}), "reset_mask": mask.copy()}
-            before = rows.parts(rows.observation_arrays, range(len(mask)))
-            before = [array[~mask] for array in before if not array.dtype.hasobject]
+        compared = [array for array in rows.observation_arrays if is_partial and self._is_in_rows]
+        before = [array[~mask].tobytes() for array in compared if not array.dtype.hasobject]
         # A vector env counts its worlds' seeds from the first one's, whichever of them it resets.
         seed = max(seeds[min(seeds)] - min(seeds), 0) if seeds else None
         obs, info = self.vector.reset(seed=seed, **({} if own_options is None else {"options": own_options}))
         self._write(rows, obs)
-        if not mask.all():
-            after = (array[~mask] for array in rows.observation_arrays if not array.dtype.hasobject)
-            if any(old.tobytes() != new.tobytes() for old, new in zip(before, after, strict=True)):
-                raise ContractError(
-                    "has a vector env that ignores reset_mask; reset every env, or drop vectorization_mode."
-                )
-        rows.rewards[mask] = rows.terminated[mask] = rows.truncated[mask] = 0
-        rows.end_single_agent_step()
+        if before != [array[~mask].tobytes() for array in compared if not array.dtype.hasobject]:
+            raise ContractError(
+                "has a vector env that ignores reset_mask; reset every env, or drop vectorization_mode."
+            )
+        self._is_in_rows = self._is_in_rows if is_partial else bool(mask.all())
+        self._has_started = True
+        _check_info(info)
+        rows.rewards[mask] = rows.terminated[mask] = rows.truncated[mask] = rows.ended[mask] = 0
+        rows.active[mask] = True
         return list(self._columns(info, mask, ()))
 
     def step(self, rows: Rows) -> list[Column]:
         """Step every world, and leave it to the vector env to reset them."""
         obs, *outcomes, info = self.vector.step(rows.actions[0].read_batch(slice(None), copy=True))
         self._write(rows, obs, outcomes)
+        _check_info(info)
         if self._mode is not AutoresetMode.SAME_STEP:
             rows.end_single_agent_step()
             return list(self._columns(info, None, ()))
@@ -118,10 +136,23 @@ class VectorBatch:
             if isinstance(values, Mapping):
                 yield Column((*prefix, key), given, None)
                 yield from self._columns(values, np.isin(self._worlds, given), (*prefix, key))
-            elif np.shape(values)[:1] == self._worlds.shape:
-                yield Column((*prefix, key), given, copy_value(np.asarray(values)[given]))
             else:
-                yield Column((*prefix, key), given, object_array(copy_value(values) for _ in given))
+                yield Column((*prefix, key), given, _values_of(values, given, len(self._worlds)))
+
+
+def _check_info(info: object) -> None:
+    if not isinstance(info, Mapping):
+        raise ContractError(f"has a vector env whose info is {describe_value(info)}; it must be one dictionary.")
+
+
+def _values_of(values: Any, worlds: np.ndarray, num_worlds: int) -> np.ndarray:
+    """Return copies of some worlds' items of an info's value. One that is not a batch is each world's."""
+    if hasattr(values, "__array__") and (array := np.asarray(values)).shape[:1] == (num_worlds,):
+        return copy_value(array[worlds]) if array.dtype.hasobject else array[worlds]
+    if not (isinstance(values, list | tuple) and len(values) == num_worlds):
+        values = [values] * num_worlds
+    items = [copy_value(values[world]) for world in worlds]
+    return np.array(items) if all(type(item) in (int, float, bool) for item in items) else object_array(items)
 
 
 class _World:
@@ -133,7 +164,9 @@ class _World:
     def __init__(self, vector: VectorEnv, index: int) -> None:
         self._vector = vector
         self._index = index
-        self._env = vars(vector.unwrapped).get("envs", [None] * vector.num_envs)[index]
+        envs = vars(vector.unwrapped).get("envs")
+        env = envs[index] if isinstance(envs, list | tuple) and len(envs) == vector.num_envs else None
+        self._env = env if isinstance(env, Env) else None
 
     def get_wrapper_attr(self, name: str) -> Any:
         if self._env is not None:

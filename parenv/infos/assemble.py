@@ -54,7 +54,7 @@ def _assemble_general(num_rows: int, pieces: Sequence[Column | DenseColumn]) -> 
             mask, values = _join(num_rows, columns, nested.get(path, {}))
         parent = nested.setdefault(path[:-1], {})
         parent[path[-1]], parent[f"_{path[-1]}"] = values, mask
-    # A column's dictionary at the top, which is "final_info", may have no column of its own.
+    # "final_info" has no column of its own, though the keys inside it do.
     at_top: dict[Any, Any] = {path[0]: inner for path, inner in nested.items() if len(path) == 1}
     return at_top | info
 

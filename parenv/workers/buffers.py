@@ -33,7 +33,7 @@ class Buffers:
         self.rows = rows = Rows(spec, num_worlds, range(num_worlds), self.memory)
         self.regions = {protocol.ROWS_REGION} if transport.shares_memory else set()
         self.infos = self.finals = self.double = None
-        has_spares = spares.suits(spec) and not isinstance(source, CompiledSource)
+        has_spares = spares.can_hold(spec) and not isinstance(source, CompiledSource)
         if transport.shares_memory and not transport.in_process:
             self.infos = self._optional(protocol.INFOS_REGION, SharedInfoBuffer, len(rows.rewards), slice(None))
             if has_spares:

@@ -74,8 +74,8 @@ class WorkerPool:
         self._empty_step = transport.encode(EMPTY_STEP)
         self._num_info_fields = 0
         """How many info fields every worker knows. A replacement is told of them all with its first command."""
-        self._is_steady = False
-        """Whether the last command was a step that needed no message, in any worker, but the signals."""
+        self._can_use_lock_step = False
+        """Whether the last command was a step in which no worker needed more than the signals."""
         self._lock_step_stage: str | None = None
         self._workers: dict[int, Worker] = {}
         self._lock = threading.RLock()
@@ -105,7 +105,7 @@ class WorkerPool:
 
         Once a step has needed no message but the signals, the next ones skip the handles, which it would not change.
         """
-        if not self._is_steady or (lock_step := self.transport.lock_step) is None:
+        if not self._can_use_lock_step or (lock_step := self.transport.lock_step) is None:
             self.send_step(self.handles)
             self._collect_step()
             return
@@ -220,12 +220,17 @@ class WorkerPool:
 
     def request(self, handles: Handles, make_command: Callable[[WorkerHandle], Command]) -> list[Any]:
         """Run a command in each of some idle workers, and return its values. A failure is raised, and not retried."""
-        self._is_steady = False
+        self._can_use_lock_step = False
         commands = [make_command(handle) for handle in handles]
         encoded = list(map(self.transport.encode, commands))
+        was_interrupted, self.interrupted = self.interrupted, True
         for handle, command, message in zip(handles, commands, encoded, strict=True):
             handle.send(command, message)
         self._watchdog.wait(handles)
+        # A refusal must leave every worker idle. At start-up they are all stopped instead, and one may be stuck.
+        while commands[0].op not in ("load", "build") and (busy := [handle for handle in handles if handle.busy]):
+            self._watchdog.wait(busy)
+        self.interrupted = was_interrupted or any(handle.busy or handle.broken for handle in handles)
         return _values(handles)
 
     def check_idle(self, handles: Handles, action: str) -> None:
@@ -252,7 +257,7 @@ class WorkerPool:
         """Wait for all of `handles`, or for any, and return those that have finished."""
         timeout = None if timeout is None else wait_seconds(timeout)
         self.interrupted = True
-        self._is_steady = False
+        self._can_use_lock_step = False
         self._wait(handles, wait_all, timeout)
         finished = [handle for handle in handles if not handle.busy]
         for handle in finished:
@@ -282,7 +287,9 @@ class WorkerPool:
             self.in_flight = []
             self.interrupted = False
         if self.transport.lock_step is not None and not (self._inputs or self.restart_policy.recycling):
-            self._is_steady = all(each.response is EMPTY_REPLY and each.command is EMPTY_STEP for each in self.handles)
+            self._can_use_lock_step = all(
+                each.response is EMPTY_REPLY and each.command is EMPTY_STEP for each in self.handles
+            )
 
     def collect_values(self, handles: Handles, timeout: float | None = None) -> list[Any]:
         """Wait for `send_apply`, and return its results in the order of the worlds."""
@@ -290,7 +297,7 @@ class WorkerPool:
 
     def shared_info(self, first_rows: Sequence[int]) -> dict[str, Any] | None:
         """Return the info of the last `step`, or None if it must be assembled from `read_infos`."""
-        if self._is_steady:
+        if self._can_use_lock_step:
             return self._infos.read_info(first_rows) if self._infos is not None and self._infos.fields else {}
         for handle in self.handles:
             if handle.response is not EMPTY_REPLY:
@@ -302,7 +309,7 @@ class WorkerPool:
         infos = self._infos
         columns: list[Column | DenseColumn] = [*infos.read(rows, first_rows)] if infos and infos.fields else []
         offset = 0
-        for handle in () if self._is_steady else handles:
+        for handle in () if self._can_use_lock_step else handles:
             if handle.response is not EMPTY_REPLY and isinstance(handle.response, Reply):
                 for path, own_rows, values in handle.response.columns:
                     columns.append(Column(path, offset + own_rows if offset else own_rows, values))
@@ -316,7 +323,7 @@ class WorkerPool:
         if not self.interrupted:
             self.collect(self.in_flight)
             return
-        self._is_steady = False
+        self._can_use_lock_step = False
         self._leave_lock_step()
         for handle in self.handles:
             if handle.worker.discard_command():

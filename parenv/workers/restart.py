@@ -8,6 +8,7 @@ import traceback
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError
@@ -35,12 +36,16 @@ class RestartPolicy:
         self._recycle_after = options.recycle_after or math.inf
         self._double_buffer = double_buffer
         # A worker that dies may leave shared rows half written, so restarting needs a copy of the last valid ones.
-        # With a double buffer that is only `ended`, since the next step writes a one-row world's other results.
-        self._saved = [] if not (self.restarting and is_shared) else [rows.ended] if double_buffer else rows.results
+        # A double buffer spares it the observations.
+        self._saved = [] if not (self.restarting and is_shared) else rows.outcomes if double_buffer else rows.results
         self._copies = [array.copy() for array in self._saved]
-        self._whole_views = list(zip(self._copies, self._saved, strict=True))
+        pairs = zip(self._copies, self._saved, strict=True)
+        # Memory views copy a few bytes faster than arrays do.
+        self._whole_views: list[Any] = [
+            (copy.data, live.data) if double_buffer else (copy, live) for copy, live in pairs
+        ]
         self._copy_views: dict[WorkerHandle, list[tuple[np.ndarray, np.ndarray]]] = {}
-        self._stepping: set[WorkerHandle] = set()
+        self._in_mid_step: set[WorkerHandle] = set()
         """With a double buffer, the workers whose last valid observations are in the previous one."""
         self._failures: Counter[WorkerHandle] = Counter()
         self._steps: Counter[WorkerHandle] = Counter()
@@ -63,7 +68,7 @@ class RestartPolicy:
                 rows.fill(
                     self._double_buffer.previous, handle.worlds, rows.parts(rows.observation_arrays, handle.worlds)
                 )
-        self._stepping.update(handles)
+        self._in_mid_step.update(handles)
 
     def record(self, handle: WorkerHandle) -> None:
         """Record that a worker has finished a reset or a step."""
@@ -73,7 +78,7 @@ class RestartPolicy:
             self._copy_views[handle] = list(zip(*parts, strict=True))
         for copy, live in self._copy_views[handle]:
             copy[...] = live
-        self._stepping.discard(handle)
+        self._in_mid_step.discard(handle)
         if handle.command.op == "step":
             self._count_step(handle)
             if self.recycling:
@@ -84,8 +89,8 @@ class RestartPolicy:
     def record_all(self, handles: Sequence[WorkerHandle]) -> None:
         """Record that every worker has finished a step. This is `record` for them all at once, without recycling."""
         for copy, live in self._whole_views:
-            copy[...] = live
-        self._stepping.clear()
+            copy[:] = live
+        self._in_mid_step.clear()
         for handle in handles if self._failures else ():
             self._count_step(handle)
 
@@ -103,10 +108,8 @@ class RestartPolicy:
         self._steps[handle] = self._episodes[handle] = 0
         rows = self._rows
         valid = {id(live): copy for live, copy in zip(self._saved, self._copies, strict=True)}
-        if self._double_buffer is not None:
-            valid[id(rows.active)] = ~self._copies[0]
-            if handle in self._stepping:
-                valid |= zip(map(id, rows.observation_arrays), self._double_buffer.previous, strict=True)
+        if self._double_buffer is not None and handle in self._in_mid_step:
+            valid |= zip(map(id, rows.observation_arrays), self._double_buffer.previous, strict=True)
         results = [
             part.copy() for part in rows.parts([valid.get(id(live), live) for live in rows.results], handle.worlds)
         ]

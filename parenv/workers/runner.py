@@ -48,6 +48,8 @@ class Runner:
         self._cursor = cursor
         self._map = map_region
         self._in_process = in_process
+        self._is_encoding = False
+        """Whether its responses are pickled."""
         self._infos: SharedInfoBuffer | None = None
         self._double_buffer: DoubleBuffer | None = None
         self._agent_ids: list[Any] = []
@@ -61,7 +63,7 @@ class Runner:
             if command is EMPTY_STEP:
                 columns = self._autoreset.step()
                 self._cursor[0] = NO_ENV
-                return EMPTY_REPLY if self._is_quiet and not columns else self._reply(columns)
+                return EMPTY_REPLY if self._has_nothing_to_report and not columns else self._reply(columns)
             if command.info_fields and self._infos is not None:
                 for field in command.info_fields:
                     self._infos.add(field)
@@ -76,6 +78,7 @@ class Runner:
 
     def execute_encoded(self, payload: bytes | bytearray) -> bytes:
         """Execute a command from another process, and return the encoded response."""
+        self._is_encoding = True
         try:
             command = pickle.loads(payload) if payload else EMPTY_STEP
         except Exception as error:
@@ -124,7 +127,7 @@ class Runner:
         self._inputs = unshared(rows.inputs, shared)
         self._outputs = unshared(rows.outputs, shared)
         self._autoreset = Autoreset(self.batch, rows)
-        self._is_quiet = not (self._outputs or spec.multi_agent)
+        self._has_nothing_to_report = not (self._outputs or spec.multi_agent)
         """Whether a step that has no infos leaves nothing to send or to erase."""
 
     def configure(self, settings: Settings) -> None:
@@ -133,7 +136,8 @@ class Runner:
 
     def resume(self, results: Sequence[np.ndarray], seeds: Mapping[int, int]) -> None:
         """Continue from the last valid `Rows.results` of the worker that this one replaces."""
-        self._autoreset.resume(results, seeds, together=isinstance(self.batch, VectorBatch) and len(seeds) > 1)
+        starts_together = isinstance(self.batch, VectorBatch) and len(self.batch.envs) > 1
+        self._autoreset.resume(results, seeds, starts_together)
         self._seed_globals(seeds)
 
     def reset(self, mask: np.ndarray, seeds: Mapping[int, int], options: ResetOptions) -> Reply:
@@ -169,7 +173,7 @@ class Runner:
         for world, args in arguments.items():
             self._cursor[0] = world
             result = function(self.batch.envs[world], *args)
-            results.append(result if self._in_process else protocol.pickled_now(result))  # The next env may change it.
+            results.append(protocol.pickled_now(result) if self._is_encoding else result)  # The next env may change it.
         return Reply(results)
 
     def _seed_globals(self, seeds: Mapping[int, int]) -> None:
@@ -184,7 +188,7 @@ class Runner:
         """Return the reply to a reset or a step, which holds only what is not in shared memory."""
         rows = self._autoreset.rows
         if self._infos is not None and self._infos.fields:
-            self._is_quiet = not (columns or self._outputs or rows.spec.multi_agent)
+            self._has_nothing_to_report = not (columns or self._outputs or rows.spec.multi_agent)
             columns = self._infos.write(columns)
         changed_ids = None
         if rows.spec.multi_agent and (agent_ids := rows.agent_ids.tolist()) != self._agent_ids:

@@ -139,3 +139,18 @@ def test_with_caller_steps_the_first_share_runs_here_and_the_others_stay_isolate
         SubprocVecEnv(env_fns, caller_steps=True, timeout=1)
     with pytest.raises(ValueError, match="use SubprocVecEnv"):
         SerialVecEnv(env_fns, caller_steps=True)
+
+
+def test_an_ending_survives_a_recycled_worker_whose_first_reset_fails(tmp_path):
+    class FailsOnce(Counter):
+        def reset(self, **arguments):
+            if (trap := tmp_path / "trap").exists() and not self.resets:
+                trap.unlink()
+                raise RuntimeError("planted")
+            return super().reset(**arguments)
+
+    with FORKED([partial(FailsOnce, length=2)], autoreset_mode="SameStep", recycle_after=1, on_error="restart") as envs:
+        envs.reset(), envs.step([0]), (tmp_path / "trap").touch()
+        with pytest.warns(RuntimeWarning, match="planted"):
+            obs, rewards, terminated, _, info = envs.step([0])
+    assert (obs[0, 0], rewards[0], terminated[0], info["final_obs"][0][0]) == (0, 1, True, 2)

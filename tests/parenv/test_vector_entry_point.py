@@ -1,9 +1,11 @@
 """Workers that hold an env's own vector implementation, against that implementation alone."""
 
+import threading
 from functools import partial
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -112,3 +114,43 @@ def test_what_an_implementation_cannot_do_is_refused():
         forked("FrozenLake-v1", 2)
     with pytest.raises(parenv.WorkerError, match="vectorization_mode"):
         parenv.SerialVecEnv([partial(SyncVectorEnv, [Counter])])
+
+
+def counters(num_envs, **options):
+    return SyncVectorEnv([Counter] * num_envs, **options)
+
+
+def test_a_refused_mode_leaves_the_envs_usable_even_if_a_worker_answers_late():
+    with forked(counters, 4, timeout=20) as envs:
+        envs.reset()
+        (late := psutil.Process(envs.worker_pids[1])).suspend()
+        threading.Timer(0.3, late.resume).start()
+        with pytest.raises(ValueError, match="autoreset mode"):
+            envs.autoreset_mode = "SameStep"
+        assert [envs.step(np.zeros(4, int))[0][:, 0].tolist() for _ in range(5)] == [[n] * 4 for n in range(1, 6)]
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_restart_within_a_masked_reset_truncates_the_workers_other_rows(mode):
+    with forked(counters, 4, autoreset_mode=mode, on_error="restart") as envs:
+        envs.reset(), envs.step(zeros := np.zeros(4, int)), envs.step(zeros)
+        kill(envs.worker_pids[0])
+        with pytest.warns(RuntimeWarning, match="restart"):
+            obs = envs.reset(options={"reset_mask": np.array([True, False, False, False])})[0]
+        assert obs[:, 0].tolist() == [0, 2, 2, 2]
+        obs, _, _, truncated, _ = envs.step(zeros)
+        assert (obs[::2, 0].tolist(), truncated.tolist()) == ([1, 3], [False, True, False, False])
+        if mode is AutoresetMode.DISABLED:
+            envs.reset(options={"reset_mask": truncated})
+        assert envs.step(zeros)[0][:, 0].tolist() == [2, int(mode is not AutoresetMode.NEXT_STEP), 4, 4]
+        assert envs.restarts == 1
+
+
+def test_lists_in_a_vector_envs_info_keep_their_items():
+    class Listing(gymnasium.vector.VectorWrapper):
+        def reset(self, **arguments):
+            return self.env.reset(**arguments)[0], {"ragged": [[0], [0, 1]], "mixed": [1, "a"], "shared": 2.5}
+
+    with forked(counters, 4, wrappers=[Listing]) as envs:
+        info = envs.reset()[1]
+    assert [info[key].tolist() for key in ("ragged", "mixed", "shared")] == [[[0], [0, 1]] * 2, [1, "a"] * 2, [2.5] * 4]

@@ -55,6 +55,7 @@ class SemaphoreLockStep:
         for channel in self._woken:
             # A worker sets its flag just before it signals, and might be killed in between.
             if channel.incoming.try_wait() and not channel.incoming.acquire(CHECK_SECONDS):
+                # The pool will now poll each worker, so the replies that were taken must be put back.
                 for taken in self._woken[: self._woken.index(channel)]:
                     control[taken.in_flag] = EMPTY
                     taken.incoming.release()

@@ -116,7 +116,7 @@ def test_a_mistake_in_the_file_is_named(parenv, text, message):
         ("train cartpole-v1", "did you mean 'CartPole-v1'"),
         ("train 2048 --lerning-rate 1", "did you mean '--learning-rate'"),
         ("train 2048 --lr 1", "did you mean '--learning-rate'"),
-        ("train 2048 --hidden 1e13", "out of memory; use a smaller network"),
+        ("train 2048 --hidden 1e13", "10,000,000,000,000 outputs takes .*; use narrower hidden layers"),
         ("train 2048 --atoms 3", "ppo has no setting atoms, which is c51's"),
         ("train 2048 --agent dqn", "must be one of .*'c51', .*'gail', .*'ppo'.* or module:Class"),
         ("train 2048 --agent gail", "GAIL needs --demos"),

@@ -152,7 +152,10 @@ def test_a_run_moves_between_the_gpu_and_the_cpu(kind):
     ("agent", "message"),
     [
         (lambda: small("c51"), "is PPO's, and this agent is C51"),
-        (lambda: small("ppo", "parenv/FlappyBird-v0"), r"trained on the spaces \[Box\(0, 17, \(4, 4\).*same options"),
+        (
+            lambda: small("ppo", "parenv/FlappyBird-v0"),
+            r"trained on the observation space Box\(0, 17, \(4, 4\).*same options",
+        ),
         (lambda: small("ppo", settings={"hidden": (8,)}), r"hidden=\(16,\), which cannot change to \(8,\)"),
     ],
 )
@@ -204,7 +207,7 @@ def test_nan_stops_the_run_and_leaves_the_last_good_checkpoint(spoilt):
             next(agent.policy.parameters()).data.fill_(np.nan)
 
     run = Run(agent, quiet(episodes=9, checkpoint_seconds=0), "run", on_update=spoil)
-    with pytest.raises(FloatingPointError, match=r"(?s)NaN.*The last good checkpoint is run"):
+    with pytest.raises(FloatingPointError, match=r"(?s)NaN.*The last good checkpoint is .*run"):
         run.train()
     assert (run.status, Run.reopen(scripted(), "run").progress.episodes) == ("failed", 3)
     assert all(weight.isfinite().all() for weight in load("run").parameters())
@@ -256,7 +259,7 @@ def test_a_write_that_fails_leaves_the_checkpoint_and_no_draft():
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(kept) // 2, limits[1]))
     try:
         with pytest.raises(
-            OSError, match=r"cannot write run/\w+.safetensors \(File too large\); raise the file-size limit"
+            OSError, match=r"cannot write .*run/\w+.safetensors \(File too large\); raise the file-size limit"
         ):
             run.train()
     finally:

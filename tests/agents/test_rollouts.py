@@ -26,11 +26,24 @@ class Recorder(parenv.SubprocVecEnv):
         super().__init__(*args, context="fork", **kwargs)
         self.steps = defaultdict(list)
 
-    def _results(self, selection):
-        result = super()._results(selection)
-        for column, row in enumerate(np.arange(self.num_envs)[selection.rows]):
-            self.steps[row].append((self.active[row], *(part[column] for part in result[1:4])))
+    def reset(self, **arguments):
+        result = super().reset(**arguments)
+        self._keep(range(self.num_envs), *np.zeros((3, self.num_envs)))
         return result
+
+    def step(self, actions):
+        result = super().step(actions)
+        self._keep(range(self.num_envs), *result[1:4])
+        return result
+
+    def recv(self):
+        result = super().recv()
+        self._keep(result[4]["rows"], *result[1:4])
+        return result
+
+    def _keep(self, rows, *outcomes):
+        for row, *outcome in zip(rows, *outcomes, strict=True):
+            self.steps[row].append((self.active[row], *outcome))
 
 
 def by_loop(steps, values):

@@ -113,7 +113,7 @@ def test_a_runs_first_line_gives_the_device_and_the_update_path(display, monkeyp
 def test_the_commands_use_tf32_with_graphs_on_a_gpu_and_then_put_it_back(graphs, monkeypatch, tmp_path):
     agent, seen = PPO(parenv.make_vec(GAME, 2), PPOConfig(graphs=graphs)), []
     run = Run(agent, RunConfig(steps=1), tmp_path)
-    monkeypatch.setattr(agent, "device", torch.device("cuda"))
+    monkeypatch.setitem(vars(agent), "device", torch.device("cuda"))
     monkeypatch.setattr(run, "train", lambda: seen.append(torch.backends.cuda.matmul.allow_tf32))
     train_in_terminal(run)
     assert (seen, torch.backends.cuda.matmul.allow_tf32) == ([graphs], False)

@@ -22,6 +22,7 @@ from parenv.agents.data.collector import TimeStep
 from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.data.recording import from_dataset, from_minari, record
 from parenv.agents.data.replay import Transitions
+from parenv.agents.decision import Decision
 from parenv.agents.distributed import call_on_main, continue_on_main
 from parenv.agents.evaluation import UNSEEN_SEED, Evaluation, evaluate
 from parenv.agents.gail.agent import GAIL
@@ -29,6 +30,8 @@ from parenv.agents.gail.config import GAILConfig
 from parenv.agents.io.plots import plot_return_distributions
 from parenv.agents.io.video import record_video
 from parenv.agents.nets.model import ActorCriticModel, Model
+from parenv.agents.opponents.match import Match, head_to_head
+from parenv.agents.player import Player
 from parenv.agents.policy import Policy, load
 from parenv.agents.ppo.agent import PPO
 from parenv.agents.ppo.buffer import Minibatch
@@ -53,15 +56,18 @@ __all__ = [
     "Agent",
     "AgentConfig",
     "C51Config",
+    "Decision",
     "Demonstrations",
     "Episode",
     "Evaluation",
     "GAILConfig",
     "ImitationFlags",
     "Job",
+    "Match",
     "Minibatch",
     "Model",
     "PPOConfig",
+    "Player",
     "Policy",
     "Progress",
     "QNetwork",
@@ -78,6 +84,7 @@ __all__ = [
     "evaluate",
     "from_dataset",
     "from_minari",
+    "head_to_head",
     "load",
     "plot_return_distributions",
     "record",

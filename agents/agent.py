@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import warnings
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -20,19 +21,24 @@ from parenv.agents.config import AgentConfig
 from parenv.agents.data.collector import Collector
 from parenv.agents.data.env_access import count_uses
 from parenv.agents.data.episode_stats import EpisodeStats
+from parenv.agents.data.mapping import PolicyMapping
 from parenv.agents.data.rows import RowView
 from parenv.agents.device import one_thread
 from parenv.agents.distributed import is_wanted, join
 from parenv.agents.evaluation import Evaluation
+from parenv.agents.evaluator import Evaluator
 from parenv.agents.metrics import MetricAverages
 from parenv.agents.nets.model import Model
 from parenv.agents.nets.normalizers import share_normalizers
 from parenv.agents.nets.torsos import Network, NetworkInputError
+from parenv.agents.opponents.frozen import Frozen, freeze
+from parenv.agents.opponents.pool import OpponentPool
+from parenv.agents.opponents.rows import Opponents
 from parenv.agents.placement import choose_device, is_light_mlp
 from parenv.agents.policy import Policy
 from parenv.agents.progress import NOT_STARTED, Budget, Progress
 from parenv.agents.registry import register
-from parenv.agents.spaces import Spaces
+from parenv.agents.spaces import Spaces, unusable_parts
 from parenv.arguments import seeds_by_world
 
 MAX_IDLE_UPDATES = 1000
@@ -52,6 +58,12 @@ class Agent(ABC):
         device: "auto" takes a CUDA GPU if one works and the network is large enough to gain from it, or else the CPU.
         network: Your own torso, from observations to features [batch, width], or a function that makes one from the
             space of its inputs.
+        eval_envs: A second vector env, on which the policy is evaluated every `config.eval_every` steps, or else 20
+            times over the budget. A run then keeps the checkpoint that scores best there.
+        policy_mapping: A function that names the policy which controls an agent, given the agent's id. By default,
+            the agents of a group share one, which has the group's name.
+        frozen: Policies that play and do not learn, by those names. Each is a `Policy` or a run's folder. The agent's
+            own policy keeps a copy, so that it can play the whole env.
         distributed: Whether the ranks of `torch.distributed` train one policy together. By default they do under
             `torchrun`. Each rank makes its own `envs`, and the same calls as the others.
 
@@ -59,6 +71,8 @@ class Agent(ABC):
         config: The settings as they stand, with the current value of each that has a schedule. You may assign new
             ones, in which only settings that could have a schedule differ.
         policy: The `Policy`, whose `by_group()` gives the models.
+        groups: The rows and spaces of each model that learns, by its name.
+        pool: The `OpponentPool` of past checkpoints, if `setup` makes one.
         collector: What steps the envs. It is a plain `Collector` unless `setup` replaces it.
         generator: A seeded torch generator on the device, which checkpoints keep.
         fraction_done: The fraction of the budget that was spent when this update began.
@@ -90,6 +104,9 @@ class Agent(ABC):
         seed: int | None = None,
         device: str = "auto",
         network: Network | None = None,
+        eval_envs: VectorEnv | None = None,
+        policy_mapping: Callable[[Any], str] | None = None,
+        frozen: Frozen | None = None,
         distributed: bool | None = None,
     ) -> None:
         if is_wanted(distributed) and not self.supports_ranks:
@@ -99,16 +116,25 @@ class Agent(ABC):
                 "distributed=False"
             )
         self.envs = envs
-        self.groups = RowView(envs).groups
+        self.eval_envs = eval_envs
+        self._mapping = None if policy_mapping is None else PolicyMapping.of(RowView(envs).agents, policy_mapping)
+        view = RowView(envs, self._mapping)
+        self._frozen = {} if frozen is None else freeze(frozen, view, network)
+        self.groups = {name: group for name, group in view.groups.items() if name not in self._frozen}
+        self.pool: OpponentPool | None = None
         self.num_worlds: int = getattr(envs.unwrapped, "num_worlds", envs.num_envs)
         config = config or self.config_class.tuned(envs)
         self.config_class.check_is(config)
+        _check_eval_envs(config, envs, eval_envs)
         self.ranks = join(distributed)
         # The device comes first, because NCCL exchanges even the seed through the rank's own GPU.
         self._wanted_device = self.ranks.device(device) if self.ranks.is_distributed else device
         self.seed = self._reset_seed = self.ranks.gather(seeds_by_world(seed, 1)[0])[0]
         self._weights_seed, self.sampling_seed = np.random.SeedSequence(self.seed).generate_state(2).tolist()
-        self.episode_stats = EpisodeStats(envs.num_envs)
+        self.episode_stats = EpisodeStats(envs.num_envs, view.rows_per_world)
+        if len(view.groups) > 1:
+            self.episode_stats.policy_of = np.array(list(view.groups), object)[view.group_of]
+        self._evaluator = Evaluator(self)
         self.averages = MetricAverages()
         self.evaluation: Evaluation | None = None
         self.extra_state: dict[str, Any] = {}
@@ -119,6 +145,12 @@ class Agent(ABC):
         self._schedules: dict[str, Callable[[float], Any]] = {}
         self._build_policy(config)
         self._configure(self.policy.config)
+        if unused := unusable_parts(envs.single_observation_space):
+            warnings.warn(
+                f"no network takes the observation's {', '.join(unused)}, so the policy learns from the rest; if it "
+                "matters, turn it into arrays with an ObservationWrapper",
+                stacklevel=2,
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Make an assignment to `config` take effect, and refuse those to attributes that would have none."""
@@ -218,9 +250,9 @@ class Agent(ABC):
 
     # Training and acting
 
-    def act(self, obs: Any, action_mask: Any = None) -> Any:
-        """Return greedy actions, as `Policy.act` does."""
-        return self.policy.act(obs, action_mask)
+    def act(self, obs: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
+        """Return greedy actions, or with `deterministic=False` sampled ones, as `Policy.act` does."""
+        return self.policy.act(obs, action_mask, deterministic=deterministic)
 
     def train(
         self, *, steps: int | None = None, episodes: int | None = None, minutes: float | None = None
@@ -239,27 +271,33 @@ class Agent(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the policy's weights, the `training_state` and the `extra_state`."""
-        return deepcopy({"policy": self.policy.state_dict(), "extra": self.extra_state, **self.training_state()})
+        own = {"policy": self.policy.state_dict(), "extra": self.extra_state, "evaluator": self._evaluator.state_dict()}
+        return deepcopy(own | {"pool": self.pool and self.pool.state_dict()} | self.training_state())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Put back what `state_dict` gave."""
         self.load_training_state(deepcopy({key: part for key, part in state.items() if key != "policy"}))
         self.policy.load_state_dict(state["policy"])
         self.extra_state.update(deepcopy(state.get("extra", {})))
+        if "evaluator" in state:  # Earlier releases had none.
+            self._evaluator.load_state_dict(state["evaluator"])
+        if self.pool is not None and state.get("pool"):
+            self.pool.load_state_dict(state["pool"])
 
     # Internals, which `parenv.agents.runs` shares
 
     def _build_policy(self, config: AgentConfig) -> None:
-        groups = config.model_spaces(self.envs)
+        spaces, places = config.model_spaces(self.envs), self._mapping and self._mapping.places
+        groups = {name: spaces[places[name].group if places else name] for name in self.groups}
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._weights_seed)
             plain = config if self._network is None else config.without_preset_features()
             try:
-                policy = Policy(groups, plain, self._network, type(self))
+                policy = Policy(groups, plain, self._network, type(self), self._mapping, self._frozen)
             except NetworkInputError:  # The network may have been sized for the preset's features.
                 if plain == config:
                     raise
-                policy = Policy(groups, config, self._network, type(self))
+                policy = Policy(groups, config, self._network, type(self), self._mapping, self._frozen)
         vars(self).update(policy=policy)
         for model in self.policy.by_group().values():
             model.read_metadata(self.envs.metadata)
@@ -277,8 +315,12 @@ class Agent(ABC):
         for model in self.policy.by_group().values():
             model.in_bfloat16 = config.bfloat16
         self.generator = torch.Generator(self.device).manual_seed(self.ranks.own_seed(self.sampling_seed))
-        self.collector = Collector(self.envs, self.episode_stats)
+        self.collector = Collector(self.envs, self.episode_stats, mapping=self._mapping)
         self.setup()
+        self.collector.clip_rewards = config.clip_rewards
+        self.episode_stats.is_opponent = None
+        if self._frozen or self.pool is not None:
+            self.collector.opponents = Opponents(self)
         self.choose_path()
 
     def _describe(self) -> str:
@@ -304,7 +346,7 @@ class Agent(ABC):
         """Tell whether anything has reset or stepped the envs since `_record_env_uses`."""
         return self._envs_uses != count_uses(self.envs)
 
-    def _next(self, last: Progress, budget: Budget) -> Progress:
+    def _next(self, last: Progress, budget: Budget, in_run: bool = False) -> Progress:
         """Make one update. The time that the caller takes between updates is not charged to the budget."""
         if self._envs_were_used():
             raise RuntimeError(
@@ -331,17 +373,34 @@ class Agent(ABC):
         self._idle_updates = self._idle_updates + 1 if self.episode_stats.steps == first_step else 0
         if self._idle_updates >= MAX_IDLE_UPDATES:
             raise RuntimeError(f"{type(self).__name__}.update takes no steps; step the envs through self.collector")
+        self.policy.has_masks = self.policy.has_masks or self.collector.has_masks
         # Every rank goes by rank 0's clock and budget, so that all stop together.
         seconds, budget = self.ranks.gather((last.seconds + awake_seconds() - start, budget))[0]
-        steps = last.steps + self.episode_stats.steps - first_step
-        episodes = last.episodes + self.episode_stats.episodes - first_episode
+        stats = self.episode_stats
+        steps = last.steps + stats.steps - first_step
+        episodes = last.episodes + stats.episodes - first_episode
+        fraction_done = budget.share(steps, episodes, seconds)
+        counts = (last.steps, steps) if in_run else (first_step, stats.steps)
+        with one_thread(self._is_light):
+            self._evaluator.after_update(counts, (last.fraction_done, fraction_done), in_run)
+        if self._evaluator.score is not None:
+            self._record_env_uses()
+            seconds = self.ranks.gather(last.seconds + awake_seconds() - start)[0]
         return Progress(
             steps=steps,
             seconds=seconds,
-            done=budget.share(steps, episodes, seconds),
+            done=fraction_done,
             episodes=episodes,
-            mean_return=statistics.fmean(self.episode_stats.recent_returns or [math.nan]),
+            mean_return=statistics.fmean(stats.recent_returns or [math.nan]),
+            returns={name: statistics.fmean(own) for name, own in sorted(stats.returns_by_policy.items())},
             losses=losses,
             metrics=metrics,
             evaluation=self.evaluation,
+            rating=self._evaluator.rating,
         )
+
+
+def _check_eval_envs(config: AgentConfig, envs: VectorEnv, eval_envs: VectorEnv | None) -> None:
+    spaces = config.model_spaces
+    if eval_envs is not None and (spaces(eval_envs) != spaces(envs) or eval_envs.unwrapped is envs.unwrapped):
+        raise ValueError("eval_envs must be a second vector env with the same spaces; make it as you made envs")

@@ -33,9 +33,12 @@ class AgentConfig:
     """The algorithm whose presets `tuned` takes."""
     TUNED: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """A read-only view of those presets, by env."""
-    FIXED: ClassVar[tuple[str, ...]] = ("net", "hidden", "activation", "normalize_observations", "nearness")
+    FIXED: ClassVar[tuple[str, ...]] = (
+        *("net", "hidden", "activation", "convolutions"),
+        *("normalize_observations", "normalize_images", "nearness", "categories"),
+    )
     """The settings that shape the networks or the replay buffer, and so cannot change when a run is resumed."""
-    READ_ONCE: ClassVar[tuple[str, ...]] = ("accelerate", "graphs", "bfloat16")
+    READ_ONCE: ClassVar[tuple[str, ...]] = ("accelerate", "graphs", "bfloat16", "clip_rewards")
     """The other settings that are read when the agent is made, and so cannot have a schedule."""
     _from_preset: ClassVar[frozenset[str]] = frozenset()
     """On a config that `tuned` made, these are the settings that the user left to it."""
@@ -50,14 +53,30 @@ class AgentConfig:
     """A gradient with a larger norm is scaled down to this."""
     normalize_observations: bool = True
     """Standardise observations by their running mean and variance."""
+    normalize_images: bool = False
+    """Standardise each pixel of an image of bytes too. That hides a still background, and shows what moves."""
+    clip_rewards: bool = False
+    """Learn from rewards that are clipped to between -1 and 1. Reported returns stay the env's."""
     nearness: float = 0.0
     """Above 0, the network also gets exp(-|x| / nearness) for each x of a vector, which magnifies small distances."""
+    categories: int | None = None
+    """A small Box of integers holds codes below this number, whatever its bounds say. They are encoded one-hot."""
     net: Net = "auto"
     """The network. "auto" is a CNN for images and an MLP for the rest. "afterstates" is PPO's n-tuple network."""
     hidden: tuple[int, ...] = (64, 64)
     """The widths of the fully connected layers."""
+    convolutions: Literal["nature", "small"] = "nature"
+    """For large images: the three layers of Mnih et al. (2015), or the two of 2016, which cost a third as much."""
     activation: Literal["tanh", "relu"] = "tanh"
     """The function after each hidden layer."""
+    eval_every: int | None = None
+    """The steps between evaluations on other envs, which then pick a run's best checkpoint."""
+    eval_episodes: int = 10
+    """The number of episodes in each evaluation."""
+    eval_max_steps: int = 10_000
+    """An evaluation stops after so many steps of its envs, since a greedy episode may never end."""
+    eval_deterministic: bool = True
+    """Those evaluations are greedy, and not sampled."""
     accelerate: bool = True
     """Allow faster substitutes for parts of the algorithm. Without it, only the reference code runs."""
     graphs: bool = False
@@ -72,12 +91,15 @@ class AgentConfig:
         for name in (field.name for field in fields(self) if field.type is bool):
             check_choice(name, getattr(self, name), [False, True])
         self._check_widths("hidden")
+        self._check_counts("eval_episodes", "eval_max_steps")
+        self._check_counts(*(name for name in ("eval_every", "categories") if getattr(self, name) is not None))
         self._check_numbers("learning_rate", most=MAX_FACTOR)
         self._check_numbers("max_grad_norm", "nearness")
         if self.nearness and not self.normalize_observations:
             raise ValueError("nearness needs normalize_observations; leave that on")
         self._check_numbers("gamma", most=1)
         check_choice("net", self.net, get_args(Net))
+        check_choice("convolutions", self.convolutions, ["nature", "small"])
         check_choice("activation", self.activation, ["tanh", "relu"])
 
     @classmethod
@@ -152,6 +174,7 @@ class AgentConfig:
     def with_saved(self, saved: Mapping[str, Any], envs: VectorEnv) -> Self:
         """Return these settings, with those of a saved run's `to_dict` wherever they were left to the preset."""
         current, restored = self.to_dict(), self.from_dict(saved)
+        saved = restored.to_dict()  # A setting that is newer than the run has its default there, and not the preset's.
         differing = {name for name in saved.keys() & current.keys() if saved[name] != current[name]}
         if self._from_preset:
             kept = differing & self._from_preset

@@ -56,11 +56,15 @@ def check_agent(
         with _requiring("the saved policy must act as the agent does; keep all that acting needs in the model"):
             obs, info = agent.envs.reset(seed=0)
             mask: Any = info.get("action_mask")
-            actions = load(folder / "whole", network=agent._network).act(obs, mask)
-            np.testing.assert_equal(actions, agent.act(obs, mask))
+            saved = load(folder / "whole", network=agent._network)
+            actions, own = (
+                each.decide(obs, mask).actions if each.is_recurrent else each.act(obs, mask)
+                for each in (saved, agent.policy)
+            )
+            np.testing.assert_equal(actions, own)
         with _requiring("the model's greedy actions must be in the action space, and legal"):
             assert agent.envs.action_space.contains(actions)
-            assert np.ndim(actions) != 1 or np.ndim(mask) != 2 or mask[np.arange(len(mask)), actions][mask.any(1)].all()
+            assert np.ndim(mask) != 2 or np.ndim(actions) != 1 or mask[np.arange(len(mask)), actions][mask.any(1)].all()
         evaluate(agent, agent.envs, episodes=1, max_steps=100)
 
         def stop_halfway(progress: Progress) -> None:

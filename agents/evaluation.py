@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +12,10 @@ from torch import nn
 
 from parenv.agents.data.env_access import for_agents, reset
 from parenv.agents.data.episode_stats import RunningEpisodes
+from parenv.agents.data.mapping import PolicyMapping
 from parenv.agents.data.rows import RowView, check_finite
+from parenv.agents.player import Player
+from parenv.agents.policy import Policy
 from parenv.batch.autoreset import RESTARTED
 from parenv.options import check_count
 
@@ -36,6 +39,8 @@ class Evaluation:
     rows: np.ndarray
     infos: dict[str, np.ndarray]
     """The numeric infos of each episode's last step, such as 2048's "score", with NaN where there is none."""
+    by_policy: dict[str, np.ndarray] = field(default_factory=dict)
+    """The returns of each group's agents, or with a `policy_mapping`, of each policy's."""
 
     @property
     def mean(self) -> float:
@@ -45,11 +50,15 @@ class Evaluation:
     @property
     def interval(self) -> float:
         """Half the width of the mean's 95% confidence interval, if the episodes are independent."""
-        count = len(self.returns)
-        return 1.96 * float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
+        return interval(self.returns)
 
     def __str__(self) -> str:
         return f"{self.mean:,.2f}" + (f" ± {self.interval:,.2f}" if len(self.returns) > 1 else "")
+
+
+def interval(samples: np.ndarray) -> float:
+    """Return half the width of the 95% confidence interval of the mean of independent `samples`."""
+    return 1.96 * float(samples.std(ddof=1)) / math.sqrt(len(samples)) if len(samples) > 1 else math.nan
 
 
 class PlayStep(NamedTuple):
@@ -67,13 +76,41 @@ class PlayStep(NamedTuple):
     """The policy takes these actions next."""
 
 
-def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: int | None = None) -> Iterator[PlayStep]:
+Chooser = Callable[[Any, np.ndarray, np.ndarray, dict[str, Any]], Any]
+"""This gives the actions for a step's observations, terminations, truncations and infos. It may keep a state."""
+
+
+def chooser(policy: Actor, envs: VectorEnv, deterministic: bool, seed: int) -> Chooser:
+    """Return what plays `policy` in `envs`, from their next reset on."""
+    if not hasattr(policy, "act"):
+        raise TypeError(f"a policy has act(obs, action_mask), and {policy!r:.80} has none; for a run, pass load(RUN)")
+    trained = getattr(policy, "policy", policy)
+    is_network = isinstance(trained, nn.Module)  # A script may give NaN a meaning.
+    player = None
+    if not deterministic or (isinstance(trained, Policy) and (trained.is_recurrent or trained.mapping)):
+        player = Player(policy, envs, deterministic=deterministic, seed=seed)
+
+    def choose(obs: Any, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]) -> Any:
+        check_finite(np.zeros(0), obs if is_network else (), limit=math.inf)
+        if player is None:
+            return policy.act(obs, info.get("action_mask"))
+        return player._decide(obs, terminated, truncated, info, actions_only=True).actions
+
+    return choose
+
+
+def play(
+    policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: int | None = None, deterministic: bool = True
+) -> Iterator[PlayStep]:
     """Reset `envs` and play `episodes` episodes, each world an equal share.
 
     It plays the first episodes to start, because the first to finish would be biased towards short ones.
     """
-    if not hasattr(policy, "act"):
-        raise TypeError(f"a policy has act(obs, action_mask), and {policy!r:.80} has none; for a run, pass load(RUN)")
+    return play_with(chooser(policy, envs, deterministic, seed), envs, episodes, seed, max_steps)
+
+
+def play_with(choose: Chooser, envs: VectorEnv, episodes: int, seed: int, max_steps: int | None) -> Iterator[PlayStep]:
+    """Do as `play` does, with the actions that `choose` gives."""
     check_count("episodes", episodes)
     if max_steps is not None:
         check_count("max_steps", max_steps)
@@ -82,7 +119,6 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
     envs = for_agents(envs)
     num_worlds = envs.num_envs // view.rows_per_world
     to_play = (min(episodes, 2**62) + np.arange(num_worlds)[::-1]) // num_worlds
-    is_network = isinstance(getattr(policy, "policy", policy), nn.Module)  # A script may give NaN a meaning.
     observations, info = reset(envs, seed)
     rewards, terminated, truncated = np.zeros(envs.num_envs), nobody, nobody
     for step in itertools.count():
@@ -91,8 +127,8 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
         if step == max_steps:
             active, truncated = nobody, truncated | active
         wanted = (to_play > 0).repeat(view.rows_per_world) & ~cut_short
-        check_finite(rewards, observations if is_network else (), limit=math.inf)
-        actions = policy.act(observations, info.get("action_mask"))
+        check_finite(rewards, ())
+        actions = choose(observations, terminated, truncated, info)
         yield PlayStep(observations, rewards, terminated, info, active, terminated | truncated, wanted, actions)
         to_play -= (to_play > 0) & ~(active | cut_short).reshape(num_worlds, -1).any(axis=1)
         if step == max_steps or not to_play.any():
@@ -101,23 +137,39 @@ def play(policy: Actor, envs: VectorEnv, episodes: int, seed: int, max_steps: in
 
 
 def evaluate(
-    policy: Actor, envs: VectorEnv, episodes: int = 100, *, seed: int = UNSEEN_SEED, max_steps: int | None = None
+    policy: Actor,
+    envs: VectorEnv,
+    episodes: int = 100,
+    *,
+    seed: int = UNSEEN_SEED,
+    max_steps: int | None = None,
+    deterministic: bool = True,
 ) -> Evaluation:
     """Reset `envs` and score the first `episodes` episodes to start, of which each world plays an equal share.
 
     It waits for them to end, or for `max_steps` steps of `envs`, after which unfinished episodes count as they stand.
+    The actions are greedy, or with `deterministic=False` sampled, which `seed` repeats too.
     """
     running = RunningEpisodes(envs.num_envs)
     records: list[tuple[float, int, int, dict[str, float]]] = []
-    for step in play(policy, envs, episodes, seed, max_steps):
+    for step in play(policy, envs, episodes, seed, max_steps, deterministic):
         finished = running.add(slice(None), step.rewards, step.active, step.done)
         for row, total, length in zip(np.flatnonzero(step.done).tolist(), *finished, strict=True):
             if step.wanted[row]:
                 records.append((total, length, row, _numeric_infos(step.info, row)))
-    returns, lengths, rows, finals = zip(*records, strict=True)
+    *columns, finals = zip(*records, strict=True)
+    returns, lengths, rows = map(np.array, columns)
+    groups = RowView(envs, mapping_of(policy)).groups.items()
+    by_policy = {name: own for name, group in groups if len(own := returns[np.isin(rows, group.rows)])}
     keys = dict.fromkeys(key for final in finals for key in final)
     infos = {key: np.array([final.get(key, math.nan) for final in finals]) for key in keys}
-    return Evaluation(returns=np.array(returns), lengths=np.array(lengths), rows=np.array(rows), infos=infos)
+    return Evaluation(returns=returns, lengths=lengths, rows=rows, infos=infos, by_policy=by_policy)
+
+
+def mapping_of(policy: Actor) -> PolicyMapping | None:
+    """Return the mapping of a policy or an agent that has one."""
+    trained = getattr(policy, "policy", policy)
+    return trained.mapping if isinstance(trained, Policy) else None
 
 
 def _numeric_infos(info: dict[str, Any], row: int) -> dict[str, float]:

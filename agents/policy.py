@@ -1,8 +1,9 @@
 """A trained policy: acting with it, saving it and loading it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,18 @@ import torch
 from torch import nn
 
 from parenv.agents.config import AgentConfig
+from parenv.agents.data.mapping import PolicyMapping
+from parenv.agents.decision import Decision, decide, merge_decisions
 from parenv.agents.device import pick_device
 from parenv.agents.io import tensor_file
 from parenv.agents.io.errors import reading
+from parenv.agents.io.export import export_onnx
 from parenv.agents.io.policy_file import CHECKPOINT_NAME, FILE_NAME, Description, only_weights
-from parenv.agents.nets.model import Model
+from parenv.agents.nets.model import ActorCriticModel, Model
 from parenv.agents.nets.torsos import Network
 from parenv.agents.registry import ALGORITHMS, Algorithm, model_owner
-from parenv.agents.spaces import Spaces, leaves
+from parenv.agents.spaces import Spaces, batch_size
+from parenv.options import check_choice
 
 
 class Policy(nn.Module):
@@ -27,6 +32,7 @@ class Policy(nn.Module):
     Attributes:
         config: The settings that it was trained with.
         algorithm_name: The algorithm that trained it, in lower case.
+        frozen: The policies that played beside it in training and did not learn, by the name of what they control.
     """
 
     def __init__(
@@ -35,6 +41,8 @@ class Policy(nn.Module):
         config: AgentConfig,
         network: Network | None,
         algorithm: Algorithm | None = None,
+        mapping: PolicyMapping | None = None,
+        frozen: Mapping[str, "Policy"] | None = None,
     ) -> None:
         super().__init__()
         if isinstance(network, nn.Module) and len(groups) > 1:
@@ -46,22 +54,120 @@ class Policy(nn.Module):
         self.models = nn.ModuleList(algorithm.build_model(spaces, config, network) for spaces in groups.values())
         self._model_owner = model_owner(algorithm)
         self._own_network = None if network is None else "module" if isinstance(network, nn.Module) else "function"
+        self.mapping = mapping
+        self.frozen = dict(frozen or {})
+        self.frozen_policies = nn.ModuleList(self.frozen.values()).requires_grad_(False)
+        self.has_masks: bool | None = None
+        """Whether the envs gave action masks in training. It is None if that is unknown."""
         self.eval()
 
     @property
     def description(self) -> Description:
         """All that a file needs, besides the weights, to build this policy again."""
         groups = {name: model.spaces for name, model in self.by_group().items()}
-        return Description(self.algorithm_name, self._model_owner, self.config, groups, self._own_network)
+        frozen = {name: policy.description for name, policy in self.frozen.items()}
+        own = self.algorithm_name, self._model_owner, self.config, groups, self._own_network
+        return Description(*own, self.mapping, frozen, self.has_masks)
+
+    @property
+    def is_recurrent(self) -> bool:
+        """True if any of its models has a memory."""
+        return any(model.state_size for model in self.all_models().values())
 
     def by_group(self) -> dict[str, Any]:
-        """Return each group's model, by the group's name."""
+        """Return each model that learns, by the name of its group or the one that `policy_mapping` gave it."""
         return dict(zip(self.names, self.models, strict=True))
 
-    @torch.no_grad()
-    def act(self, obs: Any, action_mask: Any = None) -> Any:
-        """Return greedy NumPy actions for a batch of raw observations. With several groups, all are by group."""
-        return self._for_each_group(_act, obs, action_mask)
+    def all_models(self) -> dict[str, Any]:
+        """Return the models of `by_group`, and then the frozen ones."""
+        return self.by_group() | {name: policy.models[0] for name, policy in self.frozen.items()}
+
+    def part(self, name: str) -> "Policy":
+        """Return a copy of one named model as a policy of its own, which takes any batch of its agents."""
+        check_choice("the policy's name", name, list(self.all_models()))
+        if name in self.frozen:
+            return deepcopy(self.frozen[name])
+        part = deepcopy(self)
+        part.models = nn.ModuleList([part.by_group()[name]])
+        part.names, part.mapping = [name], None
+        part.frozen, part.frozen_policies = {}, nn.ModuleList()
+        return part
+
+    def act(
+        self, obs: Any, action_mask: Any = None, *, deterministic: bool = True, generator: torch.Generator | None = None
+    ) -> Any:
+        """Return NumPy actions for a batch of raw observations. With several groups, all are by group.
+
+        They are greedy, or with `deterministic=False` sampled, from `generator` or else from torch's global one.
+        """
+        if self.is_recurrent:
+            raise TypeError(
+                "a recurrent policy needs each agent's state, which act does not keep; on a vector env use "
+                "parenv.agents.Player(policy, envs), and elsewhere policy.decide(obs, state=...)"
+            )
+        return self._decide(obs, action_mask, None, deterministic, generator, actions_only=True).actions
+
+    def decide(
+        self,
+        obs: Any,
+        action_mask: Any = None,
+        *,
+        state: Any = None,
+        deterministic: bool = True,
+        generator: torch.Generator | None = None,
+    ) -> Decision:
+        """Do as `act` does, and also return the log probabilities, the values and a recurrent policy's next state.
+
+        `state` is the last decision's, or None at the start of an episode. `Player` keeps it for a vector env's rows.
+        """
+        return self._decide(obs, action_mask, state, deterministic, generator, actions_only=False)
+
+    def export(self, path: str | os.PathLike[str], *, action_mask: bool | None = None) -> Path:
+        """Write an ONNX model from raw observations to greedy actions, for any batch size, and return its path.
+
+        Its inputs are "obs", "action_mask" and a recurrent policy's "state". Its outputs are "action" and "next_state".
+        A nested space has one for each array, such as "obs.image". With several models, export each `part`.
+
+        Args:
+            path: The .onnx file. One that is already there is replaced.
+            action_mask: Whether the model takes masks. By default it does, unless training is known to have had none.
+        """
+        if len(names := list(self.all_models())) > 1:
+            raise ValueError(f"an ONNX file holds one of {names}; use policy.part(name).export, or --policy NAME")
+        takes_masks = self.has_masks is not False if action_mask is None else action_mask
+        return export_onnx(self.all_models()[names[0]], Path(path), takes_masks)
+
+    def _check_can_sample(self) -> None:
+        if not all(isinstance(model, ActorCriticModel) for model in self.models):
+            problem = f"a {self.algorithm_name.upper()} policy has no distribution over actions to sample from"
+            raise ValueError(f"{problem}; let it play greedily")
+
+    def _decide(
+        self,
+        obs: Any,
+        masks: Any,
+        state: Any,
+        deterministic: bool,
+        generator: torch.Generator | None,
+        actions_only: bool,
+    ) -> Decision:
+        if not deterministic:
+            self._check_can_sample()
+        models = self.all_models()
+        choose = partial(decide, deterministic=deterministic, generator=generator, actions_only=actions_only)
+        if len(models) == 1:
+            return choose(self.models[0], obs, masks, state)
+        batches = self._split(obs, masks)
+        each = {name: choose(models[name], *batch, (state or {}).get(name)) for name, batch in batches.items()}
+        return merge_decisions(each, self.mapping.merge if self.mapping else dict)
+
+    def _split(self, obs: Any, masks: Any) -> dict[str, tuple[Any, Any]]:
+        models = self.all_models()
+        if self.mapping is not None:
+            return self.mapping.split({name: model.spaces for name, model in models.items()}, obs, masks)
+        if not isinstance(obs, Mapping) or not obs.keys() <= models.keys():
+            raise ValueError(f"this policy takes a dictionary with a batch of observations for any of {list(models)}")
+        return {name: (batch, (masks or {}).get(name)) for name, batch in obs.items()}
 
     @torch.no_grad()
     def return_distributions(self, obs: Any) -> tuple[np.ndarray, Any]:
@@ -69,15 +175,11 @@ class Policy(nn.Module):
         model: Any = self.models[0]
         if not hasattr(model, "support"):
             raise TypeError(f"only C51 predicts distributions of returns, and this is a {self.algorithm_name} policy")
-        return model.support.cpu().numpy().copy(), self._for_each_group(_distributions, obs, None)
-
-    def _for_each_group(self, function: Callable[[Any, Any, Any], np.ndarray], obs: Any, masks: Any) -> Any:
-        models = self.by_group()
-        if len(models) == 1:
-            return function(models[self.names[0]], obs, masks)
-        if not isinstance(obs, Mapping) or not obs.keys() <= models.keys():
-            raise ValueError(f"this policy takes a dictionary with a batch of observations for any of {self.names}")
-        return {name: function(models[name], batch, (masks or {}).get(name)) for name, batch in obs.items()}
+        support, models = model.support.cpu().numpy().copy(), self.by_group()
+        if len(self.all_models()) == 1:
+            return support, _distributions(model, obs)
+        batches = self._split(obs, None).items()
+        return support, {name: _distributions(models[name], batch) for name, (batch, _) in batches if name in models}
 
     def save(self, run_dir: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write `policy.safetensors` in `run_dir`, whole or not at all, and return its path."""
@@ -95,6 +197,31 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     own, define or import its class first.
     """
     target = pick_device(device)
+    path, tensors, description = _read(run_dir)
+    own_network = description.any_own_network
+    if (own_network is None) != (network is None):
+        hint = (
+            f"your own network; pass that {own_network} as network=, or give the command --network module:name"
+            if own_network
+            else "a built-in network; drop network="
+        )
+        raise ValueError(f"{path} was trained with {hint}")
+    with torch.random.fork_rng([]):
+        policy = _build(description, network, path)
+    try:
+        policy.load_state_dict(only_weights(tensors))
+    except RuntimeError as error:
+        hint = f"pass the {own_network} that it was trained with" if own_network else "the file is damaged"
+        raise ValueError(f"the weights in {path} do not fit the network; {hint}. {error}") from None
+    return policy.to(target)
+
+
+def uses_own_network(run_dir: str | os.PathLike[str]) -> bool:
+    """Tell whether `load` needs the user's network for a saved policy."""
+    return _read(run_dir)[2].any_own_network is not None
+
+
+def _read(run_dir: str | os.PathLike[str]) -> tuple[Path, dict[str, torch.Tensor], Description]:
     path = Path(run_dir) if Path(run_dir).is_file() else Path(run_dir) / FILE_NAME
     if not path.is_file():
         raise FileNotFoundError(f"there is no {path}; give the folder that training saved its policy in")
@@ -104,52 +231,25 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     ):
         tensors, metadata = tensor_file.read(path)
         description = Description.from_metadata(metadata, path)
+    return path, tensors, description
+
+
+def _build(description: Description, network: Network | None, path: Path) -> Policy:
+    """Make a policy with new weights. The user's `network` goes to each part of it that was trained with one."""
     algorithm = ALGORITHMS.get(description.algorithm) or ALGORITHMS.get(description.model_owner)
     if algorithm is None:
         raise ValueError(
             f"{path} was trained by {description.algorithm!r}, which has a model of its own; import the module that "
             "defines it before you load it, or give the command --agent module:Class"
         )
-    own_network = description.own_network
-    if (own_network is None) != (network is None):
-        hint = (
-            f"your own network; pass that {own_network} as network="
-            if own_network
-            else "a built-in network; drop network="
-        )
-        raise ValueError(f"{path} was trained with {hint}")
-    with torch.random.fork_rng([]):
-        network = deepcopy(network) if isinstance(network, nn.Module) else network
-        policy = Policy(description.groups, description.config, network, algorithm)
+    frozen = {name: _build(each, network, path) for name, each in description.frozen.items()}
+    own = None if not description.own_network else deepcopy(network) if isinstance(network, nn.Module) else network
+    policy = Policy(description.groups, description.config, own, algorithm, description.mapping, frozen)
     policy.algorithm_name = description.algorithm
-    try:
-        policy.load_state_dict(only_weights(tensors))
-    except RuntimeError as error:
-        hint = f"pass the {own_network} that it was trained with" if own_network else "the file is damaged"
-        raise ValueError(f"the weights in {path} do not fit the network; {hint}. {error}") from None
-    return policy.to(target)
+    policy.has_masks = description.has_masks
+    return policy
 
 
-def _act(model: Model, obs: Any, action_mask: Any) -> np.ndarray:
-    if not _batch_size(model, obs):
-        return model.head.to_env(np.zeros((0, model.head.action_size), np.int64))
-    return model.head.to_env(model.greedy(*model.inputs(obs, action_mask)).cpu().numpy())
-
-
-def _distributions(model: Model, obs: Any, action_mask: None) -> np.ndarray:
-    _batch_size(model, obs)
+def _distributions(model: Model, obs: Any) -> np.ndarray:
+    batch_size(model.spaces.observation, obs)
     return model(model.inputs(obs)[0]).softmax(dim=2).cpu().numpy()
-
-
-def _batch_size(model: Model, observations: Any) -> int:
-    """Return the number of observations, or raise `ValueError` unless they are a batch from the model's space."""
-    space = model.spaces.observation
-    try:
-        shapes = [(leaf.shape, np.shape(part)) for leaf, part in leaves(space, observations)]
-    except (LookupError, TypeError):
-        raise ValueError(f"act takes a batch of observations from {space}") from None
-    for wanted, given in shapes:
-        if not given or given != (*shapes[0][1][:1], *(wanted or ())):
-            hint = "for one observation, add a first axis"
-            raise ValueError(f"act takes a batch of observations of shape {wanted}, but got the shape {given}; {hint}")
-    return shapes[0][1][0]

@@ -19,12 +19,16 @@ class Progress:
     episodes: int
     mean_return: float
     """The mean return of the last 100 episodes, in the env's own rewards. It is NaN until one has ended."""
+    returns: dict[str, float] = field(default_factory=dict)
+    """The same mean for each policy or group, if there are several. `mean_return` is over those that learn."""
     losses: dict[str, float]
     """The latest mean of everything that was given to `Agent.log_losses`."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The latest mean of everything that was given to `Agent.log`, and the values of scheduled settings."""
     evaluation: Evaluation | None = None
-    """The latest greedy evaluation, if the agent makes them."""
+    """The latest evaluation, if the agent has `eval_envs`."""
+    rating: float | None = None
+    """In a run of self-play, this adds up the margins by which the policy has beaten its earlier best selves."""
 
     @property
     def fraction_done(self) -> float:
@@ -33,11 +37,13 @@ class Progress:
 
     def __str__(self) -> str:
         speed = f"{self.steps:>12,} steps {self.steps / (self.seconds or math.inf):>9,.0f}/s"
-        greedy = f"   greedy {self.evaluation.mean:,.2f}" if self.evaluation else ""
+        scores = "".join(f"   {name} {value:,.2f}" for name, value in self.returns.items())
+        scores += f"   evaluation {self.evaluation.mean:,.2f}" if self.evaluation else ""
+        scores += "" if self.rating is None else f"   rating {self.rating:,.2f}"
         rest = "".join(f"   {key} {value:.0%}" for key, value in self.losses.items() if key.endswith("_accuracy"))
         rest += "".join(f"   {key} {value:.3g}" for key, value in self.metrics.items())
         returns = "no episode has ended" if math.isnan(self.mean_return) else f"mean return {self.mean_return:,.2f}"
-        return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   {returns}{greedy}{rest}"
+        return f"{self.done:>4.0%} {self.seconds:>5.0f} s {speed}   {returns}{scores}{rest}"
 
 
 NOT_STARTED = Progress(steps=0, seconds=0.0, done=0.0, episodes=0, mean_return=math.nan, losses={})

@@ -1,6 +1,6 @@
 """The spaces that a model works in, and the arrays that a nested space is made of."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from parenv.agents.device import on_device
+from parenv.batch.rows import mask_width
 
 MIN_IMAGE_SIDE = 20
+ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 class Spaces(NamedTuple):
@@ -30,12 +32,67 @@ class Spaces(NamedTuple):
 def leaves(space: Space, value: Any = None) -> Iterator[tuple[Space, Any]]:
     """Yield each array space inside `space`, depth first, together with its part of `value`."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        for key, part in parts_of(space):
             yield from leaves(part, None if value is None else value[key])
-    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+    elif isinstance(space, ARRAY_SPACES):
         yield space, value
     else:
         raise ValueError(f"a network cannot take {space}; wrap the env so that it observes arrays of a fixed size")
+
+
+def parts_of(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[Any, Space]]:
+    """Return the key or the position of each part of a nested space, together with the part."""
+    return space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+
+
+def unusable_parts(space: Space, path: str = "") -> list[str]:
+    """Name the parts of an observation space that no network takes, such as text, as in "['mission']"."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return [name for key, part in parts_of(space) for name in unusable_parts(part, f"{path}[{key!r}]")]
+    return [] if isinstance(space, ARRAY_SPACES) else [path]
+
+
+def usable(space: Space) -> Space:
+    """Return an observation space without its `unusable_parts`, unless that would leave nothing.
+
+    `leaves` reads whole observations by the result. So a part of a `Tuple` leaves an empty one in its place.
+    """
+    if not unusable_parts(space):
+        return space
+    return kept if (kept := _pruned(space)) is not None and any(True for _ in leaves(kept)) else space
+
+
+def _pruned(space: Space) -> Space | None:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, kept) for key, part in parts_of(space) if (kept := _pruned(part)) is not None])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(spaces.Tuple(()) if (kept := _pruned(part)) is None else kept for part in space)
+    return space if isinstance(space, ARRAY_SPACES) else None
+
+
+def take(space: Space, batch: Any, index: Any) -> Any:
+    """Return the samples at `index` of a batch from `space`."""
+    return nest(space, (np.asarray(part)[index] for _, part in leaves(space, batch)))
+
+
+def batch_size(space: Space, batch: Any) -> int:
+    """Return the number of observations, or raise `ValueError` unless they are a batch from `space`."""
+    try:
+        shapes = [(leaf.shape, np.shape(part)) for leaf, part in leaves(space, batch)]
+    except (LookupError, TypeError):
+        raise ValueError(f"act takes a batch of observations from {space}") from None
+    for wanted, given in shapes:
+        if not given or given != (*shapes[0][1][:1], *(wanted or ())):
+            hint = "for one observation, add a first axis"
+            raise ValueError(f"act takes a batch of observations of shape {wanted}, but got the shape {given}; {hint}")
+    return shapes[0][1][0]
+
+
+def total_mask_width(space: Space) -> int:
+    """Return the length of an action space's mask. The masks of a nested space's parts are joined end to end."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(total_mask_width(part) for _, part in parts_of(space))
+    return mask_width(space)
 
 
 def nest(space: Space, parts: Iterator[Any]) -> Any:

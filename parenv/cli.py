@@ -23,6 +23,7 @@ COMMANDS = {
     "check": "find an env's faults, or with no env describe this machine",
     "bench": "find the fastest backend and worker count for an env",
     "record": "keep a trained policy's episodes as demonstrations for GAIL",
+    "export": "write a run's policy as an ONNX model",
 }
 """Each but `check` and `bench` is the module of its name in `parenv.agents.cli`."""
 

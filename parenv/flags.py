@@ -14,6 +14,9 @@ Flags = TypeVar("Flags")
 Pairs = Annotated[
     list[str], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE", help_behavior_hint="(repeatable)")
 ]
+Names = Annotated[
+    list[str], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="MODULE:NAME", help_behavior_hint="(repeatable)")
+]
 ABBREVIATING = ("check", "bench", "record")
 """These commands also take any unambiguous start of a flag's name."""
 
@@ -54,6 +57,7 @@ def _flag(name: str) -> str:
 def _spell_out(word: str, flags: Sequence[str]) -> str:
     start, equals, value = word.partition("=")
     matches = [flag for flag in flags if start.startswith("--") and flag.startswith(start)]
+    matches = [flag for flag in matches if flag != "--sample"] or matches  # --s has always stood for --seed.
     return matches[0] + equals + value if len(matches) == 1 else word
 
 

@@ -77,6 +77,17 @@ def test_the_vector_loop_balances_its_poles(tmp_path):
     assert "mean return 500" in run_example("vector_loop.py", cwd=tmp_path).stdout
 
 
+def test_the_wandb_example_logs_every_record_offline(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    assert run_example("log_to_wandb.py", "--steps", "5000", "--out", "run", cwd=tmp_path).returncode == 0
+    (log,) = (tmp_path / "run" / "wandb").glob("offline-run-*/*.wandb")
+    records = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
+    assert [str(record["mean_return"]).encode() in log.read_bytes() for record in records] == [True] * 3
+
+
 def test_2048_trains_evaluates_saves_plays_and_never_overwrites(tmp_path):
     flags = shlex.split("--steps 2e3 --num-envs 32 --eval-games 20 --net transformer --score-features --out run")
     done = run_example("train_2048.py", *flags, cwd=tmp_path)

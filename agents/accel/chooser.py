@@ -50,6 +50,8 @@ class Accelerator:
         self._may_fuse = agent.config.accelerate and not (self._use_graphs or self._envs_on_device)
         if self._use_graphs and agent.ranks.is_distributed:
             raise ValueError("CUDA graphs cannot hold the ranks' exchanges; leave graphs off, or train with one rank")
+        if self._envs_on_device and agent.config.clip_rewards:
+            raise ValueError("clip_rewards is not done for a game on a GPU; leave it off, or make the game on the CPU")
         self._graphs: dict[tuple[Any, ...], Graph] = {}
         self._paths: dict[str, str] = {}
         self._checksum: int | None = None

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import VectorEnv
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 from torch.optim import Adam
@@ -24,14 +23,10 @@ from parenv.agents.c51.collector import ReplayCollector
 from parenv.agents.c51.config import C51Config
 from parenv.agents.c51.model import QNetwork
 from parenv.agents.data.replay import Replay, Transitions
-from parenv.agents.evaluation import UNSEEN_SEED, evaluate
-from parenv.agents.nets.torsos import Network
 from parenv.agents.optim import load_optimizer_state, optimizer_state, set_lr
 
 EXPLORATION_FRACTION = 1 / 3
 """By default, epsilon falls over this fraction of the budget."""
-EVALUATION_SEED = UNSEEN_SEED // 2
-"""Evaluations during training use this seed, so that `evaluate`'s own seeds stay unseen."""
 NORMALIZER_SAMPLES = 512
 CLIPPED_LIMIT, CLIPPED_MEMORY = 0.1, 200
 """C51 warns when this fraction of the targets' mass lies outside the support, over about this many gradient steps."""
@@ -56,9 +51,6 @@ class Learner:
 class C51(Agent):
     """Distributional DQN, for envs with discrete actions. It takes `Agent`'s arguments, with a `C51Config`.
 
-    Args:
-        eval_envs: A second vector env, on which to play greedily every `config.eval_every` steps.
-
     Attributes:
         epsilon: The current probability that an action in training is a random legal one.
         learners: Each group's networks, optimizer and replay buffer.
@@ -68,23 +60,6 @@ class C51(Agent):
     build_model = staticmethod(QNetwork)
     config: C51Config
     collector: ReplayCollector
-
-    def __init__(
-        self,
-        envs: VectorEnv,
-        config: C51Config | None = None,
-        *,
-        seed: int | None = None,
-        device: str = "auto",
-        network: Network | None = None,
-        eval_envs: VectorEnv | None = None,
-        distributed: bool | None = None,
-    ) -> None:
-        super().__init__(envs, config, seed=seed, device=device, network=network, distributed=distributed)
-        self.eval_envs = eval_envs
-        spaces = self.config.model_spaces
-        if eval_envs is not None and (spaces(eval_envs) != spaces(envs) or eval_envs.unwrapped is envs.unwrapped):
-            raise ValueError("eval_envs must be a second vector env with the same spaces; make it as you made envs")
 
     def setup(self) -> None:
         """Make the collector, and a target network, an optimizer and a replay buffer for each group."""
@@ -97,7 +72,6 @@ class C51(Agent):
             target = deepcopy(online).requires_grad_(False)
             self.learners[name] = Learner(online, target, optimizer, self.collector.replays[name])
         self.epsilon = self.config.epsilon_start
-        self._next_evaluation = self.config.eval_every
         self._has_warned = False
 
     def update(self) -> None:
@@ -108,11 +82,6 @@ class C51(Agent):
             self.update_network(group)
         self.episode_stats.lap("learning")
         self.collector.finish(lambda: any(map(self._updates_due, self.learners.values())))
-        if self.eval_envs is not None and self.episode_stats.steps >= self._next_evaluation:
-            self._next_evaluation = self.episode_stats.steps + self.config.eval_every
-            episodes, max_steps = self.config.eval_episodes, self.config.eval_max_steps
-            self.evaluation = evaluate(self.policy, self.eval_envs, episodes, seed=EVALUATION_SEED, max_steps=max_steps)
-            self.episode_stats.lap("evaluation")
 
     def update_network(self, group: str) -> None:
         """Make one group's gradient steps that are due, and copy its network to the target at intervals."""
@@ -227,10 +196,9 @@ class C51(Agent):
             }
             for name, own in self.learners.items()
         }
-        counters = {"steps": self.episode_stats.steps, "next_evaluation": self._next_evaluation}
         generators = {"random": self._random.bit_generator.state, "base": super().training_state()}
         support = self.config.v_min, self.config.v_max
-        return {"learners": learners, "support": support, **counters, **generators}
+        return {"learners": learners, "support": support, "steps": self.episode_stats.steps, **generators}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         """Put back what `training_state` gave."""
@@ -241,7 +209,6 @@ class C51(Agent):
             load_optimizer_state(learner.optimizer, state["learners"][name]["optimizer"])
             learner.updates = state["learners"][name]["updates"]
         self.episode_stats.steps = state["steps"]
-        self._next_evaluation = state["next_evaluation"]
         self._random.bit_generator.state = state["random"]
         if "base" in state:  # Earlier releases did not keep it.
             super().load_training_state(state["base"])

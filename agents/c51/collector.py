@@ -10,8 +10,9 @@ from torch import Tensor
 from parenv.agents.agent import Agent
 from parenv.agents.c51.model import QNetwork
 from parenv.agents.data.collector import Collector, TimeStep
+from parenv.agents.data.masks import legal_actions
 from parenv.agents.data.replay import NONE, ReplayStep
-from parenv.agents.data.rows import check_finite, legal_actions
+from parenv.agents.data.rows import check_finite
 from parenv.agents.data.upload import Uploader
 from parenv.agents.device import leave_cores_to
 from parenv.agents.spaces import leaves, stored_dtype
@@ -34,7 +35,7 @@ class ReplayCollector(Collector):
     """
 
     def __init__(self, agent: Agent, replays: Mapping[str, Any], random: np.random.Generator) -> None:
-        super().__init__(agent.envs, agent.episode_stats)
+        super().__init__(agent.envs, agent.episode_stats, mapping=agent.policy.mapping)
         self.replays = replays
         self.models: dict[str, QNetwork] = agent.policy.by_group()
         self.actors: dict[str, GreedyActor] = dict(self.models)
@@ -96,7 +97,7 @@ class ReplayCollector(Collector):
             *((leaf, np.asarray(x)[own]) for leaf, x in leaves(model.spaces.observation, step.obs)), strict=True
         )
         check_finite(step.reward[own], obs)
-        masks = legal_actions(step.action_mask, step.obs, len(chosen), model.mask_width)[own]
+        masks = legal_actions(step.action_mask, step.obs, len(chosen), model.spaces.action)[own]
         arrays = [masks, *(np.array(x, stored_dtype(leaf), order="C") for leaf, x in zip(spaces, obs, strict=True))]
         mask, *tensors = self._upload(arrays) if self._upload else map(torch.from_numpy, arrays)
         legal_on_device = model.legal(mask)

@@ -62,16 +62,14 @@ class C51Config(AgentConfig):
     """How far the bias of prioritised replay is undone. It rises to 1 over the budget."""
     eval_every: int = 50_000
     """The number of steps between greedy evaluations, where the agent has `eval_envs`."""
-    eval_episodes: int = 10
-    """The number of episodes in each greedy evaluation."""
-    eval_max_steps: int = 10_000
-    """An evaluation stops after so many steps of `eval_envs`, since a greedy episode may never end."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_counts("atoms", "batch_size", most=MAX_BATCH)
         self._check_counts("target_every", "replay_size", "n_step")
-        self._check_counts("eval_every", "eval_episodes", "eval_max_steps")
+        self._check_counts("eval_every")
+        if not self.eval_deterministic:
+            raise ValueError("C51 has no distribution over actions to sample from; leave eval_deterministic on")
         self._check_numbers("learning_starts", most=2**63)
         self._check_numbers("train_every")
         self._check_numbers("epsilon_start", "epsilon_end", "priority_exponent", "importance_exponent", most=1)

@@ -43,6 +43,8 @@ class Play(Saved):
     """Show this many frames a second. The default is the env's own rate."""
     seed: int | None = None
     """The default is one that training never uses. At the keyboard, it is a new game each time."""
+    sample: bool = False
+    """Sample the actions, as in training. By default they are greedy."""
 
 
 def main(argv: Sequence[str]) -> None:
@@ -74,7 +76,8 @@ def watch(given: Play) -> None:
     with given.open(1, render_mode="rgb_array") as (policy, envs):
         fps = given.fps or envs.metadata.get("render_fps", DEFAULT_FPS) / given.every
         steps = VIDEO_STEPS if given.steps is None and out is not None else given.steps
-        frames = video.frames(policy, envs, UNSEEN_SEED if given.seed is None else given.seed, steps, given.every)
+        seed = UNSEEN_SEED if given.seed is None else given.seed
+        frames = video.frames(policy, envs, seed, steps, given.every, deterministic=not given.sample)
         if out is not None:
             print("Wrote", save_video(frames, fixed_out.current, fps))
             return

@@ -32,6 +32,12 @@ class Record:
     """module:Class, if your own algorithm trained it with a model of its own."""
     env_arg: flags.Pairs = field(default_factory=list)
     """A change to the env's arguments."""
+    wrapper: flags.Names = field(default_factory=list)
+    """A wrapper for each env. Those that the run was trained with must be given again."""
+    network: str | None = None
+    """module:name, if the run was trained with your own network."""
+    sample: bool = False
+    """Sample the actions, as in training. By default they are greedy."""
 
 
 def main(argv: Sequence[str]) -> None:
@@ -40,11 +46,18 @@ def main(argv: Sequence[str]) -> None:
     check_count("--episodes", given.episodes)
     check_unused(given.out)
     given.out.parent.mkdir(parents=True, exist_ok=True)  # A bad folder must not cost the recording.
-    saved = Saved(run=given.run, env=given.env, agent=given.agent, env_arg=given.env_arg)
+    saved = Saved(
+        run=given.run,
+        env=given.env,
+        agent=given.agent,
+        env_arg=given.env_arg,
+        wrapper=given.wrapper,
+        network=given.network,
+    )
     out = FixedPath(given.out)
     job = saved.job()
     with saved.open(given.episodes) as (policy, envs):
-        demonstrations = record(policy, envs, given.episodes, seed=given.seed)
+        demonstrations = record(policy, envs, given.episodes, seed=given.seed, deterministic=not given.sample)
     print(f"Wrote {demonstrations} to {demonstrations.save(out.current)}")
     if unlike := [f"{key}={job.env_args[key]}" for key in job.train_args if key in job.env_args]:
         print(f"It played with {', '.join(unlike)}, unlike training; --env-arg changes that.")

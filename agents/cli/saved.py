@@ -1,15 +1,16 @@
 """Opens a saved run, to go on with it or to use its policy."""
 
 import contextlib
+import shlex
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tyro.conf import Positional
 
-from parenv.agents.cli.envs import make_envs
+from parenv.agents.cli.envs import make_envs, make_network
 from parenv.agents.config import AgentConfig
 from parenv.agents.io.video import record_video
 from parenv.agents.policy import Policy, load
@@ -17,7 +18,7 @@ from parenv.agents.presets import find_preset
 from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.job import Job, names_code
 from parenv.files import FixedPath
-from parenv.flags import Pairs
+from parenv.flags import Names, Pairs
 from parenv.tools.target import ENV_HELP, SHORT_NAMES, keywords, resolve
 from parenv.vector import VecEnv
 
@@ -44,7 +45,30 @@ def saved_job(path: Path, env: str | None, usage: str, may_differ: bool = True) 
         raise ValueError(f"{path} has env={job.env!r}, which cannot change to {env!r}; keep it, or start a new run")
     if job.preset.family and job.preset.family == find_preset(env).family:
         return replace(job.in_simulator(env), train_args={})
-    return replace(job, env=env, env_args=find_preset(env).env_args.get(job.agent, {}), train_args={})
+    preset = find_preset(env)
+    preprocessing = job.preprocessing if preset.preprocessing == job.preprocessing else "none"
+    return replace(
+        job, env=env, env_args=preset.env_args.get(job.agent, {}), train_args={}, preprocessing=preprocessing
+    )
+
+
+def with_code(job: Job, path: Path, wrappers: Sequence[str], network: str | None, may_add: bool = True) -> Job:
+    """Return a saved job with the wrappers and network that the user named, which must stand in for the run's own."""
+    if (job.wrappers and not wrappers) or (job.network and not network):
+        again = " ".join(f"{flag} {shlex.quote(name)}" for flag, name in job.code_flags)
+        raise ValueError(
+            f"{path} names code to import, which a run folder may not do by itself; if you trust it, add {again}"
+        )
+    if not may_add and (len(wrappers) != len(job.wrappers) or bool(network) != bool(job.network)):
+        raise ValueError(
+            f"{path} has the wrappers {list(job.wrappers)} and the network {job.network}, which cannot change; keep "
+            "them, or start a new run"
+        )
+    named = replace(job, wrappers=tuple(wrappers), network=network)
+    if job.code_flags and named.code_flags != job.code_flags:
+        ours, theirs = ([name for _, name in each.code_flags] for each in (named, job))
+        warnings.warn(f"{ours} takes the place of the run's {theirs}", stacklevel=1)
+    return named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +76,7 @@ class Saved:
     """The flags that name a saved run, and the env to use its policy in."""
 
     run: Positional[Path]
-    """A run's folder."""
+    """A run's folder, or one of the checkpoints in it."""
     best: bool = False
     """Use the best checkpoint, and not the latest."""
     env: str | None = None
@@ -61,6 +85,12 @@ class Saved:
     """A change to the env's arguments."""
     agent: str | None = None
     """module:Class, if your own algorithm trained it with a model of its own."""
+    wrapper: Names = field(default_factory=list)
+    """A wrapper for each env. Those that the run was trained with must be given again."""
+    network: str | None = None
+    """module:name, if the run was trained with your own network."""
+    preprocessing: Literal["none", "atari"] | None = None
+    """The env's standard wrappers. By default they are the run's own."""
     device: str = "cpu"
     """Or cuda, mps or auto."""
 
@@ -74,6 +104,8 @@ class Saved:
             hint = f"it was trained on {name}, made in Python" if name else f"it is {ENV_HELP}"
             raise ValueError(f"{self.run} does not say how to make its env; give --env ({hint})")
         job = job.off_cluster if job else Job(env=self.env or "")
+        job = with_code(job, folder.path, self.wrapper, self.network)
+        job = replace(job, preprocessing=self.preprocessing or job.preprocessing)
         return replace(job, env_args=job.env_args | keywords(self.env_arg)).with_counts()
 
     @contextlib.contextmanager
@@ -84,7 +116,7 @@ class Saved:
             resolve(self.agent)  # Importing the class registers it.
         file = FixedPath(self._file)
         with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
-            policy = load(file.current, device=self.device)
+            policy = load(file.current, device=self.device, network=make_network(job))
             policy.description.check_spaces(AgentConfig().model_spaces(envs), self.run)
             yield policy, envs
 

@@ -13,19 +13,21 @@ from tyro.conf import Positional
 from parenv import flags
 from parenv.agents.cli import settings_file
 from parenv.agents.cli.envs import make_envs
-from parenv.agents.cli.saved import saved_job
-from parenv.agents.cli.training import resume, start
+from parenv.agents.cli.saved import saved_job, with_code
+from parenv.agents.cli.training import resume, start, start_seeds
 from parenv.agents.config import AgentConfig
 from parenv.agents.registry import ALGORITHMS
 from parenv.agents.runs.config import RunConfig, with_default_budget
 from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.job import TABLES, Job, JobOptions, names_code
-from parenv.flags import Pairs
-from parenv.tools.target import ENV_HELP, keywords
+from parenv.flags import Names, Pairs
+from parenv.tools.target import ENV_HELP, keywords, resolve_call
 
 SUMMARY = "Train an agent, for two minutes unless given a budget. With an env, --help shows the defaults that it gets."
 MOVABLE = ("device", "num_envs", "backend", "num_workers", "ray_resources", "timeout", "on_error", "greedy_envs")
 """The parts of a job that may change when it is resumed."""
+EVAL_ENVS = 2
+"""The number of envs for --eval-every, where the preset has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,12 @@ class Start(Sources):
     """One of the env's own arguments."""
     train_arg: Pairs = field(default_factory=list)
     """An argument that the env gets in training alone, such as a shaped reward."""
+    wrapper: Names = field(default_factory=list)
+    """A wrapper for each env. It may have arguments, as in 'gymnasium.wrappers:FrameStackObservation(4)'."""
+    seeds: int | None = None
+    """Train this many runs, one after another, with no env seeds in common. Each gets a folder inside --out."""
+    logger: str | None = None
+    """module:name of a function that is called with each record of the metrics, as a dictionary."""
     out: Path | None = None
     """The folder for the run. By default, it is a new one under runs/."""
 
@@ -80,26 +88,34 @@ def main(argv: Sequence[str]) -> None:
         _show_help(job, with_default_budget(**stored.get("run", {}) | for_run))
     if not job.env:
         raise ValueError(f"name an env to train on: {ENV_HELP}")
-    run = (
-        resume(job, sources.resume, for_run)
-        if sources.resume
-        else start(job, with_default_budget(**for_run), given.get("out"))
-    )
+    if "eval_every" in changes and "greedy_envs" not in for_job and not job.with_counts().greedy_envs:
+        job = replace(job, greedy_envs=EVAL_ENVS)
+    logger = resolve_call(given["logger"], "--logger") if given.get("logger") else None
+    if sources.resume and given.get("seeds") is not None:
+        raise ValueError("--resume goes on with one run; drop --seeds, and resume each seed's folder")
+    if sources.resume:
+        run = resume(job, sources.resume, for_run, logger)
+    elif given.get("seeds") is not None:
+        run = start_seeds(job, with_default_budget(**for_run), given.get("out"), given["seeds"], logger)
+    else:
+        run = start(job, with_default_budget(**for_run), given.get("out"), on_record=logger)
     if run.status == "interrupted":
         raise KeyboardInterrupt
 
 
 def _gather(words: Sequence[str], from_file: dict[str, Any], path: Any, kind: type[AgentConfig]) -> dict[str, Any]:
     """Return only the settings that the user gave, since the defaults of the rest depend on the env."""
-    hints = {"out": Path | None, **_hints(Job), **_hints(RunConfig), **_hints(kind)}
-    del hints["changes"], hints["variant"]
+    own = {"out": Path | None, "seeds": int | None, "logger": str | None, "wrapper": tuple[str, ...]}
+    hints = {**own, **_hints(Job), **_hints(RunConfig), **_hints(kind)}
+    del hints["changes"], hints["variant"], hints["wrappers"]
     given = settings_file.typed(from_file, hints, path)
     values = _parse(words, Start(), JobOptions(), with_default_budget(), kind())
     typed_in = {name: values[name] for name in (*flags.named(words), *(["env"] if values["env"] else []))}
     for table, flag in zip(TABLES, ("env_arg", "train_arg"), strict=True):
         if flag in typed_in:
             typed_in[table] = given.get(table, {}) | keywords(typed_in[flag])
-    return given | typed_in
+    given |= typed_in
+    return given | ({"wrappers": tuple(given["wrapper"])} if "wrapper" in given else {})
 
 
 def _show_help(job: Job, run: RunConfig) -> None:
@@ -155,6 +171,7 @@ def _resumed_job(path: Path, given: dict[str, Any], out: Path | None) -> Job:
         raise ValueError(f"{path} was started from Python, so only you can make its envs; go on with Run.reopen")
     if out is not None and out.resolve() != path.resolve():
         raise ValueError("a run goes on in its own folder; drop --out, or copy the folder and resume the copy")
+    job = with_code(job, path, given.pop("wrappers", ()), given.pop("network", None), may_add=False)
     if names_code(job.agent) and names_code(given["agent"]):  # The class may have moved.
         job = replace(job, agent=given["agent"])
     for name, value in given.items():

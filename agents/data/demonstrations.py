@@ -33,7 +33,7 @@ class Demonstrations:
 
     def __repr__(self) -> str:
         returns = np.concatenate([group.returns for group in self.groups.values()])
-        transitions = sum(len(group.actions) for group in self.groups.values())
+        transitions = sum(len(group.rewards) for group in self.groups.values())
         counts = f"{len(returns):,} episodes, {transitions:,} transitions"
         return f"<Demonstrations: {counts}, mean return {returns.mean():,.2f}>"
 
@@ -90,7 +90,10 @@ class Demonstrations:
                 if found := difference(theirs, ours):
                     raise ValueError(f"{self._source} has the {kind} {found[0]}, but the env has {found[1]}; {hint}")
         # The env's own space puts the parts of a Dict in the env's order.
-        return {name: replace(own[name], observation_space=group.observation_space) for name, group in groups.items()}
+        return {
+            name: replace(own[name], observation_space=group.observation_space, action_space=group.action_space)
+            for name, group in groups.items()
+        }
 
 
 def _of_group(arrays: Mapping[str, np.ndarray], index: int) -> dict[str, np.ndarray]:

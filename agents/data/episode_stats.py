@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from parenv.agents.distributed import Ranks
 from parenv.batch.autoreset import RESTARTED
 
 RECENT_EPISODES = 100
+ZERO_SUM_GAMES = 20
+"""An env counts as zero-sum once this many games have had rewards, and each game's have added up to 0."""
 VECTOR_INFO_KEYS = ("active", "rows", RESTARTED)
 
 
@@ -43,11 +46,43 @@ class RunningEpisodes:
         return results
 
 
+class ZeroSumTest:
+    """This watches the first games of a multi-agent env, to tell whether one agent's gain is another's loss."""
+
+    def __init__(self, num_rows: int, rows_per_world: int) -> None:
+        self.verdict: bool | None = None if rows_per_world > 1 else False
+        self.sums = np.zeros((2, num_rows // rows_per_world))
+        """This [2, worlds] adds up the rewards of each world's game so far, and their magnitudes."""
+        self._width = rows_per_world
+        self._games = 0
+
+    def add(self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, restarted: np.ndarray | None) -> None:
+        """Add one step of the whole worlds that `rows` make up."""
+        worlds, by_world = rows[:: self._width] // self._width, rewards.reshape(-1, self._width)
+        self.sums[:, worlds] += by_world.sum(axis=1), np.abs(by_world).sum(axis=1)
+        if restarted is not None:
+            self.sums[:, rows[restarted] // self._width] = 0
+        ended = worlds[~active.reshape(-1, self._width).any(axis=1)]
+        totals, magnitudes = self.sums[:, ended]
+        self.sums[:, ended] = 0
+        self._games += int(np.count_nonzero(magnitudes))
+        if (np.abs(totals) > 1e-5 * magnitudes).any():
+            self.verdict = False
+        elif self._games >= ZERO_SUM_GAMES:
+            self.verdict = True
+
+
 class EpisodeStats:
     """`EpisodeStats` counts an agent's steps and episodes, and the seconds that it spends on each activity."""
 
-    def __init__(self, num_rows: int) -> None:
+    def __init__(self, num_rows: int, rows_per_world: int = 1) -> None:
         self.steps = self.episodes = 0
+        self.zero_sum = ZeroSumTest(num_rows, rows_per_world)
+        self.policy_of: np.ndarray | None = None
+        """The name of the policy that plays each row, if there are several."""
+        self.is_opponent: np.ndarray | None = None
+        """True for the rows that do not learn. Their episodes count only in `returns_by_policy`."""
+        self.returns_by_policy: defaultdict[str, deque[float]] = defaultdict(partial(deque, maxlen=RECENT_EPISODES))
         self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.running = RunningEpisodes(num_rows)
         self._rows = np.arange(num_rows)
@@ -59,12 +94,15 @@ class EpisodeStats:
     def drop_running(self) -> None:
         """Forget the episodes that are under way, as after a reset."""
         self.running = RunningEpisodes(len(self.running.returns))
+        self.zero_sum.sums[:] = 0
 
     def add(
         self, rows: np.ndarray | slice, rewards: np.ndarray, active: np.ndarray, done: np.ndarray, info: dict[str, Any]
     ) -> None:
         """Add one step of `rows`. An episode that a worker's restart truncated is not counted."""
         self.steps += int(np.count_nonzero(active))
+        if self.zero_sum.verdict is None:
+            self.zero_sum.add(self._rows[rows], rewards, active, info.get(RESTARTED))
         returns, lengths = self.running.add(rows, rewards, active, done)
         if not len(returns):
             return
@@ -72,6 +110,12 @@ class EpisodeStats:
         if RESTARTED in info:
             real = ~info[RESTARTED][indices]
             indices, returns, lengths = indices[real], returns[real], lengths[real]
+        if self.policy_of is not None:
+            for name, total in zip(self.policy_of[rows][indices], returns.tolist(), strict=True):
+                self.returns_by_policy[name].append(total)
+        if self.is_opponent is not None:
+            own = ~self.is_opponent[rows][indices]
+            indices, returns, lengths = indices[own], returns[own], lengths[own]
         infos = {} if self.finished is None else _numeric_infos(info, indices)
         self.add_finished(FinishedEpisodes(self._rows[rows][indices], returns, lengths, infos))
 

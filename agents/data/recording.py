@@ -14,13 +14,14 @@ from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.data.demonstrations import Demonstrations
-from parenv.agents.data.rows import RowView, legal_actions
+from parenv.agents.data.masks import legal_actions
+from parenv.agents.data.rows import RowView
 from parenv.agents.data.trajectories import Trajectories, Trajectory
 from parenv.agents.evaluation import Actor, PlayStep, play
-from parenv.agents.spaces import leaves, nest
-from parenv.batch.rows import mask_width
+from parenv.agents.spaces import leaves, nest, usable
 from parenv.batch.spec import SINGLE_GROUP
 from parenv.errors import require_extra
+from parenv.selection import Group
 
 RECORDING_SEED = 5 * 10**8
 """This differs from the seeds of training and of evaluation."""
@@ -44,9 +45,14 @@ class Dataset(Protocol):
         """Yield every episode."""
 
 
-def record(policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RECORDING_SEED) -> Demonstrations:
-    """Reset `envs`, and record every agent's trajectory in the first `episodes` episodes to start."""
-    return gather(play(policy, envs, episodes, seed), envs)
+def record(
+    policy: Actor, envs: VectorEnv, episodes: int = 20, *, seed: int = RECORDING_SEED, deterministic: bool = True
+) -> Demonstrations:
+    """Reset `envs`, and record every agent's trajectory in the first `episodes` episodes to start.
+
+    The actions are greedy, or with `deterministic=False` sampled.
+    """
+    return gather(play(policy, envs, episodes, seed, deterministic=deterministic), envs)
 
 
 def gather(steps: Iterable[PlayStep], envs: VectorEnv) -> Demonstrations:
@@ -60,13 +66,15 @@ def gather(steps: Iterable[PlayStep], envs: VectorEnv) -> Demonstrations:
             if len(groups) > 1:
                 obs, actions, masks = obs[name], actions[name], (masks or {}).get(name)
             parts = [part for _, part in leaves(group.observation_space, obs)]
-            legal = legal_actions(masks, obs, len(group.rows), mask_width(group.action_space))
+            action_parts = [part for _, part in leaves(group.action_space, actions)]
+            legal = legal_actions(masks, obs, len(group.rows), group.action_space)
             for index in np.flatnonzero(((step.active | step.done) & step.wanted)[group.rows]):
                 episode = running[row := group.rows[index]]
                 own_obs = [np.array(part[index]) for part in parts]
-                episode.append((own_obs, step.rewards[row], np.array(actions[index]), legal[index].copy()))
+                action = [np.array(part[index]) for part in action_parts]
+                episode.append((own_obs, step.rewards[row], action, legal[index].copy()))
                 if not step.active[row] and len(episode) > 1:  # A game can end before a player's first turn.
-                    finished[name].append(_trajectory(group.observation_space, episode, step.terminated[row]))
+                    finished[name].append(_trajectory(group, episode, step.terminated[row]))
         for row in np.flatnonzero(step.done):
             running.pop(int(row), None)
     joined = {
@@ -77,11 +85,12 @@ def gather(steps: Iterable[PlayStep], envs: VectorEnv) -> Demonstrations:
     return Demonstrations(joined, "the recording")
 
 
-def _trajectory(space: Space, steps: list[tuple[Any, ...]], terminated: bool) -> Trajectory:
+def _trajectory(group: Group, steps: list[tuple[Any, ...]], terminated: bool) -> Trajectory:
     """Stack an episode's time steps. The first has no reward, and the last has no action."""
     obs, rewards, actions, masks = zip(*steps, strict=True)
-    observations = nest(space, map(np.stack, zip(*obs, strict=True)))
-    return Trajectory(observations, np.stack(actions[:-1]), np.array(rewards[1:]), terminated, np.stack(masks[:-1]))
+    observations = nest(group.observation_space, map(np.stack, zip(*obs, strict=True)))
+    taken = nest(group.action_space, map(np.stack, zip(*actions[:-1], strict=True)))
+    return Trajectory(observations, taken, np.array(rewards[1:]), terminated, np.stack(masks[:-1]))
 
 
 def from_dataset(dataset: Dataset) -> Demonstrations:
@@ -121,7 +130,7 @@ def _of_episodes(dataset: Dataset, source: str) -> Demonstrations:
     ]
     if not episodes:
         raise ValueError(f"{source} has no episode with a transition in it; give one that has")
-    joined = Trajectories.join(dataset.observation_space, space := dataset.action_space, episodes)
+    joined = Trajectories.join(usable(dataset.observation_space), space := dataset.action_space, episodes)
     if isinstance(space, Box) and (outside := ((joined.actions < space.low) | (joined.actions > space.high)).mean()):
         warnings.warn(
             f"{outside:.1%} of the actions in {source} are outside {space}, where a policy cannot follow them; "

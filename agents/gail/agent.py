@@ -2,6 +2,7 @@
 
 import os
 import statistics
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from parenv.agents.gail.discriminator import Discriminator, Samples, expert_samp
 from parenv.agents.gail.rewards import imitation_reward, move_to_ends
 from parenv.agents.nets.normalizers import share_normalizers
 from parenv.agents.nets.torsos import Network
+from parenv.agents.opponents.frozen import Frozen
 from parenv.agents.optim import load_optimizer_state, optimizer_state, set_lr
 from parenv.agents.ppo.agent import PPO
 from parenv.options import check_count
@@ -31,7 +33,8 @@ class GAIL(PPO):
     """Generative adversarial imitation learning. It takes `PPO`'s arguments, with a `GAILConfig`.
 
     Args:
-        demonstrations: What the expert did, or the path of a file of it.
+        demonstrations: What the expert did, or the path of a file of it. With a `policy_mapping`, a policy imitates
+            all the recorded agents that have its spaces.
 
     Attributes:
         discriminators: Each group's discriminator.
@@ -50,6 +53,9 @@ class GAIL(PPO):
         seed: int | None = None,
         device: str = "auto",
         network: Network | None = None,
+        eval_envs: VectorEnv | None = None,
+        policy_mapping: Callable[[Any], str] | None = None,
+        frozen: Frozen | None = None,
         distributed: bool | None = None,
     ) -> None:
         if isinstance(demonstrations, str | os.PathLike):
@@ -60,12 +66,15 @@ class GAIL(PPO):
                 "get them from record, from_dataset or from_minari"
             )
         self.demonstrations = demonstrations
-        self._experts = demonstrations.for_groups(RowView(envs).groups)
-        super().__init__(envs, config, seed=seed, device=device, network=network, distributed=distributed)
+        self._by_env_group = demonstrations.for_groups(RowView(envs).groups)
+        players: dict[str, Any] = {"eval_envs": eval_envs, "policy_mapping": policy_mapping, "frozen": frozen}
+        super().__init__(envs, config, seed=seed, device=device, network=network, distributed=distributed, **players)
 
     def setup(self) -> None:
         """Make PPO's collector and optimizers, and a discriminator with its own optimizer for each group."""
         super().setup()
+        places = self.policy.mapping and self.policy.mapping.places
+        self._experts = {name: self._by_env_group[places[name].group if places else name] for name in self.groups}
         self.discriminators, self._discriminator_optimizers, self._expert_samples = {}, {}, {}
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.sampling_seed + 1)
@@ -138,9 +147,9 @@ class GAIL(PPO):
         """
         check_count("updates", updates)
         self.synchronize()
-        models = self.policy.by_group().items()
         return statistics.fmean(
-            clone(model, self._experts[name], updates, self.generator, self.ranks) for name, model in models
+            clone(model, self._experts[name], updates, self.config.sequence_length, self.generator, self.ranks)
+            for name, model in self.policy.by_group().items()
         )
 
     def synchronize(self) -> None:

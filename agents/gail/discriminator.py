@@ -15,14 +15,14 @@ from parenv.agents.gail.config import GAILConfig
 from parenv.agents.nets.encoders import Encoder
 from parenv.agents.nets.torsos import build_torso, features, linear
 from parenv.agents.ppo.buffer import RolloutBuffer
-from parenv.agents.spaces import to_tensors
+from parenv.agents.spaces import leaves, to_tensors
 
 
 class Samples(NamedTuple):
     """State-action pairs, and the final observations of episodes that terminated. Each tensor is [n, ...]."""
 
     inputs: list[Tensor]
-    """The leaves of the observations, then the actions, then 1 for a terminal state and 0 for a pair."""
+    """The leaves of the observations, then those of the actions, then 1 for a terminal state and 0 for a pair."""
     is_pair: Tensor
     is_terminal: Tensor
     """A sample from an empty or waiting row is neither."""
@@ -46,22 +46,23 @@ def expert_samples(expert: Trajectories, absorbing: bool, device: torch.device) 
         to_tensors(expert.observation_space, x, device) for x in (expert.observations, expert.final_observations)
     )
     obs = [torch.cat([pairs, finals[terminated]]) for pairs, finals in zip(before, final, strict=True)]
-    (actions,) = to_tensors(expert.action_space, expert.actions, device)
     indices = torch.arange(len(obs[0]), device=device)
-    is_terminal = indices >= len(actions)
-    return Samples([*obs, actions[indices % len(actions)], is_terminal.unsqueeze(1)], ~is_terminal, is_terminal)
+    is_terminal = indices >= len(expert.rewards)
+    actions = [part[indices % len(part)] for part in to_tensors(expert.action_space, expert.actions, device)]
+    return Samples([*obs, *actions, is_terminal.unsqueeze(1)], ~is_terminal, is_terminal)
 
 
 def policy_samples(buffer: RolloutBuffer, absorbing: bool, like: Samples) -> Samples:
     """Return a sample for each step and row of a rollout, with the leaves and dtypes that the expert's have."""
-    *leaves, expert_actions, _ = like.inputs
+    count = len(buffer.model.encoder.parts)
     is_pair = buffer.active.clone()
     is_pair[-1].zero_()  # These belong to the next rollout.
     is_terminal = buffer.terminated & absorbing
     is_terminal[0].zero_()  # These belonged to the previous one.
-    obs = [part.flatten(0, 1) for part in buffer.obs[: len(leaves)]]
-    actions = buffer.model.head.to_device_env(buffer.action.flatten(0, 1)).to(expert_actions.dtype)
-    return Samples([*obs, actions, is_terminal.reshape(-1, 1)], is_pair.flatten(), is_terminal.flatten())
+    obs = [part.flatten(0, 1) for part in buffer.obs[:count]]
+    taken = leaves(buffer.model.spaces.action, buffer.model.head.to_device_env(buffer.action.flatten(0, 1)))
+    actions = [part.to(theirs.dtype) for (_, part), theirs in zip(taken, like.inputs[count:-1], strict=True)]
+    return Samples([*obs, *actions, is_terminal.reshape(-1, 1)], is_pair.flatten(), is_terminal.flatten())
 
 
 class Discriminator(nn.Module):
@@ -70,8 +71,9 @@ class Discriminator(nn.Module):
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, config: GAILConfig) -> None:
         super().__init__()
         self._use_actions = config.use_actions
+        self._obs_leaves = len(list(leaves(observation_space)))
         space = spaces.Tuple((observation_space, action_space, spaces.MultiBinary(1)))
-        self.encoder = Encoder(space, normalize=True, nearness=config.nearness)
+        self.encoder = Encoder(space, replace(config, normalize_observations=True))
         net: Net = "mlp" if config.net == "mlp" else "auto"
         # A new tanh network is an odd function, and slow to learn that an action suits one state and not its opposite.
         shape = replace(config, hidden=config.discriminator_hidden, activation="relu", net=net)
@@ -85,9 +87,10 @@ class Discriminator(nn.Module):
 
     def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Encode `Samples.inputs`. The action is hidden for a terminal state, and always without `use_actions`."""
-        *obs, action, is_terminal = self.encoder(inputs)
-        shown = (1 - is_terminal.view(-1, *[1] * (action.ndim - 1))) * self._use_actions
-        return [*obs, action * shown, is_terminal]
+        *encoded, is_terminal = self.encoder(inputs)
+        shown = (1 - is_terminal) * self._use_actions
+        actions = [part * shown.view(-1, *[1] * (part.ndim - 1)) for part in encoded[self._obs_leaves :]]
+        return [*encoded[: self._obs_leaves], *actions, is_terminal]
 
     def forward(self, encoded: Sequence[Tensor]) -> Tensor:
         """Return the logits [batch]."""

@@ -20,6 +20,7 @@ def record_video(
     max_steps: int | None = 1000,
     every: int = 1,
     seed: int = UNSEEN_SEED,
+    deterministic: bool = True,
 ) -> Path:
     """Reset `envs`, write a video of the first world's episode at the env's own pace, and return its path.
 
@@ -30,16 +31,19 @@ def record_video(
         max_steps: The video ends after this many steps, if the episode has not ended by then.
         every: The video has one frame for this many steps.
         seed: The seed of the episode.
+        deterministic: Whether the actions are greedy, or else sampled.
     """
     check_choice("the suffix of path", Path(path).suffix.lower(), SUFFIXES)
     check_count("every", every)
     fps = envs.metadata.get("render_fps", DEFAULT_FPS) / every
-    return save_video(frames(policy, envs, seed, max_steps, every), Path(path), fps)
+    return save_video(frames(policy, envs, seed, max_steps, every, deterministic), Path(path), fps)
 
 
-def frames(policy: Actor, envs: VecEnv, seed: int, steps: int | None, every: int = 1) -> Iterator[np.ndarray]:
+def frames(
+    policy: Actor, envs: VecEnv, seed: int, steps: int | None, every: int = 1, deterministic: bool = True
+) -> Iterator[np.ndarray]:
     """Play one episode in the first world, and yield a frame for each `every` steps and one for the last step."""
-    for step, now in enumerate(play(policy, envs, 1, seed, steps)):
+    for step, now in enumerate(play(policy, envs, 1, seed, steps, deterministic)):
         if step % every == 0 or not now.active.any():
             yield picture(envs)
 

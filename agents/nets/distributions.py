@@ -5,6 +5,7 @@ from zero, and `to_env` converts them to the action space. `mask` is [batch, mas
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
+
+from parenv.agents.spaces import ARRAY_SPACES, leaves, nest, unusable_parts
+from parenv.batch.rows import mask_width
 
 _ILLEGAL = -1e9
 """The logit of an illegal action. It is finite, so that an illegal action adds 0 and not NaN to the entropy."""
@@ -31,7 +35,7 @@ class Distribution(nn.Module):
         """The noise for one sample has this shape."""
         return (self.width,)
 
-    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+    def draw_noise(self, out: Tensor, generator: torch.Generator | None) -> None:
         """Fill `out` [..., *noise_shape] with noise for later calls to `sample`."""
         raise NotImplementedError
 
@@ -47,15 +51,15 @@ class Distribution(nn.Module):
         """Return the most likely actions [batch, action size]."""
         raise NotImplementedError
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
+    def to_env(self, actions: np.ndarray) -> Any:
         """Convert flat actions to a batch [batch, *shape] in the action space."""
         raise NotImplementedError
 
-    def to_device_env(self, actions: Tensor) -> Tensor:
+    def to_device_env(self, actions: Tensor) -> Any:
         """Do as `to_env` does, but stay on the device. The result may have any dtype."""
         raise NotImplementedError
 
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
+    def from_env(self, actions: Any) -> np.ndarray:
         """Convert a batch in the action space to flat actions. This is the inverse of `to_env`."""
         return actions.reshape(len(actions), -1)
 
@@ -80,7 +84,7 @@ class Categorical(Distribution):
     def noise_shape(self) -> tuple[int, ...]:
         return max(self._sizes), self.action_size
 
-    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+    def draw_noise(self, out: Tensor, generator: torch.Generator | None) -> None:
         """Draw noise for the Gumbel-max trick. The clamp keeps it finite, so that it never outweighs the mask."""
         out.uniform_(generator=generator).clamp_(min=1e-20).log_().neg_().log_().neg_()
 
@@ -101,7 +105,7 @@ class Categorical(Distribution):
         return super().from_env(actions.astype(np.int64) - self._space.start)
 
     def to_device_env(self, actions: Tensor) -> Tensor:
-        return actions.view(len(actions), *self._start.shape) + self._start
+        return actions.reshape(actions.shape[0], *self._start.shape) + self._start
 
     def _logits(self, outputs: Tensor, mask: Tensor) -> Tensor:
         """Return masked logits [batch, most options, parts]. A part with fewer options is padded with illegal ones."""
@@ -121,7 +125,7 @@ class Bernoulli(Distribution):
         self._space = space
         self.width = self.action_size = math.prod(space.shape)
 
-    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+    def draw_noise(self, out: Tensor, generator: torch.Generator | None) -> None:
         out.uniform_(generator=generator)
 
     def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
@@ -137,7 +141,7 @@ class Bernoulli(Distribution):
         return actions.reshape(len(actions), *self._space.shape).astype(self._space.dtype)
 
     def to_device_env(self, actions: Tensor) -> Tensor:
-        return actions.view(len(actions), *self._space.shape)
+        return actions.reshape(actions.shape[0], *self._space.shape)
 
     @staticmethod
     def _log_prob(logits: Tensor, ones: Tensor) -> Tensor:
@@ -161,7 +165,7 @@ class Gaussian(Distribution):
         bounds = np.stack([self._centre, self._radius, space.low, space.high])
         self.register_buffer("_bounds", torch.from_numpy(bounds).float(), persistent=False)
 
-    def draw_noise(self, out: Tensor, generator: torch.Generator) -> None:
+    def draw_noise(self, out: Tensor, generator: torch.Generator | None) -> None:
         out.normal_(generator=generator)
 
     def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
@@ -182,7 +186,7 @@ class Gaussian(Distribution):
 
     def to_device_env(self, actions: Tensor) -> Tensor:
         centre, radius, low, high = self._bounds
-        actions = centre.addcmul(radius, actions.view(len(actions), *centre.shape)).clamp(low, high)
+        actions = centre.addcmul(radius, actions.reshape(actions.shape[0], *centre.shape)).clamp(low, high)
         return actions if self._space.low.dtype.kind == "f" else actions.round()
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
@@ -197,6 +201,67 @@ class Gaussian(Distribution):
         return (-0.5 * noise**2 - self.log_std - 0.5 * math.log(2 * math.pi)).sum(dim=1)
 
 
+class Composite(Distribution):
+    """`Composite` is the distribution for `Tuple` and `Dict`, however they are nested. Their parts are independent.
+
+    The outputs, masks, noise and actions are those of the parts, joined end to end.
+    """
+
+    def __init__(self, space: spaces.Tuple | spaces.Dict) -> None:
+        super().__init__()
+        self._space = space
+        self._parts = [build_distribution(leaf) for leaf, _ in leaves(space)]
+        self.parts = nn.ModuleList(self._parts)
+        self._widths = [part.width for part in self._parts]
+        self._mask_widths = [mask_width(leaf) for leaf, _ in leaves(space)]
+        self._action_sizes = [part.action_size for part in self._parts]
+        self._noise_sizes = [math.prod(part.noise_shape) for part in self._parts]
+        self.width, self.action_size = sum(self._widths), sum(self._action_sizes)
+
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return (sum(self._noise_sizes),)
+
+    def draw_noise(self, out: Tensor, generator: torch.Generator | None) -> None:
+        for part, noise in zip(self._parts, out.split(self._noise_sizes, dim=-1), strict=True):
+            part.draw_noise(noise, generator)
+
+    def sample(self, outputs: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+        pairs = zip(self._split(outputs, mask), noise.split(self._noise_sizes, dim=1), strict=True)
+        actions = [part.sample(own, legal, each.unflatten(1, part.noise_shape)) for (part, own, legal), each in pairs]
+        return torch.cat([action.float() for action in actions], dim=1)
+
+    def log_prob_and_entropy(self, outputs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        pairs = zip(self._split(outputs, mask), actions.split(self._action_sizes, dim=1), strict=True)
+        terms = [
+            part.log_prob_and_entropy(own, legal, each.to(part.action_dtype)) for (part, own, legal), each in pairs
+        ]
+        log_probs, entropies = zip(*terms, strict=True)
+        return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
+
+    def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return torch.cat([part.greedy(own, legal).float() for part, own, legal in self._split(outputs, mask)], dim=1)
+
+    def to_env(self, actions: np.ndarray) -> Any:
+        pairs = zip(self._parts, np.split(actions, np.cumsum(self._action_sizes)[:-1], axis=1), strict=True)
+        return nest(self._space, (part.to_env(each) for part, each in pairs))
+
+    def to_device_env(self, actions: Tensor) -> Any:
+        pairs = zip(self._parts, actions.split(self._action_sizes, dim=1), strict=True)
+        return nest(self._space, (part.to_device_env(each.to(part.action_dtype)) for part, each in pairs))
+
+    def from_env(self, actions: Any) -> np.ndarray:
+        pairs = zip(self._parts, leaves(self._space, actions), strict=True)
+        return np.hstack([part.from_env(each) for part, (_, each) in pairs])
+
+    def clamp_std(self, final_noise: float, fraction_done: float) -> None:
+        for part in self._parts:
+            part.clamp_std(final_noise, fraction_done)
+
+    def _split(self, outputs: Tensor, mask: Tensor) -> Iterator[tuple[Distribution, Tensor, Tensor]]:
+        return zip(self._parts, outputs.split(self._widths, dim=1), mask.split(self._mask_widths, dim=1), strict=True)
+
+
 def build_distribution(space: Space[Any]) -> Distribution:
     """Return the distribution for an action space, or raise `ValueError` if there is none."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -205,5 +270,7 @@ def build_distribution(space: Space[Any]) -> Distribution:
         return Bernoulli(space)
     if isinstance(space, spaces.Box):
         return Gaussian(space)
-    kinds = "Discrete, MultiDiscrete, MultiBinary and Box"
-    raise ValueError(f"PPO acts in {kinds} spaces, not {space}; use an ActionWrapper")
+    if isinstance(space, spaces.Tuple | spaces.Dict) and not unusable_parts(space) and list(leaves(space)):
+        return Composite(space)
+    kinds = ", ".join(kind.__name__ for kind in ARRAY_SPACES)
+    raise ValueError(f"PPO acts in {kinds} spaces, and Tuples and Dicts of them, not {space}; use an ActionWrapper")

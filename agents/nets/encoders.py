@@ -9,23 +9,26 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from parenv.agents.config import AgentConfig
 from parenv.agents.nets.normalizers import LIMIT, RunningMeanStd
 from parenv.agents.spaces import is_image, leaves, stored_dtype
 
 MAX_LEVELS, MAX_CELLS = 32, 512
 """A small Box of small integers, such as a board, is treated as categories."""
 MAX_CATEGORIES = 2**24
+IMAGE_STRIDE = 7
+"""The statistics of images come from one sample in this many, since all would cost as much as an epoch does."""
 
 
 class Encoder(nn.Module):
     """An encoder turns each leaf [batch, *shape] into floats. Categories are one-hot along a new last axis."""
 
-    def __init__(self, space: Space, normalize: bool, nearness: float = 0.0) -> None:
+    def __init__(self, space: Space, config: AgentConfig) -> None:
         super().__init__()
         self.space = space
         self.frozen = False
         """If true, `update` leaves the normalisers unchanged."""
-        self.parts = nn.ModuleList(_part(leaf, normalize, nearness) for leaf, _ in leaves(space))
+        self.parts = nn.ModuleList(_part(leaf, config) for leaf, _ in leaves(space))
         if not self.parts:
             raise ValueError(f"the observation space {space} has no parts; give it one, even if it is a constant")
 
@@ -37,7 +40,8 @@ class Encoder(nn.Module):
         """Update the normalisers with a batch, or with those of its samples that are `valid` [batch]."""
         for part, tensor in zip(self.parts, raw, strict=True):
             if isinstance(part, Standardized) and not self.frozen:
-                part.moments.update(part.features(tensor), valid)
+                used = slice(None, None, part.stride)
+                part.moments.update(part.features(tensor[used]), None if valid is None else valid[used])
 
     def example(self) -> list[Tensor]:
         """Return an encoded batch of one observation, from which a network can read its input shapes."""
@@ -99,8 +103,9 @@ class _Scaled(nn.Module):
 class Standardized(nn.Module):
     """`Standardized` standardises a leaf with a running mean and variance."""
 
-    def __init__(self, shape: tuple[int, ...], nearness: float) -> None:
+    def __init__(self, shape: tuple[int, ...], nearness: float, stride: int = 1) -> None:
         super().__init__()
+        self.stride = stride
         self.nearness = nearness if len(shape) == 1 else 0.0
         self.moments = RunningMeanStd((2 * shape[0],) if self.nearness else shape)
 
@@ -114,7 +119,7 @@ class Standardized(nn.Module):
         return torch.cat([values, (values.abs() / -self.nearness).exp()], dim=1) if self.nearness else values
 
 
-def _part(leaf: Space, normalize: bool, nearness: float) -> nn.Module:
+def _part(leaf: Space, config: AgentConfig) -> nn.Module:
     """Choose the module that encodes one leaf."""
     if isinstance(leaf, spaces.Discrete):
         return _OneHot(leaf.start, int(leaf.n))
@@ -122,10 +127,14 @@ def _part(leaf: Space, normalize: bool, nearness: float) -> nn.Module:
         return _OneHot(leaf.start, int(leaf.nvec.max()))
     if not isinstance(leaf, spaces.Box) or leaf.dtype == bool:
         return _Scaled(1.0)
+    if config.normalize_images and is_image(leaf):
+        return Standardized(leaf.shape, config.nearness, stride=IMAGE_STRIDE)
     if leaf.low.dtype.kind in "iu":
         low, high = int(leaf.low.min()), int(leaf.high.max())
         if high - low <= 1 or (is_image(leaf) and high <= 255):
             return _Scaled(1 / max(abs(low), abs(high), 1))
+        if config.categories and math.prod(leaf.shape) <= MAX_CELLS:
+            return _OneHot(0, config.categories)
         if high - low < MAX_LEVELS and math.prod(leaf.shape) <= MAX_CELLS:
             return _OneHot(low, high - low + 1)
-    return Standardized(leaf.shape, nearness) if normalize else _Scaled(1.0)
+    return Standardized(leaf.shape, config.nearness) if config.normalize_observations else _Scaled(1.0)

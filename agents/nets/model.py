@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.data.rows import legal_actions
+from parenv.agents.data.masks import legal_actions
 from parenv.agents.nets.distributions import build_distribution
 from parenv.agents.nets.encoders import Encoder
 from parenv.agents.nets.normalizers import RunningMeanStd
-from parenv.agents.spaces import Spaces, to_tensors
-from parenv.batch.rows import mask_width
+from parenv.agents.spaces import Spaces, to_tensors, total_mask_width
 
 
 class Model(nn.Module):
@@ -27,12 +26,15 @@ class Model(nn.Module):
         encoder: Turns `obs` into a list of float tensors. `encoder.update(obs)` updates its normalisers.
     """
 
+    state_size = 0
+    """The length of each agent's recurrent state. It is 0 for a model that has no memory."""
+
     def __init__(self, spaces: Spaces, config: AgentConfig) -> None:
         super().__init__()
         self.spaces = spaces
-        self.mask_width = mask_width(spaces.action)
+        self.mask_width = total_mask_width(spaces.action)
         self.head = build_distribution(spaces.action)
-        self.encoder = Encoder(spaces.observation, config.normalize_observations, config.nearness)
+        self.encoder = Encoder(spaces.observation, config)
         self.in_bfloat16 = False
 
     def greedy(self, obs: Sequence[Tensor], mask: Tensor) -> Tensor:
@@ -42,7 +44,7 @@ class Model(nn.Module):
     def inputs(self, obs: Any, action_mask: Any = None) -> tuple[list[Tensor], Tensor]:
         """Turn a batch of observations and masks, as the envs give them, into `obs` and `mask` on the device."""
         tensors = to_tensors(self.spaces.observation, obs, next(self.parameters()).device)
-        legal = legal_actions(action_mask, obs, len(tensors[0]), self.mask_width)
+        legal = legal_actions(action_mask, obs, len(tensors[0]), self.spaces.action)
         return tensors, torch.from_numpy(legal).to(tensors[0].device)
 
     def read_metadata(self, metadata: Mapping[str, Any]) -> None:

@@ -49,7 +49,8 @@ class RunningMeanStd(nn.Module):
 
     def standardize(self, values: Tensor) -> Tensor:
         """Subtract the mean from `values` [n, *shape], and then `rescale` them."""
-        return self.rescale(values - self.mean)
+        # Working in place matters for images, whose temporary copies cost more than the arithmetic does.
+        return (values - self.mean).mul_((self.variance + MIN_VARIANCE).rsqrt()).clamp_(-LIMIT, LIMIT)
 
     def rescale(self, values: Tensor) -> Tensor:
         """Divide `values` [n, *shape] by the standard deviation, and clip them to `LIMIT`."""

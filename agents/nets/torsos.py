@@ -77,7 +77,7 @@ def features(torso: nn.Module, encoded: Sequence[Tensor], in_bfloat16: bool) -> 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
     """Flatten each part, and concatenate them into [batch, total size]."""
-    flat = [part if part.ndim == 2 else part.reshape(len(part), -1) for part in parts]
+    flat = [part if part.ndim == 2 else part.reshape(part.shape[0], -1) for part in parts]
     return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
 
 
@@ -119,7 +119,8 @@ class _Grid(nn.Module):
     def forward(self, leaf: Tensor) -> Tensor:
         if leaf.ndim == 3:
             return leaf.unsqueeze(1)
-        return leaf.permute(0, 3, 1, 2) if self.channels_last else leaf
+        # Convolutions are faster when each pixel's channels are together in memory.
+        return (leaf if self.channels_last else leaf.permute(0, 2, 3, 1).contiguous()).permute(0, 3, 1, 2)
 
 
 class _CellTransformer(nn.Module):
@@ -160,7 +161,7 @@ def _built_in(encoder: Encoder, example: Sequence[Tensor], config: AgentConfig) 
         grid = _Grid(channels_last=len(shape) == 2 or shape[-1] <= shape[0])
         _, channels, height, width = grid(encoded).shape
         if config.net != "transformer":
-            branches.append(nn.Sequential(grid, _convolutions(channels, min(height, width))))
+            branches.append(nn.Sequential(grid, _convolutions(channels, min(height, width), config)))
         elif height * width <= MAX_TOKENS:
             branches.append(nn.Sequential(grid, _CellTransformer(channels, height * width)))
         else:
@@ -171,8 +172,10 @@ def _built_in(encoder: Encoder, example: Sequence[Tensor], config: AgentConfig) 
     return Torso(branches, example, config)
 
 
-def _convolutions(channels: int, side: int) -> nn.Module:
-    if side >= ATARI_SIDE:
+def _convolutions(channels: int, side: int, config: AgentConfig) -> nn.Module:
+    if side >= ATARI_SIDE and config.convolutions == "small":
+        layers = [nn.Conv2d(channels, 16, 8, 4), nn.Conv2d(16, 32, 4, 2)]
+    elif side >= ATARI_SIDE:
         layers = [nn.Conv2d(channels, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
     else:
         stride = 2 if side >= 16 else 1

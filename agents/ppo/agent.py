@@ -15,6 +15,7 @@ from parenv.agents.accel.chooser import Accelerator
 from parenv.agents.agent import Agent
 from parenv.agents.nets.model import ActorCriticModel
 from parenv.agents.nets.normalizers import weighted_moments
+from parenv.agents.opponents.pool import OpponentPool
 from parenv.agents.optim import has_stepped, load_optimizer_state, optimizer_state, set_lr
 from parenv.agents.ppo import losses
 from parenv.agents.ppo.buffer import Minibatch, RolloutBuffer
@@ -44,6 +45,7 @@ class PPO(Agent):
         self._accelerator = Accelerator(self)
         self.collector = self._accelerator.rollout_collector(self.config.rollout_steps, self.config.first_ready)
         self.buffers = self.collector.buffers
+        self.pool = OpponentPool(self) if self.config.pool_size else None
         self.optimizers = {
             name: self._accelerator.adam(buffer.model, eps=1e-5) for name, buffer in self.buffers.items()
         }
@@ -53,6 +55,8 @@ class PPO(Agent):
         if self.config.final_noise is not None:
             for buffer in self.buffers.values():
                 buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done)
+        if self.pool is not None:
+            self.pool.refresh()
         self.collector.collect()
         for group in self.each_group():
             self.update_policy(group)
@@ -74,8 +78,7 @@ class PPO(Agent):
             buffer.update_normalizers()
         set_lr(self.optimizers[group], self.annealed("learning_rate"))
         for _ in range(self.config.epochs):
-            shuffled = valid[torch.randperm(len(valid), generator=self.generator, device=valid.device)]
-            for indices in shuffled.tensor_split(num_minibatches):
+            for indices in buffer.shuffled(valid, self.generator).tensor_split(num_minibatches):
                 self._gradient_steps[group](indices)  # This is `gradient_step`, or a faster substitute for it.
         if not is_first:
             buffer.update_normalizers()

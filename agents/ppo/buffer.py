@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -21,11 +21,21 @@ Index = int | tuple[Tensor, ...]
 """One step of all rows, or a tensor of steps and a tensor of rows."""
 
 
+class Actor(Protocol):
+    """What actions are sampled from: a model, or a faster substitute that reads its weights."""
+
+    def infer(self, obs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]: ...
+
+
 class Minibatch(NamedTuple):
     """Some transitions of a rollout. Each tensor is [batch, ...]."""
 
     obs: list[Tensor]
-    """The raw observations, with a tensor for each array in the space, and then a central critic's state."""
+    """The raw observations, with a tensor for each array in the space, and then a central critic's state.
+
+    For a recurrent model, the batch is sequences that lie end to end, and two more tensors follow: the state before
+    each sample, and whether it starts a sequence. So pass the whole list to the model, with its samples in order.
+    """
     mask: Tensor
     """True for the legal actions."""
     action: Tensor
@@ -53,7 +63,7 @@ class RolloutBuffer:
             sizes = (
                 math.prod(leaf.shape or ()) * stored_dtype(leaf).itemsize for leaf, _ in leaves(model.spaces.inputs)
             )
-            nbytes = (length + 1) * num_rows * (sum(sizes) + 8 * model.head.width + 32)
+            nbytes = (length + 1) * num_rows * (sum(sizes) + 8 * model.head.width + 4 * model.state_size + 32)
             check_fits(
                 nbytes, f"a rollout of {length:,} steps in {num_rows:,} rows", "lower rollout_steps, or use fewer envs"
             )
@@ -94,6 +104,20 @@ class RolloutBuffer:
         for stored, tensor in zip(self.from_envs, tensors, strict=True):
             stored[index] = tensor
 
+    def clear(self) -> None:
+        """Forget the episodes that are under way, before a reset."""
+        self.flags.zero_()  # No earlier action is waiting for its outcome now.
+        self.running_return.zero_()
+
+    def wrap_around(self) -> None:
+        """Copy what the last step's actions depend on to the first step."""
+        for tensor in self.from_envs:
+            tensor[0] = tensor[-1]
+
+    def infer(self, actor: Actor, index: Index) -> tuple[Tensor, Tensor | None]:
+        """Run `actor` on the observations at `index`, as `ActorCriticModel.infer` does."""
+        return actor.infer([tensor[index] for tensor in self.obs])
+
     def compute_gae(self, gamma: float, gae_lambda: float, reward: Tensor | None = None) -> None:
         """Fill in `advantage`, `returns` and `valid`, from the envs' rewards or from `reward` [length + 1, rows]."""
         reward = self.reward if reward is None else reward
@@ -106,6 +130,10 @@ class RolloutBuffer:
     def valid_indices(self) -> Tensor:
         """Return the indices of the valid transitions, counted along the steps and rows together."""
         return self.valid.flatten().nonzero()[:, 0]
+
+    def shuffled(self, valid: Tensor, generator: torch.Generator) -> Tensor:
+        """Return the `valid_indices` in a random order for one epoch, to be cut into minibatches."""
+        return valid[torch.randperm(len(valid), generator=generator, device=valid.device)]
 
     def minibatch(self, indices: Tensor) -> Minibatch:
         """Return the transitions at some of the `valid_indices`."""

@@ -1,7 +1,7 @@
 """Filling the rollout buffers, by sampling actions from the policy and stepping the envs."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,17 +11,14 @@ from parenv.agents.agent import Agent
 from parenv.agents.data.collector import Collector, TimeStep
 from parenv.agents.device import leave_cores_to
 from parenv.agents.nets.model import ActorCriticModel
-from parenv.agents.ppo.buffer import Index, RolloutBuffer
+from parenv.agents.ppo.buffer import Actor, Index, RolloutBuffer
+from parenv.agents.ppo.model import RecurrentActorCritic
+from parenv.agents.ppo.recurrent_buffer import RecurrentRolloutBuffer
+from parenv.agents.spaces import take
 from parenv.vector import VecEnv
 
 CHUNK = 2**22
 """The most elements of observations in one forward pass, when a whole rollout's values are computed."""
-
-
-class Actor(Protocol):
-    """What actions are sampled from: a model, or a faster substitute that reads its weights."""
-
-    def infer(self, obs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]: ...
 
 
 class RolloutCollector(Collector):
@@ -45,12 +42,10 @@ class RolloutCollector(Collector):
         models = agent.policy.by_group()
         if not all(isinstance(model, ActorCriticModel) for model in models.values()):
             raise TypeError("a RolloutCollector needs an ActorCriticModel; use PPO.build_model, or self.collector.step")
-        super().__init__(
-            agent.envs, agent.episode_stats, any(model.spaces.state is not None for model in models.values())
-        )
+        with_state = any(model.spaces.state is not None for model in models.values())
+        super().__init__(agent.envs, agent.episode_stats, with_state, agent.policy.mapping)
         self.buffers = {
-            name: RolloutBuffer(models[name], length, len(group.rows), agent.device)
-            for name, group in agent.groups.items()
+            name: _buffer(agent, models[name], length, len(group.rows)) for name, group in agent.groups.items()
         }
         self.actors: dict[str, Actor] = models
         self._generator = agent.generator
@@ -61,8 +56,7 @@ class RolloutCollector(Collector):
         """Start new episodes. Their first observations go in the last step, which the next rollout begins from."""
         super().reset(seed)
         for name, buffer in self.buffers.items():
-            buffer.flags.zero_()  # No earlier action is waiting for its outcome now.
-            buffer.running_return.zero_()
+            buffer.clear()
             self._act(name, self._length, self.latest[name])
 
     def collect(self) -> dict[str, RolloutBuffer]:
@@ -90,7 +84,7 @@ class RolloutCollector(Collector):
             for live, saved in zip(buffer.carried(), state[name], strict=True):
                 live.copy_(saved)
 
-    def _act(self, group: str, index: int | tuple[np.ndarray, ...], step: TimeStep) -> np.ndarray:
+    def _act(self, group: str, index: int | tuple[np.ndarray, ...], step: TimeStep) -> Any:
         """Store a time step, and return the actions for it."""
         buffer = self.buffers[group]
         return self._to_env(group, self._sample(group, buffer.add(index, step.arrays(buffer.model.spaces))))
@@ -99,14 +93,14 @@ class RolloutCollector(Collector):
     def _sample(self, group: str, index: Index) -> Tensor:
         """Sample and store the actions for the observations at `index`, in one forward pass."""
         buffer = self.buffers[group]
-        outputs, value = self.actors[group].infer([tensor[index] for tensor in buffer.obs])
+        outputs, value = buffer.infer(self.actors[group], index)
         buffer.outputs[index] = outputs
         if value is not None:
             buffer.value[index] = value
         buffer.action[index] = action = buffer.model.head.sample(outputs, buffer.mask[index], buffer.noise[index])
         return action
 
-    def _to_env(self, group: str, action: Tensor) -> np.ndarray:
+    def _to_env(self, group: str, action: Tensor) -> Any:
         array = action.cpu().numpy()
         if array.dtype.kind == "f" and not np.isfinite(array).all():  # An env must never be given these.
             self.buffers[group].check_finite()
@@ -128,8 +122,7 @@ class RolloutCollector(Collector):
             last_end = (is_end * steps.unsqueeze(1)).amax(dim=0)
             waiting = buffer.active[last_end, rows] & ~is_end[-1]
             last_turns = [tensor[last_end, rows] for tensor in tensors]
-        for tensor in buffer.from_envs:
-            tensor[0] = tensor[-1]
+        buffer.wrap_around()
         action = self._sample(group, 0)
         if self._view.multi_agent:
             for tensor, turn in zip(tensors, last_turns, strict=True):
@@ -147,7 +140,7 @@ class RolloutCollector(Collector):
             for value, *obs in zip(*chunks, strict=True):
                 value.copy_(buffer.model.values(obs))
 
-    def _collect_first_ready(self, first_actions: Mapping[str, np.ndarray]) -> None:
+    def _collect_first_ready(self, first_actions: Mapping[str, Any]) -> None:
         """Have each worker take the same number of steps, at its own pace."""
         steps_taken = np.zeros(self.envs.num_envs, np.int64)
         self.envs.send(self._for_envs(first_actions))
@@ -156,10 +149,18 @@ class RolloutCollector(Collector):
             result = self.envs.recv()
             rows = result[4]["rows"]
             steps_taken[rows] += 1
-            actions = {}
-            for number, (name, step) in enumerate(self._observe(result, rows).items()):
-                own = rows[self._group_of[rows] == number]
-                index = steps_taken[own], np.searchsorted(self._view.groups[name].rows, own)
-                actions[name] = self._act(name, index, step)[steps_taken[own] < self._length]
+            steps, actions = self._observe(result, rows), {}
+            for name, own, positions in self._view.select(rows):
+                if name in steps:
+                    taken = steps_taken[rows[own]]
+                    chosen = self._act(name, (taken, positions), steps[name])
+                    actions[name] = take(self._view.groups[name].action_space, chosen, taken < self._length)
             if len(unfinished := rows[steps_taken[rows] < self._length]):
-                self.envs.send(self._for_envs(actions), unfinished)
+                self.envs.send(self._for_envs(actions, unfinished), unfinished)
+
+
+def _buffer(agent: Agent, model: ActorCriticModel, length: int, num_rows: int) -> RolloutBuffer:
+    if isinstance(model, RecurrentActorCritic):
+        sequence_length = getattr(agent.config, "sequence_length", length)
+        return RecurrentRolloutBuffer(model, length, num_rows, agent.device, sequence_length)
+    return RolloutBuffer(model, length, num_rows, agent.device)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
+from typing import Literal
 
 from gymnasium.vector import VectorEnv
 
@@ -15,8 +16,8 @@ class PPOConfig(AgentConfig):
     """PPO's settings. `PPOConfig.tuned(envs, **changes)` starts from the preset for an env."""
 
     AGENT = "PPO"
-    FIXED = (*AgentConfig.FIXED, "share_trunk", "central_critic", "tuple_cells")
-    READ_ONCE = (*AgentConfig.READ_ONCE, "rollout_steps", "first_ready")
+    FIXED = (*AgentConfig.FIXED, "share_trunk", "central_critic", "tuple_cells", "rnn", "rnn_size")
+    READ_ONCE = (*AgentConfig.READ_ONCE, "rollout_steps", "first_ready", "sequence_length", "pool_size")
 
     rollout_steps: int = 64
     """The steps that every row takes between updates."""
@@ -48,13 +49,32 @@ class PPOConfig(AgentConfig):
     """The critic also sees the world's `state()`."""
     first_ready: bool = False
     """Act for each worker as soon as it is ready, while the others step."""
+    rnn: Literal["lstm", "gru"] | None = None
+    """Give the policy a memory, for an env whose observations do not show all that matters."""
+    rnn_size: int = 64
+    """The width of the recurrent layer."""
+    sequence_length: int = 32
+    """A recurrent policy learns from sequences of up to this many of an agent's actions, within one rollout."""
+    pool_size: int = 0
+    """For self-play: keep this many past checkpoints as opponents. With 0, the policy plays only itself as it is."""
+    pool_every: int = 20_000
+    """The number of steps between the checkpoints that join the pool. Once it is full, a random one leaves."""
+    pool_fraction: float = 0.5
+    """The fraction of games in which one team learns, and a checkpoint from the pool plays the others."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_counts("rollout_steps", "epochs", "minibatch_size")
+        self._check_counts("rollout_steps", "epochs", "minibatch_size", "rnn_size", "sequence_length", "pool_every")
+        if self.pool_size != 0:
+            self._check_counts("pool_size")
+        check_choice("rnn", self.rnn, [None, "lstm", "gru"])
+        if self.rnn and self.net == "afterstates":
+            raise ValueError("net='afterstates' has no features for an rnn to read; use net='mlp', or leave rnn out")
+        if self.rnn and self.graphs:
+            raise ValueError("an rnn learns from sequences of varying lengths, which no graph holds; leave graphs off")
         self._check_numbers("clip")
         self._check_numbers("entropy_weight", "value_weight", most=MAX_FACTOR)
-        self._check_numbers("gae_lambda", most=1)
+        self._check_numbers("gae_lambda", "pool_fraction", most=1)
         check_choice("tuple_cells", self.tuple_cells, [4, 5, 6])
         if self.max_reward is not None:
             self._check_numbers("max_reward")

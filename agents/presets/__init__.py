@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from types import MappingProxyType
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
-from parenv.agents.spaces import is_image, leaves
+from parenv.agents.spaces import is_image, leaves, usable
 from parenv.tools.target import SHORT_NAMES
 
 TABLE: dict[str, dict[str, Any]] = tomllib.loads(files(__name__).joinpath("presets.toml").read_text("utf-8"))
@@ -23,6 +24,8 @@ class Preset:
     """What suits one env. A record in the table has any of these keys, and a table of settings for each algorithm.
 
     A record's `target` is the name that the command line makes the env by, where that differs from the record's own.
+
+    A record with `matches` serves every env whose name fits one of those patterns, and has no record of its own.
 
     A record with `variant_of` replaces that record's keys if any entry of its `when` holds. An entry tests an env's
     argument, a setting, `images` or `continuous`, and "*" matches any value. A variant of "*" gives settings to every
@@ -44,6 +47,8 @@ class Preset:
     """The arguments that the env gets in training alone."""
     train_settings: dict[str, Any] = field(default_factory=dict)
     """Settings that need envs made as a `Job` makes them, and that do not change the network."""
+    preprocessing: Literal["none", "atari"] = "none"
+    """The standard wrappers that the env gets."""
     family: str = ""
     """Simulators of one family take the same arguments, but for their `own_args`, and run each other's policies."""
     own_args: list[str] = field(default_factory=list)
@@ -58,6 +63,9 @@ def find_preset(env: str | VectorEnv | None, facts: Mapping[str, Any] = MappingP
         env = env_name(env)
     target = SHORT_NAMES.get(str(env), str(env))
     name = next((name for name, record in TABLE.items() if record.get("target") == target), target)
+    if name not in TABLE:
+        fitting = (key for key, each in TABLE.items() if any(fnmatchcase(name, x) for x in each.get("matches", ())))
+        name = next(fitting, name)
     record = TABLE.get(name, {})
     record = TABLE.get(record.get("variant_of", ""), {}) | record
     for variant in _variants(name, facts):
@@ -84,11 +92,11 @@ def settings_by_env(algorithm: str) -> Mapping[str, Mapping[str, Any]]:
 
 
 _FIELDS = {each.name for each in fields(Preset)}
-_RECORD_KEYS = _FIELDS | {"target", "variant_of", "when"}
+_RECORD_KEYS = _FIELDS | {"target", "matches", "variant_of", "when"}
 
 
 def _traits(envs: VectorEnv) -> dict[str, bool]:
-    images = any(is_image(leaf) for leaf, _ in leaves(envs.single_observation_space))
+    images = any(is_image(leaf) for leaf, _ in leaves(usable(envs.single_observation_space)))
     return {"images": images, "continuous": isinstance(envs.single_action_space, Box)}
 
 

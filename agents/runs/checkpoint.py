@@ -12,6 +12,7 @@ from torch import Tensor
 
 from parenv import snapshots
 from parenv.agents.agent import Agent
+from parenv.agents.evaluator import FRESH_SEEDS
 from parenv.agents.io import tensor_file
 from parenv.agents.io.errors import check_version, reading
 from parenv.agents.io.policy_file import STATE, Description, only_weights
@@ -19,8 +20,6 @@ from parenv.agents.io.tree import flatten, unflatten
 
 FORMAT_VERSION = 2
 HEADER = "parenv.checkpoint"
-FRESH_SEEDS = 10**8
-"""New episodes of a resumed run take a seed below this, apart from those of recording and evaluation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +76,10 @@ class Checkpoint:
         if theirs.algorithm != ours.algorithm:
             kind = theirs.algorithm.upper()
             raise ValueError(f"{path} is {kind}'s, and this agent is {ours.algorithm.upper()}; go on with {kind}")
-        theirs.check_spaces(ours.groups, path, ordered=True)
+        theirs.check_spaces(ours.env_groups, path, ordered=True)
+        if theirs.mapping != ours.mapping or list(theirs.frozen) != list(ours.frozen):
+            had = f"the policies {theirs.mapping.by_group}" if theirs.mapping else "no policy_mapping"
+            raise ValueError(f"{path} has {had}, with {list(theirs.frozen) or 'none'} frozen; give this agent the same")
         if list(theirs.groups) != list(ours.groups):
             raise ValueError(f"{path} has the groups {list(theirs.groups)}, not {list(ours.groups)}; use its own env")
         saved, current = theirs.config.to_dict(), ours.config.to_dict()
@@ -97,9 +99,13 @@ def new_episodes(agent: Agent, steps: int) -> dict[str, Any]:
 
 
 def current_episodes(agent: Agent, steps: int) -> dict[str, Any]:
-    """Return a start within the episodes that are under way. Only a compiled game, on one rank, can be saved so."""
+    """Return a start within the episodes that are under way.
+
+    Only a compiled game can be saved so, on one rank and with no opponents. Anything else gets new episodes.
+    """
     start = new_episodes(agent, steps)
-    if agent.ranks.is_distributed or agent._envs_were_used() or not (worlds := snapshots.snapshot(agent.envs)):
+    is_whole = not (agent.ranks.is_distributed or agent._envs_were_used() or agent.collector.opponents)
+    if not (is_whole and (worlds := snapshots.snapshot(agent.envs))):
         return start
     # The key "lives" is part of the file format. It holds the returns and lengths of the running episodes.
     under_way = {"agent": agent.collector.state_dict(), "lives": vars(agent.episode_stats.running)}
@@ -109,7 +115,8 @@ def current_episodes(agent: Agent, steps: int) -> dict[str, Any]:
 def begin(agent: Agent, start: dict[str, Any]) -> None:
     """Put an agent's envs at a start, or reset them if its episodes do not fit them."""
     agent.choose_path()
-    if start["worlds"] and not agent.ranks.is_distributed and snapshots.restore(agent.envs, start["worlds"]):
+    is_alone = not (agent.ranks.is_distributed or agent.collector.opponents)
+    if start["worlds"] and is_alone and snapshots.restore(agent.envs, start["worlds"]):
         agent.collector.load_state_dict(deepcopy(start["agent"]))
         vars(agent.episode_stats.running).update(deepcopy(start["lives"]))
     else:

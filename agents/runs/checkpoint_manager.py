@@ -9,7 +9,7 @@ from parenv.agents.runs.checkpoint import Checkpoint
 from parenv.agents.runs.config import RunConfig
 from parenv.agents.runs.curves import save_curves
 from parenv.agents.runs.folder import Folder
-from parenv.agents.runs.logging import MetricsLog
+from parenv.agents.runs.logging import MetricsLog, Record
 from parenv.agents.runs.report import Report
 
 RECORD_SECONDS, RECORD_FRACTION = 10.0, 0.01
@@ -21,39 +21,63 @@ class CheckpointManager:
     """Writes a run's checkpoints, metrics and learning curve when each is due. Only rank 0 has one.
 
     Args:
-        best: The rolling mean return of the best checkpoint so far.
+        best: The score of the best checkpoint so far.
         take: A function that takes a checkpoint, with or without the replay buffer.
+        on_record: A function that is given each record of the metrics.
+
+    Attributes:
+        by_mean_return: Whether the rolling mean return picks the best checkpoint. Otherwise only `offer` does.
     """
 
     def __init__(
-        self, folder: Folder, config: RunConfig, progress: Progress, best: float, take: Callable[[bool], Checkpoint]
+        self,
+        folder: Folder,
+        config: RunConfig,
+        progress: Progress,
+        best: float,
+        take: Callable[[bool], Checkpoint],
+        on_record: Callable[[Record], object] | None,
     ) -> None:
         self._folder = folder
         self._config = config
         self._take = take
         self.log = MetricsLog(folder, progress.steps)
         self.best = best
-        self._logged = self.saved = self._drawn = progress
+        self.by_mean_return = True
+        self._on_record = on_record
+        self._logged = self.saved = self._drawn = self._kept = progress
+        self._is_evaluated = False
         self._unsaved_best: Checkpoint | None = None
+
+    def offer(self, score: float) -> None:
+        """Note an evaluation of the policy as it is now. It becomes the best unless an earlier one scored more."""
+        self._is_evaluated = True
+        if score >= self.best and score > -math.inf:
+            self.best = score
+            self._unsaved_best = self._take(False)
 
     def write_due(self, now: Progress, report: Callable[[], Report], everything: bool = False) -> None:
         """Write whatever is due after an update, or `everything`, as a run does when it pauses or ends."""
         is_last = now.fraction_done == 1  # The run is about to write everything.
         save = everything or (now.seconds - self.saved.seconds >= self._config.checkpoint_seconds and not is_last)
         fraction = now.fraction_done - self._logged.fraction_done
-        if save or now.seconds - self._logged.seconds >= RECORD_SECONDS or fraction >= RECORD_FRACTION:
+        is_due = now.seconds - self._logged.seconds >= RECORD_SECONDS or fraction >= RECORD_FRACTION
+        if save or is_due or self._is_evaluated:
             self._record(report())
+        if (every := self._config.keep_every) and now.steps // every > self._kept.steps // every:
+            self._kept = now
+            self._take(False).write(self._folder.numbered(now.steps))
         if save:
             self.save(now)
         if everything or (now.seconds - self._drawn.seconds >= CURVE_SECONDS and not is_last):
             self._drawn = now
-            records = {self._folder.path.resolve().name: self.log.records}
-            save_curves(records, ["mean_return"], "steps", self._folder.curve)
+            metric = "mean_return" if now.rating is None else "rating"
+            save_curves({self._folder.path.resolve().name: [self.log.records]}, [metric], "steps", self._folder.curve)
 
     def save(self, now: Progress) -> None:
         """Write the latest checkpoint and policy, and the best checkpoint if there is a new one."""
         latest = self._take(self._config.save_replay)
-        if self.best == -math.inf:  # Until there is a whole window of episodes, the latest counts as the best.
+        if self.best == -math.inf:  # Until there is a first score, the latest counts as the best.
             self._unsaved_best = self._take(False)
         self.save_best()
         latest.write(self._folder.latest)
@@ -70,7 +94,11 @@ class CheckpointManager:
         if report.progress.steps == self._logged.steps:
             return
         self._logged = report.progress
+        self._is_evaluated = False
         self.log.add(report.record())
-        if len(report.statistics.returns) >= self._config.window and report.statistics.mean_return > self.best:
+        is_whole = self.by_mean_return and len(report.statistics.returns) >= self._config.window
+        if is_whole and report.statistics.mean_return > self.best:
             self.best = report.statistics.mean_return
             self._unsaved_best = self._take(False)
+        if self._on_record is not None:
+            self._on_record(dict(self.log.records[-1]))

@@ -18,11 +18,13 @@ class RunConfig(Budget):
     window: int = 100
     """The rolling statistics cover this many of the latest episodes."""
     patience: int | None = None
-    """Stop early when the rolling mean return has not improved for this many episodes."""
+    """Stop early when the rolling mean return, or the evaluations, have not improved for this many episodes."""
     min_improvement: float = 0.01
-    """To count as an improvement, the rolling mean must exceed its best by this fraction of the best's magnitude."""
+    """To count as an improvement, a score must exceed its best by this fraction of the best's magnitude."""
     checkpoint_seconds: float = 60.0
     """Save a checkpoint after this many seconds of training."""
+    keep_every: int | None = None
+    """Also keep a numbered checkpoint, such as step-0000100000.safetensors, after each this many steps."""
     save_replay: bool = False
     """Keep C51's replay buffer in the latest checkpoint."""
     display: Display = "auto"
@@ -31,8 +33,9 @@ class RunConfig(Budget):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("window", self.window)
-        if self.patience is not None:
-            check_count("patience", self.patience)
+        for name in ("patience", "keep_every"):
+            if (count := getattr(self, name)) is not None:
+                check_count(name, count)
         for name in ("min_improvement", "checkpoint_seconds"):
             if not (isinstance(value := getattr(self, name), Real) and float(value) >= 0):
                 raise ValueError(f"{name} must be a number of 0 or more, not {value!r}")

@@ -22,6 +22,13 @@ class Control:
     stop: bool = False
     caught: signal.Signals | None = None
 
+    def press(self, key: str) -> None:
+        """Act on one of the panel's keys: p or the space bar pauses and resumes, and q stops."""
+        if key in ("p", " "):
+            self.pause = not self.pause
+        elif key == "q":
+            self.stop = True
+
     def agreed(self, ranks: Ranks) -> "Control":
         """Return the current requests. A request on any rank applies to all of them."""
         everyone = ranks.gather(replace(self))

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from parenv.agents.runs.config import Display
+from parenv.agents.runs.control import Control
+from parenv.agents.runs.keys import reading_keys
 from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report
 
@@ -33,8 +35,13 @@ class Screen:
 
 
 @contextlib.contextmanager
-def open_screen(kind: Display, heading: str, title: str, history: Sequence[Record]) -> Iterator[Screen]:
-    """Print `heading`, and then show a panel named `title`, or lines. `history` is the log's own list, which grows."""
+def open_screen(
+    kind: Display, heading: str, title: str, history: Sequence[Record], control: Control
+) -> Iterator[Screen]:
+    """Print `heading`, and then show a panel named `title`, or lines.
+
+    `history` is the log's own list, which grows. The panel's keys make their requests through `control`.
+    """
     if kind != "none":
         print(heading, flush=True)
     if kind == "panel" or (kind == "auto" and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"):
@@ -42,10 +49,13 @@ def open_screen(kind: Display, heading: str, title: str, history: Sequence[Recor
 
         from parenv.agents.runs.panel import panel
 
-        with Live(auto_refresh=False) as live:
-            yield Screen(
-                lambda report, note: live.update(panel(title, report, history, note), refresh=True), PANEL_SECONDS
-            )
+        with reading_keys(control.press) as has_keys, Live(auto_refresh=False) as live:
+
+            def draw(report: Report, note: str) -> None:
+                keys = f"p: {'resume' if note == 'paused' else 'pause'}   q: save and quit" if has_keys else None
+                live.update(panel(title, report, history, note, keys), refresh=True)
+
+            yield Screen(draw, PANEL_SECONDS)
     elif kind == "none":
         yield Screen(lambda report, note: None, math.inf)
     else:

@@ -42,6 +42,10 @@ class Folder:
         """The folder as it was given, or its absolute path if the working folder has changed since."""
         return self._root.current
 
+    def numbered(self, steps: int) -> Path:
+        """Return the path of the numbered checkpoint of a step."""
+        return self._root.absolute / f"step-{steps:010}.safetensors"
+
     def check_unused(self) -> None:
         """Raise `FileExistsError` if the folder already holds any of a run's files."""
         for file in (self.settings, self.policy, self.latest, self.best, self.metrics, self.curve):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -44,12 +45,20 @@ class JobOptions:
     """What a worker's crash or hang leads to."""
     max_agents: int | None = None
     """The rows for each world, if a PettingZoo env's possible_agents does not bound them."""
+    preprocessing: Literal["none", "atari"] | None = None
+    """The env's standard wrappers. By default, the preset gives them: atari for ALE's games, and none for the rest."""
+    network: str | None = None
+    """module:name of your own torso: a class or a function that makes one from the space of its inputs."""
+    policies: tuple[str, ...] = ()
+    """Which policy controls which agents, as PATTERN=NAME, such as 'adversary_*=predator' 'agent_*=prey'."""
+    frozen: tuple[str, ...] = ()
+    """Policies that play and do not learn, as NAME=RUN. NAME is a group's, or one from --policies."""
     demos: Path | None = None
     """For GAIL: a file from `parenv record` or `parenv play --keyboard`."""
     clone_updates: int = 2000
     """For GAIL: gradient steps of behaviour cloning before it starts, which the budget does not cover."""
     greedy_envs: int | None = None
-    """For C51: more copies, for its greedy evaluations. By default, the preset gives their number."""
+    """The copies of the env for the evaluations that --eval-every asks for. By default, the preset gives them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +71,8 @@ class Job(JobOptions):
     """The env's arguments."""
     train_args: dict[str, Any] = field(default_factory=dict)
     """The arguments that the env gets in training alone, such as a shaped reward."""
+    wrappers: tuple[str, ...] = ()
+    """Each env's wrappers, in order, after the preprocessing. Each is module:name or module:name(arguments)."""
     agent: str = "ppo"
     """The name of one of parenv's algorithms, or module:Class for your own."""
     changes: dict[str, Any] = field(default_factory=dict)
@@ -81,6 +92,9 @@ class Job(JobOptions):
             raise ValueError("only GAIL learns from --demos; add --agent gail")
         if not all("=" in pair for pair in self.ray_resources):
             raise ValueError(f"ray_resources are NAME=AMOUNT, such as CPU=1 GPU=0.25, not {self.ray_resources}")
+        for name, form in (("policies", "PATTERN=NAME"), ("frozen", "NAME=RUN")):
+            if not all(all(pair.partition("=")) for pair in getattr(self, name)):
+                raise ValueError(f"each of {name} is {form}, but they are {getattr(self, name)}")
         if "ray_address" in self.env_args | self.train_args:  # A cluster can run code here, so no file may name one.
             raise ValueError("a run's settings do not take ray_address; name the cluster in RAY_ADDRESS")
 
@@ -97,10 +111,29 @@ class Job(JobOptions):
             raise ValueError(f"{self.agent} is not a subclass of parenv.agents.Agent; name one that is")
         return found
 
+    @property
+    def code_flags(self) -> list[tuple[str, str]]:
+        """The flags and values that name the user's wrappers and network, which a command must be given again."""
+        return [
+            *(("--wrapper", name) for name in self.wrappers),
+            *([("--network", self.network)] if self.network else []),
+        ]
+
+    def policy_of(self, agent: Any) -> str:
+        """Return the name that the first of `policies` to match an agent's id gives it. This is a `policy_mapping`."""
+        for pattern, _, name in (pair.rpartition("=") for pair in self.policies):
+            if pattern == str(agent) or fnmatchcase(str(agent), pattern):
+                return name
+        raise ValueError(f"none of the policies {list(self.policies)} matches {agent}; add '{agent}=NAME' or '*=NAME'")
+
     def takes(self, argument: str) -> bool:
         """Tell whether the agent's constructor has an argument, such as "demonstrations" or "eval_envs"."""
-        initializers = (vars(kind)["__init__"] for kind in self.algorithm.__mro__ if "__init__" in vars(kind))
-        return any(argument in inspect.signature(each).parameters for each in initializers)
+        for kind in self.algorithm.__mro__[: self.algorithm.__mro__.index(Agent) + 1]:
+            if "__init__" in vars(kind):
+                parameters = inspect.signature(vars(kind)["__init__"]).parameters
+                if argument in parameters or all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+                    return argument in parameters
+        return False
 
     @property
     def preset(self) -> Preset:
@@ -112,7 +145,8 @@ class Job(JobOptions):
         preset = self.preset
         train_args = {key: value for key, value in preset.train_args.items() if key not in self.env_args}
         env_args = preset.env_args.get(self.algorithm.config_class.AGENT.lower(), {}) | self.env_args
-        return replace(self, env_args=env_args, train_args=train_args | self.train_args).with_counts()
+        job = replace(self, env_args=env_args, train_args=train_args | self.train_args)
+        return replace(job, preprocessing=self.preprocessing or preset.preprocessing).with_counts()
 
     def with_counts(self) -> Self:
         """Return the job with the preset's numbers of envs, wherever it has none of its own."""
@@ -182,7 +216,8 @@ class Job(JobOptions):
     def from_json(cls, data: dict[str, Any]) -> Self:
         """Read what `to_json` gave. Nothing is imported."""
         tables: dict[str, Any] = {table: keywords(data[table]) for table in TABLES}
-        tables["ray_resources"] = tuple(data.get("ray_resources", ()))
+        tables |= {name: tuple(data.get(name, ())) for name in ("ray_resources", "wrappers", "policies", "frozen")}
+        tables["preprocessing"] = data.get("preprocessing") or "none"  # A run keeps the observations that it had.
         return cls(**data | tables)
 
 

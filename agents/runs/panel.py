@@ -18,8 +18,8 @@ BLOCKS = "▁▂▃▄▅▆▇█"
 CURVE_WIDTH = 40
 
 
-def panel(title: str, report: Report, history: Sequence[Record], note: str) -> Panel:
-    """Lay out a report as a panel, with a curve of the mean returns in `history`."""
+def panel(title: str, report: Report, history: Sequence[Record], note: str, keys: str | None = None) -> Panel:
+    """Lay out a report as a panel, with a curve of the mean returns in `history`, and a hint of the `keys`."""
     progress = report.progress
     returns = report.statistics.returns
     left = f"{_clock(progress.seconds * (1 / progress.done - 1))} left" if progress.done else "starting"
@@ -32,10 +32,13 @@ def panel(title: str, report: Report, history: Sequence[Record], note: str) -> P
         recent = [f"{_number(returns.mean())} over the last {len(returns):,}"]
         recent.append(f"from {_number(returns.min())} to {_number(returns.max())}")
     if progress.evaluation is not None:
-        recent.append(f"greedy {_number(progress.evaluation.mean)}")
+        recent.append(f"evaluation {_number(progress.evaluation.mean)}")
+    if progress.rating is not None:
+        recent.append(f"rating {_number(progress.rating)}")
     rows = {
         "steps": [f"{progress.steps:,}", f"{report.speed:,.0f} a second", f"{progress.episodes:,} episodes"],
         "return": recent,
+        "policies": [f"{name} {_number(value)}" for name, value in progress.returns.items()],
         "so far": [_curve(history)],
         "env": report.env_metrics,
         "losses": [f"{key} {_number(loss)}" for key, loss in progress.losses.items()],
@@ -46,7 +49,9 @@ def panel(title: str, report: Report, history: Sequence[Record], note: str) -> P
     for name, parts in rows.items():
         if any(parts):  # Lines break between the parts, and not within them.
             table.add_row(name, Text("   ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts)))
-    return Panel(Group(top, table), title=Text(title), title_align="left", width=MAX_WIDTH)
+    return Panel(
+        Group(top, table), title=Text(title), title_align="left", subtitle=keys, subtitle_align="right", width=MAX_WIDTH
+    )
 
 
 def _curve(history: Sequence[Record]) -> str:

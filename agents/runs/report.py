@@ -45,6 +45,9 @@ class Report:
         }
         if progress.evaluation is not None:
             record["greedy_return"] = progress.evaluation.mean
+        if progress.rating is not None:
+            record["rating"] = progress.rating
+        record |= {f"return/{name}": value for name, value in progress.returns.items()}
         groups = {"env": self.statistics.mean_infos, "loss": progress.losses, "train": progress.metrics}
         for kind, values in (groups | {"time": self.time_shares}).items():
             record |= {f"{kind}/{key}": value for key, value in values.items()}

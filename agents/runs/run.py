@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
@@ -12,6 +13,7 @@ from typing import Any, Literal, Self
 
 from parenv.agents.agent import Agent
 from parenv.agents.data.demonstrations import Demonstrations
+from parenv.agents.evaluator import Measure
 from parenv.agents.presets import env_name
 from parenv.agents.progress import NOT_STARTED, Budget, Progress
 from parenv.agents.runs import checkpoint
@@ -22,6 +24,7 @@ from parenv.agents.runs.control import Control
 from parenv.agents.runs.display import Screen, open_screen
 from parenv.agents.runs.folder import Folder, new_path
 from parenv.agents.runs.job import Job
+from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report, Reporter
 from parenv.agents.runs.statistics import EarlyStopping, Episode, Statistics, episodes, rolled
 from parenv.errors import require_extra
@@ -39,6 +42,8 @@ class Run:
         out: The folder, which must not hold a run. By default, a new one under runs/.
         on_episode: Called with each episode that ended in an update, after that update.
         on_update: Called next, with the progress. Neither may step the agent's envs.
+        on_record: Called with each record of metrics.jsonl as it is written, on rank 0 alone. This is the place for
+            another logger, such as `wandb.log`.
         job: How the envs were made, so that `parenv eval`, `play` and `train --resume` can make them again. A run that
             the command resumes has none of your callbacks, schedules or networks.
 
@@ -53,9 +58,10 @@ class Run:
         *,
         on_episode: Callable[[Episode], object] | None = None,
         on_update: Callable[[Progress], object] | None = None,
+        on_record: Callable[[Record], object] | None = None,
         job: Job | None = None,
     ) -> None:
-        self._set_up(agent, config, on_episode, on_update)
+        self._set_up(agent, config, on_episode, on_update, on_record)
         name = agent.policy.algorithm_name if job is None else job.env
         self._folder = Folder(agent.ranks.on_main(lambda: new_path(name) if out is None else os.fspath(out)))
         agent.ranks.on_main(self._folder.check_unused)
@@ -70,6 +76,7 @@ class Run:
         config: RunConfig,
         on_episode: Callable[[Episode], object] | None,
         on_update: Callable[[Progress], object] | None,
+        on_record: Callable[[Record], object] | None,
     ) -> None:
         require_extra("train", "filelock", "matplotlib", "rich", "tensorboard")
         if not (isinstance(agent, Agent) and isinstance(config, RunConfig)):
@@ -78,12 +85,17 @@ class Run:
         self.config = config
         self._on_episode = on_episode
         self._on_update = on_update
+        self._on_record = on_record
         self.status: Status = "ready"
         self.progress = NOT_STARTED
         self.statistics = Statistics()
         self._control = Control()
         self._early_stopping = EarlyStopping()
         self._best = -math.inf
+        self.measure: Measure = agent._evaluator.measure
+        """What picks the best checkpoint, and what `patience` watches."""
+        self._episodes_judged = 0
+        """The number of episodes when that measure was last taken."""
         self._manager: CheckpointManager | None = None
         self._start: dict[str, Any] | None = checkpoint.new_episodes(agent, 0)
         """How the envs are to begin, or None while they are in play."""
@@ -98,6 +110,7 @@ class Run:
         *,
         on_episode: Callable[[Episode], object] | None = None,
         on_update: Callable[[Progress], object] | None = None,
+        on_record: Callable[[Record], object] | None = None,
         **changes: Any,
     ) -> Self:
         """Put the latest checkpoint of the run at `path` into `agent`, which you make as you made the first.
@@ -116,7 +129,7 @@ class Run:
         with folder.reading_settings():
             config = RunConfig(**settings["run"])
             job = settings["job"] and Job.from_json(settings["job"])
-        self._set_up(agent, replace(config, **changes), on_episode, on_update)
+        self._set_up(agent, replace(config, **changes), on_episode, on_update, on_record)
         if settings["agent"] == agent.policy.algorithm_name:
             with folder.reading_settings():
                 own = agent.policy.config.with_saved(settings["config"], agent.envs)
@@ -169,13 +182,18 @@ class Run:
             self._manager = manager = None
             try:
                 if agent.ranks.is_main:
-                    manager = CheckpointManager(self._folder, self.config, self.progress, self._best, self._checkpoint)
+                    manager = CheckpointManager(
+                        self._folder, self.config, self.progress, self._best, self._checkpoint, self._on_record
+                    )
+                    manager.by_mean_return = self.measure == "mean_return"
                     self._manager = manager
                     stack.callback(manager.log.close)
                     if not self._folder.policy.exists():
                         manager.save(self.progress)
                 display, history = (self.config.display, manager.log.records) if manager else ("none", [])
-                with open_screen(display, f"{agent._describe()}, into {self.path}", str(self.path), history) as screen:
+                with open_screen(
+                    display, f"{agent._describe()}, into {self.path}", str(self.path), history, self._control
+                ) as screen:
                     self._loop(screen)
             except BaseException as error:
                 self.status = "failed"
@@ -234,19 +252,35 @@ class Run:
     def _update(self) -> None:
         earlier = self.progress
         finished = self.agent.episode_stats.finished = []
-        progress = self.agent._next(earlier, self.config)
+        progress = self.agent._next(earlier, self.config, in_run=True)
         if finished:
             self.statistics = rolled(self.statistics, finished, self.config.window)
         self.progress = progress = replace(progress, mean_return=self.statistics.mean_return)
-        if len(self.statistics.returns) >= self.config.window:
-            self._early_stopping = self._early_stopping.after(
-                progress.mean_return, progress.episodes, self.config.min_improvement
-            )
+        self._judge()
         if self._on_episode is not None:
             for episode in episodes(finished, earlier.episodes):
                 self._on_episode(episode)
         if self._on_update is not None:
             self._on_update(progress)
+
+    def _judge(self) -> None:
+        """Give the latest score, if there is a new one, to early stopping and to the choice of the best checkpoint."""
+        evaluator, manager = self.agent._evaluator, self._manager
+        if evaluator.measure != self.measure:  # Scores by another measure cannot be compared with the new ones.
+            self.measure, self._early_stopping = evaluator.measure, EarlyStopping()
+            if manager:
+                # A best checkpoint by the mean return stands until the first evaluation, unless that mean was always 0.
+                manager.best = -math.inf if self.measure == "rating" else min(manager.best, -sys.float_info.max)
+                manager.by_mean_return = self.measure == "mean_return"
+        score = evaluator.score
+        if self.measure == "mean_return" and len(self.statistics.returns) >= self.config.window:
+            score = self.progress.mean_return
+        if score is None:
+            return
+        self._episodes_judged = self.progress.episodes
+        self._early_stopping = self._early_stopping.after(score, self.progress.episodes, self.config.min_improvement)
+        if manager and self.measure != "mean_return":
+            manager.offer(score)
 
     def _final_status(self, asked: Control) -> Status | None:
         if asked.caught is not None:
@@ -254,7 +288,7 @@ class Run:
         if self.progress.fraction_done >= 1:
             return "finished"
         best = self._early_stopping
-        if best.mean is not None and self.progress.episodes - best.episode >= (self.config.patience or math.inf):
+        if best.mean is not None and self._episodes_judged - best.episode >= (self.config.patience or math.inf):
             return "plateaued"
         return "stopped" if asked.stop else None
 
@@ -286,6 +320,7 @@ class Run:
             "statistics": vars(self.statistics),
             "peak": astuple(self._early_stopping),
             "best": self._manager.best if self._manager else self._best,
+            "measure": self.measure,
         }
         start = self._start or checkpoint.current_episodes(self.agent, now.steps)
         return Checkpoint.take(self.agent, own, start, replay)
@@ -295,6 +330,8 @@ class Run:
         self.statistics = Statistics(**own["statistics"])
         self._early_stopping = EarlyStopping(*own["peak"])
         self._best = own["best"]
+        self.measure = own.get("measure", "mean_return")
+        self._episodes_judged = own["spent"]["episodes"] if self.measure == "mean_return" else 0
         done = self.config.share(**own["spent"])
         self.progress = Progress(**own["spent"], done=done, mean_return=self.statistics.mean_return, losses={})
 

@@ -94,7 +94,7 @@ def format_infos(infos: Mapping[str, np.ndarray], templates: Mapping[str, str] |
 
 @dataclass(frozen=True)
 class EarlyStopping:
-    """`EarlyStopping` records the last improvement in the rolling mean return, and the episode at which it came."""
+    """`EarlyStopping` records the last improvement in a run's score, and the episode at which it came."""
 
     mean: float | None = None
     episode: int = 0

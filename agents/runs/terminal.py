@@ -21,9 +21,10 @@ def train_in_terminal(run: Run) -> None:
         run: A new or a reopened run. Call this from the main thread, which is the one that receives signals.
     """
     path = shlex.quote(run.path.as_posix())  # Backslashes would be quoted in a way that Windows' shell does not read.
-    # The commands import an env's or an agent's module only if it is named again.
+    # The commands import the user's modules only if they are named again.
     env = f" {shlex.quote(run.job.env)}" if run.job and names_code(run.job.env) else ""
     agent = f" --agent {shlex.quote(run.job.agent)}" if run.job and names_code(run.job.agent) else ""
+    agent += "".join(f" {flag} {shlex.quote(name)}" for flag, name in (run.job.code_flags if run.job else ()))
     with contextlib.ExitStack() as stack:
         # SIGTERM exits by an exception, so that the envs close and the terminal gets its cursor back.
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda n, _: sys.exit(128 + n)))
@@ -35,11 +36,11 @@ def train_in_terminal(run: Run) -> None:
             if run.status != "interrupted":  # This was a second Ctrl-C.
                 raise
         finally:
-            if run.status == "interrupted":
+            if run.status in ("interrupted", "stopped"):
                 command = f"parenv train{env}{agent} --resume {path}"
                 say(f"Saved a checkpoint. To go on: {command if run.job else 'Run.reopen'}")
     if run.status == "plateaued":
-        why = f"the mean return has not improved in {run.config.patience:,} episodes"
+        why = f"the {run.measure.replace('_', ' ')} has not improved in {run.config.patience:,} episodes"
         say(f"Stopped early: {why}. To go on, resume with --patience None.")
     if run.status != "interrupted":
         env_flag = (f" --env{env}" if env else "") if run.job else " --env ENV"

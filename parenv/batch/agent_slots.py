@@ -46,7 +46,10 @@ def pettingzoo_spec(env: Any, max_agents: int | None, num_worlds: int) -> WorldS
     if max_agents:
         check_num_rows(num_worlds * len(kinds), max_agents, "max_agents")
         members = [list(range(index * max_agents, (index + 1) * max_agents)) for index in range(len(kinds))]
-    groups = (GroupSpec(name, tuple(slots), *kind) for name, slots, kind in zip(names, members, kinds, strict=True))
+    groups = (
+        GroupSpec(name, tuple(slots), *kind, () if max_agents else tuple(agents[slot] for slot in slots))
+        for name, slots, kind in zip(names, members, kinds, strict=True)
+    )
     metadata = dict(getattr(env, "metadata", {}))
     return WorldSpec(
         tuple(groups), True, getattr(env, "state_space", None), metadata, getattr(env, "render_mode", None)

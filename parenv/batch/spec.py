@@ -24,6 +24,8 @@ class GroupSpec:
     """The group's rows, counted from the world's first row."""
     observation_space: Space
     action_space: Space
+    agents: tuple[Any, ...] = field(default=(), compare=False)
+    """The agent that each of those rows is kept for. It is empty if agents take whichever row is free."""
 
 
 @dataclass(frozen=True)

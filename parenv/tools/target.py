@@ -2,10 +2,12 @@
 
 import ast
 import importlib
+import inspect
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from parenv.options import suggestion
@@ -42,6 +44,32 @@ def resolve(name: str) -> str | Callable[[], Any]:
     if not callable(factory):
         raise ValueError(f"{module_name} has no function or class {attribute!r}{suggestion(attribute, dir(module))}")
     return factory
+
+
+def resolve_call(text: str, flag: str) -> Callable[[Any], Any]:
+    """Return a function of one argument, from "module:name" or "module:name(more, key=value)" with literal values."""
+    name, bracket, rest = text.strip().partition("(")
+    usage = f"{flag} takes module:name, or module:name(4, key='value') with literal values, not {text!r}"
+    try:
+        call = ast.parse(f"f({rest}" if bracket else "f()", mode="eval").body
+        if not (
+            isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and name.partition(":")[2].isidentifier()
+        ):
+            raise ValueError
+        more = [ast.literal_eval(each) for each in call.args]
+        named = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+    except (ValueError, SyntaxError):
+        raise ValueError(usage) from None
+    function: Any = resolve(name)
+    try:
+        inspect.signature(function).bind(None, *more, **named)
+    except TypeError as error:
+        raise ValueError(f"{flag} {text} cannot be called ({error}); give its arguments, as in {name}(key=4)") from None
+    return partial(_call, function, more, named)
+
+
+def _call(function: Callable[..., Any], more: list[Any], named: dict[str, Any], first: Any) -> Any:
+    return function(first, *more, **named)
 
 
 def keywords(pairs: Iterable[str]) -> dict[str, Any]:

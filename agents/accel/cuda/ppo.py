@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ class GraphRolloutCollector(RolloutCollector):
         self._uploaders = {name: Uploader(agent.device) for name in self.buffers}
         self._uploaded: dict[str, Sequence[Tensor]] = {}
 
-    def _act(self, group: str, index: int | tuple[np.ndarray, ...], step: TimeStep) -> np.ndarray:
+    def _act(self, group: str, index: int | tuple[np.ndarray, ...], step: TimeStep) -> Any:
         rows = np.arange(len(step.reward))
         arrays = step.arrays(self.buffers[group].model.spaces)
         self._uploaded[group] = self._uploaders[group]([np.full_like(rows, index), rows, *arrays])
@@ -67,7 +68,7 @@ class DeviceRolloutCollector(RolloutCollector):
 
     def reset(self, seed: int | None) -> None:
         self._stepper.reset(seed)
-        self._buffer.running_return.zero_()
+        self._buffer.clear()
         self._buffer.add_tensors(self._length, self._stepper.time_step())
 
     def collect(self) -> dict[str, RolloutBuffer]:

@@ -1,0 +1,86 @@
+"""Playing a policy on a vector env's rows, with each agent's recurrent state."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import VectorEnv
+from torch import Tensor
+
+from parenv.agents.data.rows import RowView
+from parenv.agents.decision import Decision, decide, merge_decisions
+from parenv.agents.nets.recurrent import next_state
+from parenv.agents.policy import Policy
+
+
+class Player:
+    """A player runs a policy in your own loop. Give it what the envs return, and give them its decision's actions.
+
+    An agent's state starts at zero, advances when the agent acts, and is held while it waits for its turn.
+
+    Args:
+        policy: A policy, or an agent.
+        envs: The vector env that it plays in. The player only reads its layout.
+        deterministic: Whether the actions are greedy, or else sampled.
+        seed: The seed of the sampling.
+
+    Attributes:
+        state: The state [rows, size] of each recurrent model's rows, by the model's name.
+    """
+
+    def __init__(self, policy: Any, envs: VectorEnv, *, deterministic: bool = True, seed: int | None = None) -> None:
+        policy = getattr(policy, "policy", policy)
+        if not isinstance(policy, Policy):
+            raise TypeError(f"only a trained policy has a state or samples its actions, not {policy!r:.80}; use load")
+        if not deterministic:
+            policy._check_can_sample()
+        self._view = RowView(envs, policy.mapping)
+        self._models = policy.all_models()
+        if len(self._models) == len(self._view.groups) == 1:
+            self._models = dict(zip(self._view.groups, self._models.values(), strict=True))
+        if missing := self._view.groups.keys() - self._models.keys():
+            raise ValueError(f"the policy has the groups {list(self._models)}, not {sorted(missing)}; use its own env")
+        self._deterministic = deterministic
+        self._generator = torch.Generator().manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+        self.state: dict[str, Tensor] = {
+            name: next(model.parameters()).new_zeros((len(group.rows), model.state_size))
+            for name, group in self._view.groups.items()
+            if (model := self._models[name]).state_size
+        }
+
+    def reset(self, obs: Any, info: dict[str, Any]) -> Decision:
+        """Clear every state, and decide from the results of `envs.reset()`."""
+        for state in self.state.values():
+            state.zero_()
+        nobody = np.zeros(len(self._view.rows), bool)
+        return self._decide(obs, nobody, nobody, info)
+
+    def step(
+        self, obs: Any, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]
+    ) -> Decision:
+        """Decide from the results of `envs.step` or `envs.recv`. Pass each step's results exactly once."""
+        return self._decide(obs, terminated, truncated, info)
+
+    def _decide(
+        self, obs: Any, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any], actions_only: bool = False
+    ) -> Decision:
+        active, done = self._view.active(terminated, truncated, info), terminated | truncated
+        batches = self._view.split(obs, info.get("action_mask"))
+        decisions = {}
+        for name, own, positions in self._view.select(info.get("rows", self._view.rows)):
+            state = self.state[name][positions] if name in self.state else None
+            decision = decide(
+                self._models[name],
+                *batches[name],
+                state,
+                deterministic=self._deterministic,
+                generator=self._generator,
+                actions_only=actions_only,
+            )
+            if state is not None:
+                flags = (torch.from_numpy(each[own]).to(state.device) for each in (active, done))
+                self.state[name][positions] = state = next_state(state, decision.state, *flags)
+            decisions[name] = decision._replace(state=state)
+        if len(decisions) == 1:
+            return next(iter(decisions.values()))
+        return merge_decisions(decisions, self._view.merge)

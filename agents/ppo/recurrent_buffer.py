@@ -1,0 +1,77 @@
+"""The rollout of a recurrent policy, which follows each agent's state and gives minibatches of sequences."""
+
+import torch
+from torch import Tensor
+
+from parenv.agents.nets.recurrent import next_state
+from parenv.agents.ppo.buffer import Actor, Index, Minibatch, RolloutBuffer
+from parenv.agents.ppo.model import RecurrentActorCritic
+
+NONE = -1
+
+
+class RecurrentRolloutBuffer(RolloutBuffer):
+    """A rollout buffer that also holds the state with which each step's observation was read.
+
+    A sequence is up to `sequence_length` consecutive transitions of one agent's episode. The steps at which the agent
+    waited are not in it. It starts from the state that was stored while acting.
+    """
+
+    model: RecurrentActorCritic
+
+    def __init__(
+        self, model: RecurrentActorCritic, length: int, num_rows: int, device: torch.device, sequence_length: int
+    ) -> None:
+        super().__init__(model, length, num_rows, device)
+        states = torch.zeros((length + 2, num_rows, model.state_size), device=device)
+        self.state = states[:-1]
+        self._next_state = states[1:]
+        self.tensors.append(self.state)
+        self._sequence_length = sequence_length
+        self._previous = torch.full((self.valid.numel(),), NONE, device=device)
+        """The index of the transition before each in its sequence."""
+
+    def clear(self) -> None:
+        """Forget the episodes that are under way, and their states."""
+        super().clear()
+        self.state[-1].zero_()
+
+    def wrap_around(self) -> None:
+        """Copy the last step's observations and states to the first step."""
+        super().wrap_around()
+        self.state[0] = self.state[-1]
+
+    def infer(self, actor: Actor, index: Index) -> tuple[Tensor, Tensor]:
+        """Run the model at `index`, and store the states for the following step.
+
+        A truncated agent's final observation is read with its own state too, so its value can be bootstrapped from.
+        """
+        state = self.state[index]
+        outputs, value, advanced = self.model.step([tensor[index] for tensor in self.obs], state)
+        done = self.terminated[index] | self.truncated[index]
+        self._next_state[index] = next_state(state, advanced, self.active[index], done)
+        return outputs, value
+
+    def valid_indices(self) -> Tensor:
+        """Return the indices of the valid transitions, row by row, and divide them into sequences."""
+        rows, steps = self.valid.T.nonzero(as_tuple=True)
+        indices = steps * self.valid.shape[1] + rows
+        episode = (self.terminated | self.truncated).cumsum(dim=0)[steps, rows]
+        position = torch.arange(len(indices), device=indices.device)
+        is_new_episode = (rows != rows.roll(1)) | (episode != episode.roll(1))
+        within_episode = position - (position * is_new_episode).cummax(dim=0).values
+        self._previous[indices] = torch.where(within_episode % self._sequence_length == 0, NONE, indices.roll(1))
+        return indices
+
+    def shuffled(self, valid: Tensor, generator: torch.Generator) -> Tensor:
+        """Return the `valid_indices` with their sequences in a random order."""
+        sequence = (self._previous[valid] == NONE).cumsum(dim=0) - 1
+        rank = torch.randperm(len(valid), generator=generator, device=valid.device)
+        return valid[rank[sequence].argsort(stable=True)]
+
+    def minibatch(self, indices: Tensor) -> Minibatch:
+        """Return the transitions at `indices`. Wherever one does not follow its predecessor, a sequence starts."""
+        batch = super().minibatch(indices)
+        starts = self._previous[indices] != indices.roll(1)
+        starts[:1] = True
+        return batch._replace(obs=[*batch.obs, self.state.flatten(0, 1)[indices], starts])

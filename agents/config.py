@@ -60,7 +60,7 @@ class AgentConfig:
     nearness: float = 0.0
     """Above 0, the network also gets exp(-|x| / nearness) for each x of a vector, which magnifies small distances."""
     categories: int | None = None
-    """A small Box of integers holds codes below this number, whatever its bounds say. They are encoded one-hot."""
+    """A small Box of integers holds codes below this number, whatever its bounds. They are one-hot and standardised."""
     net: Net = "auto"
     """The network. "auto" is a CNN for images and an MLP for the rest. "afterstates" is PPO's n-tuple network."""
     hidden: tuple[int, ...] = (64, 64)

@@ -119,6 +119,17 @@ class Standardized(nn.Module):
         return torch.cat([values, (values.abs() / -self.nearness).exp()], dim=1) if self.nearness else values
 
 
+class _StandardizedCodes(Standardized):
+    """`_StandardizedCodes` standardises a leaf's one-hot codes, so that a rare code stands out from constant ones."""
+
+    def __init__(self, shape: tuple[int, ...], codes: _OneHot) -> None:
+        super().__init__((*shape, codes.levels), nearness=0.0, stride=IMAGE_STRIDE)
+        self.codes = codes
+
+    def features(self, raw: Tensor) -> Tensor:
+        return self.codes(raw)
+
+
 def _part(leaf: Space, config: AgentConfig) -> nn.Module:
     """Choose the module that encodes one leaf."""
     if isinstance(leaf, spaces.Discrete):
@@ -134,7 +145,8 @@ def _part(leaf: Space, config: AgentConfig) -> nn.Module:
         if high - low <= 1 or (is_image(leaf) and high <= 255):
             return _Scaled(1 / max(abs(low), abs(high), 1))
         if config.categories and math.prod(leaf.shape) <= MAX_CELLS:
-            return _OneHot(0, config.categories)
+            codes = _OneHot(0, config.categories)
+            return _StandardizedCodes(leaf.shape, codes) if config.normalize_observations else codes
         if high - low < MAX_LEVELS and math.prod(leaf.shape) <= MAX_CELLS:
             return _OneHot(low, high - low + 1)
     return Standardized(leaf.shape, config.nearness) if config.normalize_observations else _Scaled(1.0)

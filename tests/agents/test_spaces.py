@@ -10,6 +10,7 @@ from torch.distributions import Bernoulli, Categorical, Normal
 import parenv
 from parenv.agents import C51, GAIL, PPO, C51Config, Demonstrations, GAILConfig, PPOConfig, evaluate, load, record
 from parenv.agents.nets.distributions import build_distribution
+from parenv.agents.nets.encoders import Encoder
 
 NESTED = spaces.Dict(
     kind=spaces.Discrete(3, start=1),
@@ -160,3 +161,18 @@ def test_a_sampled_evaluation_repeats_with_its_seed_and_c51_has_none():
         assert first.tolist() == second.tolist() != greedy.tolist()
         with pytest.raises(ValueError, match="play greedily"):
             evaluate(C51(envs), envs, deterministic=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "setting", "expected"),
+    [
+        ((20, 20), {"normalize_images": True}, lambda values: values.float()),
+        ((2, 2), {"categories": 3}, lambda values: torch.nn.functional.one_hot(values.long()).float()),
+    ],
+)
+def test_pixels_and_codes_are_standardised_on_request(shape, setting, expected):
+    encoder = Encoder(spaces.Box(0, 255, shape, np.uint8), PPOConfig(**setting))
+    values = torch.randint(3, (14_000, *shape), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    encoder.update([values])
+    std, mean = torch.std_mean(features := expected(values), dim=0)
+    torch.testing.assert_close(encoder([values])[0], (features - mean) / std, atol=0.15, rtol=0)

@@ -401,6 +401,9 @@ class Agent(ABC):
 
 
 def _check_eval_envs(config: AgentConfig, envs: VectorEnv, eval_envs: VectorEnv | None) -> None:
+    is_asked = config.eval_every is not None and type(config).eval_every is None
+    if is_asked and eval_envs is None and not RowView(envs).multi_agent:
+        warnings.warn("eval_every has no effect without envs to evaluate in; pass eval_envs=", stacklevel=3)
     spaces = config.model_spaces
     if eval_envs is not None and (spaces(eval_envs) != spaces(envs) or eval_envs.unwrapped is envs.unwrapped):
         raise ValueError("eval_envs must be a second vector env with the same spaces; make it as you made envs")

@@ -59,15 +59,29 @@ class Player:
         self, obs: Any, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]
     ) -> Decision:
         """Decide from the results of `envs.step` or `envs.recv`. Pass each step's results exactly once."""
-        return self._decide(obs, terminated, truncated, info)
+        rows = info.get("rows")
+        # After `step`, an info of that name is the env's own. After `recv`, it lists some of the rows, or all of them.
+        is_recv = len(rewards) < len(self._view.rows) or self._is_every_row(rows)
+        return self._decide(obs, terminated, truncated, info, rows if is_recv else None)
+
+    def _is_every_row(self, rows: Any) -> bool:
+        return (
+            isinstance(rows, np.ndarray) and rows.dtype.kind == "i" and np.array_equal(np.sort(rows), self._view.rows)
+        )
 
     def _decide(
-        self, obs: Any, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any], actions_only: bool = False
+        self,
+        obs: Any,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        info: dict[str, Any],
+        rows: np.ndarray | None = None,
+        actions_only: bool = False,
     ) -> Decision:
         active, done = self._view.active(terminated, truncated, info), terminated | truncated
         batches = self._view.split(obs, info.get("action_mask"))
         decisions = {}
-        for name, own, positions in self._view.select(info.get("rows", self._view.rows)):
+        for name, own, positions in self._view.select(self._view.rows if rows is None else rows):
             state = self.state[name][positions] if name in self.state else None
             decision = decide(
                 self._models[name],

@@ -33,6 +33,9 @@ def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
     wrappers = [resolve_call(name, "--wrapper") for name in job.wrappers]
     for_wrappers: dict[str, Any] = {}
     if job.preprocessing == "atari":  # The wrapper skips the frames, and reads the screen by itself.
+        if importlib.util.find_spec("cv2") is None:
+            hint = "run `pip install opencv-python`, or add --preprocessing none"
+            raise ModuleNotFoundError(f"the Atari preprocessing needs OpenCV: {hint}", name="cv2")
         if not isinstance(skip := arguments.get("frameskip", 4), int):
             raise ValueError(f"the Atari preprocessing needs a whole frameskip, not {skip}; add --preprocessing none")
         wrappers.insert(0, partial(preprocess_atari, frame_skip=skip))

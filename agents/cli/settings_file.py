@@ -59,7 +59,7 @@ def _tidy(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
 def _convert(value: Any, hint: Any, path: Path) -> Any:
     origin, options = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):  # Every union is of one type and None.
-        return None if value is None else _convert(value, options[0], path)
+        return None if value is None and "none" not in get_args(options[0]) else _convert(value, options[0], path)
     if origin is Literal and (word := "none" if value is None else value) in options:
         return word
     if origin is dict and isinstance(value, dict):

@@ -64,7 +64,8 @@ def find_preset(env: str | VectorEnv | None, facts: Mapping[str, Any] = MappingP
     target = SHORT_NAMES.get(str(env), str(env))
     name = next((name for name, record in TABLE.items() if record.get("target") == target), target)
     if name not in TABLE:
-        fitting = (key for key, each in TABLE.items() if any(fnmatchcase(name, x) for x in each.get("matches", ())))
+        env_id = name.rpartition(":")[2]
+        fitting = (key for key, each in TABLE.items() if any(fnmatchcase(env_id, x) for x in each.get("matches", ())))
         name = next(fitting, name)
     record = TABLE.get(name, {})
     record = TABLE.get(record.get("variant_of", ""), {}) | record

@@ -1,14 +1,15 @@
-"""Requests to pause or stop, from other threads and from signals. The run looks at them between updates."""
+"""Requests to pause or stop, from other threads, signals and keys. The run looks at them between updates."""
 
 import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import FrameType
 
 from parenv.agents.distributed import Ranks
+from parenv.agents.runs.keys import keyboard
 
 POLL_SECONDS = 0.05
 DEFERRED = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -21,17 +22,26 @@ class Control:
     pause: bool = False
     stop: bool = False
     caught: signal.Signals | None = None
+    _read_keys: Callable[[], str] | None = None
 
-    def press(self, key: str) -> None:
-        """Act on one of the panel's keys: p or the space bar pauses and resumes, and q stops."""
-        if key in ("p", " "):
-            self.pause = not self.pause
-        elif key == "q":
-            self.stop = True
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[bool]:
+        """Take requests from the keyboard within the block, and yield whether there is one."""
+        with keyboard() as self._read_keys:
+            try:
+                yield self._read_keys is not None
+            finally:
+                self._read_keys = None
 
     def agreed(self, ranks: Ranks) -> "Control":
         """Return the current requests. A request on any rank applies to all of them."""
-        everyone = ranks.gather(replace(self))
+        # A key that was pressed several times during one update counts once. Pasted text counts for nothing.
+        keys = set(self._read_keys().lower()) if self._read_keys else set()
+        if keys == {"p"}:
+            self.pause = not self.pause
+        elif keys in ({"q"}, {"p", "q"}):
+            self.stop = True
+        everyone = ranks.gather(Control(self.pause, self.stop, self.caught))
         caught = next((each.caught for each in everyone if each.caught is not None), None)
         return Control(any(each.pause for each in everyone), any(each.stop for each in everyone), caught)
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from parenv.agents.runs.config import Display
 from parenv.agents.runs.control import Control
-from parenv.agents.runs.keys import reading_keys
 from parenv.agents.runs.logging import Record
 from parenv.agents.runs.report import Report
 
@@ -49,7 +48,7 @@ def open_screen(
 
         from parenv.agents.runs.panel import panel
 
-        with reading_keys(control.press) as has_keys, Live(auto_refresh=False) as live:
+        with control.listening() as has_keys, Live(auto_refresh=False) as live:
 
             def draw(report: Report, note: str) -> None:
                 keys = f"p: {'resume' if note == 'paused' else 'pause'}   q: save and quit" if has_keys else None

@@ -1,48 +1,19 @@
-"""Reading single keys from the terminal while the panel is shown."""
+"""Reading keys from the terminal while the panel is shown, without waiting for them or echoing them."""
 
 import contextlib
 import os
 import select
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterator
-
-POLL_SECONDS = 0.05
-
-
-@contextlib.contextmanager
-def reading_keys(on_key: Callable[[str], object]) -> Iterator[bool]:
-    """Call `on_key` from another thread with each key, which is not echoed. Yield whether there is a keyboard."""
-    with _terminal() as read:
-        if read is None:
-            yield False
-            return
-        finished = threading.Event()
-
-        def listen() -> None:
-            with contextlib.suppress(OSError, EOFError):  # The terminal has gone.
-                while not finished.is_set():
-                    if len(key := read()) == 1:  # An arrow key, or pasted text, comes as several characters.
-                        on_key(key.lower())
-
-        thread = threading.Thread(target=listen, name="parenv keys", daemon=True)
-        thread.start()
-        try:
-            yield True
-        finally:
-            finished.set()
-            thread.join()
-
 
 if sys.platform == "win32":
 
     @contextlib.contextmanager
-    def _terminal() -> Iterator[Callable[[], str] | None]:
+    def keyboard() -> Iterator[Callable[[], str] | None]:
+        """Yield a function that returns what has been typed since its last call, or None if there is no keyboard."""
         import msvcrt
 
         def read() -> str:
-            time.sleep(POLL_SECONDS)
             return "".join(iter(lambda: msvcrt.getwch() if msvcrt.kbhit() else "", ""))
 
         yield read if sys.stdin and sys.stdin.isatty() else None
@@ -50,29 +21,20 @@ if sys.platform == "win32":
 else:
 
     @contextlib.contextmanager
-    def _terminal() -> Iterator[Callable[[], str] | None]:
-        """Yield a function that waits briefly for keys, or None if standard input is not this job's terminal."""
+    def keyboard() -> Iterator[Callable[[], str] | None]:
+        """Yield a function that returns what has been typed since its last call, or None if there is no keyboard."""
         import termios
         import tty
 
-        def is_foreground() -> bool:  # A background job that touches the terminal is suspended.
-            with contextlib.suppress(OSError, ValueError, AttributeError):
-                return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-            return False
-
         def read() -> str:
-            if not is_foreground():
-                time.sleep(POLL_SECONDS)
+            if not _is_foreground():
                 return ""
             if termios.tcgetattr(descriptor)[tty.LFLAG] & termios.ECHO:  # The shell resets this after Ctrl-Z.
                 tty.setcbreak(descriptor)
-            if not select.select([descriptor], [], [], POLL_SECONDS)[0] or not is_foreground():
-                return ""
-            if not (pressed := os.read(descriptor, 1024)):
-                raise EOFError
-            return pressed.decode(errors="replace")
+            is_ready = select.select([descriptor], [], [], 0)[0]
+            return os.read(descriptor, 4096).decode(errors="replace") if is_ready else ""
 
-        if not is_foreground():
+        if not _is_foreground():
             yield None
             return
         earlier = termios.tcgetattr(descriptor := sys.stdin.fileno())
@@ -80,5 +42,11 @@ else:
         try:
             yield read
         finally:
-            if is_foreground():
+            if _is_foreground():
                 termios.tcsetattr(descriptor, termios.TCSAFLUSH, earlier)
+
+    def _is_foreground() -> bool:
+        """Tell whether standard input is this job's terminal. A background job that touches it would be suspended."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+        return False

@@ -15,6 +15,7 @@ import parenv
 from parenv.agents import evaluate, load
 from parenv.agents.io import space_json
 from parenv.agents.io.policy_file import FORMAT_VERSION
+from tests.agents.memory_games import TakingTurns
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -28,6 +29,12 @@ def test_a_policy_of_every_format_version_still_plays(version):
 def test_a_stored_2048_player_still_plays():
     player = load(FIXTURES / "2048-policy-v1")
     assert evaluate(player, parenv.make_vec("parenv/2048-v0", 200), 200).mean > 3000
+
+
+def test_a_stored_policy_with_memories_a_mapping_and_a_frozen_part_still_plays():
+    policy = load(FIXTURES / "memory-policy-v4")
+    assert (list(policy.by_group()), list(policy.frozen)) == (["blue"], ["red"])
+    assert evaluate(policy, parenv.make_vec(TakingTurns, 8, "serial"), 40).mean > 0.95
 
 
 def test_a_stored_afterstate_player_still_plays(tmp_path):

@@ -172,3 +172,18 @@ def test_what_a_recurrent_policy_cannot_do_is_refused_with_what_to_use():
         policy.act(obs)
     with pytest.raises(ValueError, match=r"shape \(1, 128\), not \(2, 128\)"):
         policy.decide(obs[:1], state=policy.decide(obs).state)
+
+
+def test_an_envs_own_info_named_rows_does_not_move_a_players_states():
+    class Counting(Alone):
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, info | {"rows": 1}
+
+    states = []
+    for game in (Alone, Counting):
+        with parenv.make_vec(game, 3, "serial") as envs:
+            player = Player(PPO(envs, unchanging("gru"), seed=0), envs)
+            player.step(*envs.step(player.reset(*envs.reset(seed=0)).actions))
+            states.append(player.state)
+    torch.testing.assert_close(*states)

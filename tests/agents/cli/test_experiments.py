@@ -74,7 +74,8 @@ def test_pong_trains_by_name_and_a_run_from_before_the_preprocessing_keeps_its_r
     assert "Mean return" in parenv("eval new --episodes 1 --max-steps 3")
     assert "Wrote" in parenv("play new --steps 3 --sample")
 
-    parenv(f"train ALE/Pong-v5 {SHORT} --steps 10 --out old --preprocessing none --hidden 8")
+    Path("raw.toml").write_text('preprocessing = "none"')
+    parenv(f"train ALE/Pong-v5 {SHORT} --steps 10 --out old --settings raw.toml --hidden 8")
     settings = json.loads(Path("old/settings.json").read_text())
     del settings["job"]["preprocessing"], settings["job"]["wrappers"]
     Path("old/settings.json").write_text(json.dumps(settings | {"version": 2}))

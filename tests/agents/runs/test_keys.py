@@ -41,7 +41,7 @@ def test_keys_pause_resume_and_quit_and_are_not_echoed(tmp_path):
         wait_for(b"p: pause")
         os.write(keyboard, b"p")
         wait_for(b"p: resume")
-        os.write(keyboard, b" ")
+        os.write(keyboard, b"p")
         wait_for(b"p: pause")
         os.write(keyboard, b"q")
         wait_for(b"parenv eval run")

@@ -213,7 +213,7 @@ def test_the_schedule_the_update_rate_and_the_greedy_evaluations_are_as_set():
     assert [(steps, result and result.mean) for steps, result in evaluations[1:]] == [(496, 7), (996, 7)]
     *_, last_but_one, _ = epsilons  # The updates that the last steps make due would go with the next ones.
     assert agent.state_dict()["learners"]["agent"]["updates"] == (4 + last_but_one - 100) // 20
-    assert "greedy 7.00" in str(progress)
+    assert "evaluation 7.00" in str(progress)
 
 
 def test_a_seed_repeats_and_a_state_carries_over():

@@ -46,13 +46,12 @@ def tag(seed: int) -> str:
     return f"predators from {before:.1f} to {after:.1f}, prey unchanged: {all(map(torch.equal, *prey))}"
 
 
-def connect_four(entropy_weight: float, seed: int) -> str:
+def connect_four(seed: int) -> str:
     """Train with a pool and without one, for the same number of moves, and play them against each other."""
     from pettingzoo.classic import connect_four_v3
 
     with parenv.make_vec(connect_four_v3.env, 32, "serial") as envs:
-        configs = (PPOConfig.tuned(envs, pool_size=size, entropy_weight=entropy_weight) for size in (20, 0))
-        pool, plain = (PPO(envs, config, seed=seed) for config in configs)
+        pool, plain = (PPO(envs, PPOConfig.tuned(envs, pool_size=size), seed=seed) for size in (20, 0))
         for agent in (pool, plain):
             agent.learn(steps=500_000)
         wins = [head_to_head(agent, RandomPlayer(envs, seed), envs, 500).wins / 5 for agent in (pool, plain)]
@@ -64,8 +63,7 @@ TASKS = {
     "turns": partial(with_and_without_memory, TakingTurns, 100_000),
     "births": partial(with_and_without_memory, ComingAndGoing, 200_000),
     "tag": tag,
-    "connect-four": partial(connect_four, PPOConfig.tuned("connect_four_v3").entropy_weight),
-    "connect-four-default-entropy": partial(connect_four, PPOConfig.entropy_weight),
+    "connect-four": connect_four,
 }
 
 if __name__ == "__main__":

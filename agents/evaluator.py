@@ -24,9 +24,9 @@ MATCH_FRACTION, MAX_GAMES = 0.1, 1000
 
 
 class Evaluator:
-    """An evaluator scores the policy on the agent's `eval_envs`, and rates it where it plays against itself.
+    """An evaluator scores the policy on the agent's `eval_envs`, and rates it in a zero-sum game.
 
-    In self-play, the mean return says nothing of how good the policy is. So it plays the best policy so far, and takes
+    There, the mean return says nothing of how good the policy is. So it plays the best policy so far, and takes
     its place by winning with 95% confidence (after Silver et al. 2017).
 
     Attributes:
@@ -46,7 +46,7 @@ class Evaluator:
     @property
     def measure(self) -> Measure:
         """What a run judges the policy by."""
-        if self._is_zero_sum or self._agent.pool is not None:
+        if self._is_zero_sum:
             return "rating"
         return "mean_return" if self._agent.eval_envs is None else "evaluation"
 

@@ -7,6 +7,7 @@ import torch
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
+from parenv.agents.data.env_access import ask_for_masks, has_mask_method, report_masks
 from parenv.agents.data.rows import RowView
 from parenv.agents.decision import Decision, decide, merge_decisions
 from parenv.agents.nets.recurrent import next_state
@@ -20,7 +21,7 @@ class Player:
 
     Args:
         policy: A policy, or an agent.
-        envs: The vector env that it plays in. The player only reads its layout.
+        envs: The vector env that it plays in. The player reads its layout, and any `action_masks()`.
         deterministic: Whether the actions are greedy, or else sampled.
         seed: The seed of the sampling.
 
@@ -40,6 +41,8 @@ class Player:
             self._models = dict(zip(self._view.groups, self._models.values(), strict=True))
         if missing := self._view.groups.keys() - self._models.keys():
             raise ValueError(f"the policy has the groups {list(self._models)}, not {sorted(missing)}; use its own env")
+        report_masks(envs)
+        self._to_ask = envs if has_mask_method(envs) else None
         self._deterministic = deterministic
         self._generator = torch.Generator().manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
         self.state: dict[str, Tensor] = {
@@ -79,7 +82,9 @@ class Player:
         actions_only: bool = False,
     ) -> Decision:
         active, done = self._view.active(terminated, truncated, info), terminated | truncated
-        batches = self._view.split(obs, info.get("action_mask"))
+        if (masks := info.get("action_mask")) is None and self._to_ask is not None:
+            masks = ask_for_masks(self._to_ask)
+        batches = self._view.split(obs, masks)
         decisions = {}
         for name, own, positions in self._view.select(self._view.rows if rows is None else rows):
             state = self.state[name][positions] if name in self.state else None

@@ -28,7 +28,7 @@ class Progress:
     evaluation: Evaluation | None = None
     """The latest evaluation, if the agent has `eval_envs`."""
     rating: float | None = None
-    """In a run of self-play, this adds up the margins by which the policy has beaten its earlier best selves."""
+    """In a run of a zero-sum game, this adds up the margins by which the policy has beaten its earlier best selves."""
 
     @property
     def fraction_done(self) -> float:

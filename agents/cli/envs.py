@@ -38,6 +38,9 @@ def make_envs(job: Job, count: int, **more: Any) -> VecEnv:
             raise ModuleNotFoundError(f"the Atari preprocessing needs OpenCV: {hint}", name="cv2")
         if not isinstance(skip := arguments.get("frameskip", 4), int):
             raise ValueError(f"the Atari preprocessing needs a whole frameskip, not {skip}; add --preprocessing none")
+        if arguments.get("obs_type", "grayscale") != "grayscale" or "AtariPreprocessing" in "".join(job.wrappers):
+            problem = f"{job.env} already gets the Atari preprocessing, which gives grey frames"
+            raise ValueError(f"{problem}; for your own obs_type or AtariPreprocessing, add --preprocessing none")
         wrappers.insert(0, partial(preprocess_atari, frame_skip=skip))
         for_wrappers = {"frameskip": 1, "obs_type": "grayscale"} if _is_atari(target) else {}
     try:

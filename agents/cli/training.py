@@ -10,6 +10,7 @@ from typing import Any
 from parenv.agents.agent import Agent
 from parenv.agents.cli.envs import make_envs, make_network
 from parenv.agents.data.demonstrations import Demonstrations
+from parenv.agents.data.recording import RECORDING_SEED
 from parenv.agents.distributed import call_on_main
 from parenv.agents.gail.agent import GAIL
 from parenv.agents.policy import Policy
@@ -25,7 +26,6 @@ from parenv.options import check_count
 Logger = Callable[[Record], object] | None
 SEED_SPACING = 10**6
 """World i of a run takes the seed + i, so runs whose seeds are this far apart have no env seed in common."""
-MAX_SEEDS = 100
 
 
 def start(
@@ -69,8 +69,9 @@ def start(
 def start_seeds(job: Job, config: RunConfig, out: Path | None, count: int, on_record: Logger) -> Run:
     """Train `count` runs one after another, in folders seed-N of one folder, and return the last that was trained."""
     check_count("--seeds", count)
-    if count > MAX_SEEDS:
-        raise ValueError(f"--seeds must be at most {MAX_SEEDS}, so that evaluation's seeds stay unseen, not {count}")
+    if job.seed + count * SEED_SPACING > RECORDING_SEED:
+        problem = f"the runs' seeds would pass {RECORDING_SEED:,}, where those of recording and evaluation begin"
+        raise ValueError(f"{problem}; lower --seed or --seeds")
     parent = FixedPath(out or call_on_main(new_path, job.env))
     seeds = range(job.seed, job.seed + count * SEED_SPACING, SEED_SPACING)
     for name in ("", *(f"seed-{seed}" for seed in seeds)):

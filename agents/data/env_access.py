@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from parenv.agents.device import on_host
-from parenv.batch.rows import mask_width, stack_masks
+from parenv.agents.spaces import total_mask_width
+from parenv.batch.rows import stack_masks
 from parenv.vector import VecEnv
 
 _resets: WeakKeyDictionary[VectorEnv, int] = WeakKeyDictionary()
@@ -15,19 +16,38 @@ _resets: WeakKeyDictionary[VectorEnv, int] = WeakKeyDictionary()
 
 def for_agents(envs: VectorEnv) -> VectorEnv:
     """Return `envs` in a form that gives NumPy arrays, and the results of `action_masks()` in its infos."""
-    core = envs.unwrapped
-    is_gymnasiums = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and mask_width(envs.single_action_space)
-    if is_gymnasiums and all(core.call("has_wrapper_attr", "action_masks")):  # type: ignore[attr-defined]
+    if not isinstance(envs.unwrapped, VecEnv) and has_mask_method(envs):
         return _WithActionMasks(envs)
     return on_host(envs)
+
+
+def has_mask_method(envs: VectorEnv) -> bool:
+    """Tell whether the envs give their legal actions by sb3-contrib's method `action_masks()`."""
+    core: Any = envs.unwrapped
+    if isinstance(core, VecEnv):
+        return core._pool.spec.has_action_masks
+    is_gymnasiums = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and total_mask_width(envs.single_action_space)
+    return bool(is_gymnasiums) and all(core.call("has_wrapper_attr", "action_masks"))
+
+
+def report_masks(envs: VectorEnv) -> None:
+    """Have parenv's workers put the results of any `action_masks()` in their infos from now on."""
+    core = envs.unwrapped
+    if isinstance(core, VecEnv) and core._pool.spec.has_action_masks and not core._pool.settings.action_masks:
+        core._pool.configure(action_masks=True)
+
+
+def ask_for_masks(envs: VectorEnv) -> np.ndarray:
+    """Return the results [rows, width] of the envs' `action_masks()`."""
+    masks = envs.unwrapped.call("action_masks")  # type: ignore[attr-defined]
+    return stack_masks(masks, total_mask_width(envs.single_action_space))
 
 
 def reset(envs: VectorEnv, seed: int | None) -> tuple[Any, dict[str, Any]]:
     """Reset envs that `for_agents` gave. From then on, parenv's workers report any `action_masks()`."""
     core = envs.unwrapped
     _resets[core] = _resets.get(core, 0) + 1
-    if isinstance(core, VecEnv) and core._pool.spec.has_action_masks and not core._pool.settings.action_masks:
-        core._pool.configure(action_masks=True)
+    report_masks(envs)
     obs, info = envs.reset(seed=seed)
     if not isinstance(info, dict):
         raise TypeError(
@@ -53,7 +73,6 @@ class _WithActionMasks(VectorWrapper):
 
     def _with_masks(self, result: Any) -> Any:
         if "action_mask" not in result[-1]:
-            masks = self.unwrapped.call("action_masks")  # type: ignore[attr-defined]
-            result[-1]["action_mask"] = stack_masks(masks, mask_width(self.single_action_space))
+            result[-1]["action_mask"] = ask_for_masks(self)
             result[-1]["_action_mask"] = np.ones(self.num_envs, bool)
         return result

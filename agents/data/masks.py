@@ -29,24 +29,33 @@ def legal_actions(given: Any, observations: Any, count: int, space: Space) -> np
 
 
 def _of_nested(given: Any, count: int, space: Any) -> np.ndarray:
-    keys, parts = zip(*parts_of(space), strict=True)
+    parts = [part for _, part in parts_of(space)]
     masks: list[Any]
-    if isinstance(given, Mapping):
-        masks = [given.get(key) for key in keys]
-    elif isinstance(given, tuple) and isinstance(space, spaces.Tuple):
-        masks = [*given, *[None] * (len(keys) - len(given))]
+    if isinstance(given, Mapping | tuple):
+        masks = _parts(given, space)
     elif isinstance(given, np.ndarray) and given.dtype == object:  # Each row has its own tuple or dictionary.
-        masks = [np.fromiter((_part(row, key) for row in given), object, len(given)) for key in keys]
+        masks = [np.fromiter(part, object) for part in zip(*(_parts(row, space) for row in given), strict=True)]
     else:
         ends = np.cumsum([total_mask_width(part) for part in parts])
         masks = np.split(_checked(given, count, int(ends[-1])), ends[:-1], axis=1)
     return np.hstack([legal_actions(mask, None, count, part) for mask, part in zip(masks, parts, strict=True)])
 
 
-def _part(mask: Any, key: Any) -> Any:
-    if isinstance(mask, Mapping):
-        return mask.get(key)
-    return mask[key] if mask is not None and key < len(mask) else None
+def _parts(mask: Any, space: spaces.Dict | spaces.Tuple) -> list[Any]:
+    """Return the mask of each part of a nested space, or None for a part that has none."""
+    keys = [key for key, _ in parts_of(space)]
+    if mask is None:
+        return [None] * len(keys)
+    # Batched infos have a key "_name" beside each name.
+    if isinstance(mask, Mapping) and mask.keys() <= {*keys, *(f"_{key}" for key in keys)}:
+        return [mask.get(key) for key in keys]
+    if isinstance(mask, tuple | list) and isinstance(space, spaces.Tuple) and len(mask) == len(keys):
+        return list(mask)
+    found = f"the keys {list(mask)}" if isinstance(mask, Mapping) else f"{mask!r:.80}"
+    raise ValueError(
+        f"an action mask for {space} has the parts {keys}, not {found}; nest it as the space is, or join its parts "
+        "into one array, as action_masks() must"
+    )
 
 
 def _checked(given: Any, count: int, width: int) -> np.ndarray:

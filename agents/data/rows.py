@@ -97,15 +97,18 @@ class RowView:
     def teams(self, function: Callable[[Any], str] | None = None) -> np.ndarray:
         """Return the number of the team [rows in a world] that each row of a world plays for.
 
-        `function` names an agent's team. Without it, each group is a team, or else the rows alternate between two.
+        `function` names an agent's team. Without it, each group is a team. In one group, so are the agents whose ids
+        differ only in a final number, such as red_0 and red_1. If all do, the rows alternate between two teams.
         """
         if self.rows_per_world < 2:
             raise ValueError("playing against an opponent needs a PettingZoo env with at least two agents; use one")
         teams = self.group_of[: self.rows_per_world].copy()
+        agents = [agent for ids in self.agents.values() for agent in ids]
+        if function is None and not teams.any() and agents:
+            teams = np.unique([str(agent).rstrip("0123456789") for agent in agents], return_inverse=True)[1]
         if function is not None:
             if not all(self.agents.values()):
                 raise ValueError("teams needs an env whose possible_agents each have a row; leave out max_agents")
-            agents = [agent for ids in self.agents.values() for agent in ids]
             numbers = np.unique([str(function(agent)) for agent in agents], return_inverse=True)[1]
             if not numbers.any():
                 raise ValueError(f"teams puts all of {agents} in one team; it must name at least two")

@@ -78,7 +78,8 @@ def head_to_head(
         max_steps: Each team's games end after this many steps of `envs`, and count as they stand.
         deterministic: Play greedily. By default, a policy that can sample does, since greedy players repeat one game.
         teams: A function that names an agent's team. By default, each policy of a `policy_mapping` is a team, or else
-            each group. In one group, the agents alternate between two teams.
+            each group. In one group, so are the agents whose ids differ only in a final number. If all do, they
+            alternate between two teams.
     """
     check_count("games", games)
     view = RowView(envs)

@@ -94,11 +94,16 @@ class CheckpointManager:
         if report.progress.steps == self._logged.steps:
             return
         self._logged = report.progress
+        stale = () if self._is_evaluated else ("greedy_return", "rating")
         self._is_evaluated = False
-        self.log.add(report.record())
+        self.log.add({key: value for key, value in report.record().items() if key not in stale})
         is_whole = self.by_mean_return and len(report.statistics.returns) >= self._config.window
         if is_whole and report.statistics.mean_return > self.best:
             self.best = report.statistics.mean_return
             self._unsaved_best = self._take(False)
         if self._on_record is not None:
-            self._on_record(dict(self.log.records[-1]))
+            try:
+                self._on_record(dict(self.log.records[-1]))
+            except Exception as error:
+                error.add_note("The run's logger raised this.")
+                raise

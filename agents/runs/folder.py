@@ -60,7 +60,9 @@ class Folder:
             beside = map(str, self.path.parent.glob("*/"))
             raise FileNotFoundError(f"there is no run at {self.path}{suggestion(str(self.path), beside)}")
         if not file.is_file():
-            raise FileNotFoundError(f"{self.path} has no {file.name}; give the folder of a training run")
+            seed = min(self.path.glob("seed-*/"), default=None)
+            hint = "give the folder of a training run" + (f", such as {seed}" if seed else "")
+            raise FileNotFoundError(f"{self.path} has no {file.name}; {hint}")
 
     def stamp(self) -> tuple[int, int] | None:
         """Return a value that changes whenever the latest checkpoint is replaced, or None if there is none."""

@@ -131,9 +131,10 @@ def mask_width(space: Space) -> int:
 
 
 def has_action_masks(env: Any) -> bool:
-    """Return whether a Gymnasium env with discrete actions has sb3-contrib's method `action_masks()`."""
+    """Return whether a Gymnasium env with discrete or nested actions has sb3-contrib's method `action_masks()`."""
     try:
-        return bool(mask_width(env.action_space)) and callable(env.get_wrapper_attr("action_masks"))
+        may_have = mask_width(env.action_space) or isinstance(env.action_space, spaces.Tuple | spaces.Dict)
+        return bool(may_have) and callable(env.get_wrapper_attr("action_masks"))
     except AttributeError:
         return False
 

@@ -189,6 +189,12 @@ def test_a_match_plays_each_side_equally_and_counts_the_results():
     assert match.returns.tolist() == match.opponent_returns.tolist() == [1, 1, 0, 0]  # It plays blue first.
 
 
+def test_agents_whose_ids_differ_only_in_a_number_are_a_team():
+    with parenv.make_vec(Bids, 2, "serial", contest=True, agents=("red_0", "red_1", "blue_0")) as envs:
+        high, low = (set_bid(PPO(envs).policy, bid) for bid in (2, 0))
+        assert head_to_head(high, low, envs, 2).returns == pytest.approx([4 / 3, 2 / 3])
+
+
 def test_random_players_of_tic_tac_toe_win_as_often_as_is_known():
     with parenv.make_vec(tictactoe_v3.env, 16, "serial") as envs:
         match = head_to_head(RandomPlayer(envs, 0), RandomPlayer(envs, 1), envs, 1200)
@@ -216,9 +222,12 @@ def test_a_zero_sum_runs_best_checkpoint_is_the_one_that_beats_the_others(has_ev
     assert load(tmp_path).act(np.zeros(1, int)) == 1
 
 
-def test_a_game_that_is_not_zero_sum_is_judged_by_its_returns(tmp_path):
+@pytest.mark.parametrize("pool_size", [0, 2])
+def test_a_game_that_is_not_zero_sum_is_judged_by_its_returns(pool_size, tmp_path):
     with parenv.make_vec(Bids, 8, "serial") as envs:
-        run = Run(PPO(envs, PPOConfig(**QUICK), seed=0), RunConfig(steps=1000, display="none"), tmp_path)
+        run = Run(
+            PPO(envs, PPOConfig(**QUICK, pool_size=pool_size), seed=0), RunConfig(steps=1000, display="none"), tmp_path
+        )
         assert (run.train().rating, run.measure) == (None, "mean_return")
 
 

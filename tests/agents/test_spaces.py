@@ -1,14 +1,29 @@
 """Nested actions, observations with parts that no network takes, and sampled actions."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 from torch.distributions import Bernoulli, Categorical, Normal
 
 import parenv
-from parenv.agents import C51, GAIL, PPO, C51Config, Demonstrations, GAILConfig, PPOConfig, evaluate, load, record
+from parenv.agents import (
+    C51,
+    GAIL,
+    PPO,
+    C51Config,
+    Demonstrations,
+    GAILConfig,
+    Player,
+    PPOConfig,
+    evaluate,
+    load,
+    record,
+)
 from parenv.agents.nets.distributions import build_distribution
 from parenv.agents.nets.encoders import Encoder
 
@@ -176,3 +191,33 @@ def test_pixels_and_codes_are_standardised_on_request(shape, setting, expected):
     encoder.update([values])
     std, mean = torch.std_mean(features := expected(values), dim=0)
     torch.testing.assert_close(encoder([values])[0], (features - mean) / std, atol=0.15, rtol=0)
+
+
+class MaskedByMethod(Hybrid):
+    def action_masks(self):
+        return MASKS["joined"]
+
+    def step(self, action):
+        assert action["kind"] != 3
+        assert action["rest"][2] == 0
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    "make", [partial(parenv.make_vec, MaskedByMethod, 8, "serial"), partial(SyncVectorEnv, [MaskedByMethod] * 8)]
+)
+def test_masks_from_a_method_hold_in_training_and_for_a_player_in_new_envs(make):
+    (agent := PPO(make(), PPOConfig(**QUICK), seed=0)).learn(steps=1)
+    result = (envs := make()).reset(seed=0)
+    player = Player(agent, envs, deterministic=False, seed=0)
+    decision, kinds = player.reset(*result), set()
+    for _ in range(10):
+        kinds |= set(decision.actions["kind"].tolist())
+        decision = player.step(*envs.step(decision.actions))
+    assert kinds == {1, 2}
+
+
+@pytest.mark.parametrize("mask", [{"Kind": np.ones(3, np.int8)}, [np.ones(3, np.int8), None]])
+def test_a_mask_that_is_not_nested_as_the_actions_are_is_refused(mask):
+    with parenv.make_vec(Hybrid, 2, "serial", mask=mask) as envs, pytest.raises(ValueError, match="'kind', 'rest'"):
+        PPO(envs).learn(steps=1)

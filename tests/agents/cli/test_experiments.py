@@ -114,6 +114,9 @@ def test_wrappers_and_a_network_are_used_in_order_and_must_be_named_again(parenv
         ("--preprocessing atari", "for ALE's games"),
         ("--policies red", "PATTERN=NAME"),
         ("--policies '*=red'", "needs a PettingZoo env"),
+        ("--seed 499500000 --seeds 2", "lower --seed"),
+        ("--preprocessing atari --wrapper gymnasium.wrappers:AtariPreprocessing", "add --preprocessing none"),
+        ("--preprocessing atari --env-arg obs_type=rgb", "add --preprocessing none"),
         ("--seeds 0", "--seeds must be"),
     ],
 )
@@ -130,7 +133,7 @@ def test_evaluations_pick_the_best_checkpoint_and_numbered_ones_are_kept(parenv)
     assert [steps // 100 for steps in kept] == list(range(1, 11))
     with make_vec("CartPole-v1", 2, "serial", max_episode_steps=60) as envs:
         scores = {steps: evaluate(load(path), envs, 4, seed=5 * 10**8).mean for steps, path in kept.items()}
-    assert scores == {steps: logged[steps] for steps in kept}
+    assert scores == {steps: score for steps, score in logged.items() if score is not None}
     best = max(reversed(scores), key=scores.get)
     torch.testing.assert_close(load("run/best.safetensors").state_dict(), load(kept[best]).state_dict())
     assert "Mean return" in parenv(f"eval {kept[best].as_posix()} --episodes 2")
@@ -143,6 +146,7 @@ def test_several_seeds_share_no_env_seed_and_are_drawn_as_one_curve(parenv, own)
     assert own.records == [each for log in sorted(Path("runs").glob("*/metrics.jsonl")) for each in read_metrics(log)]
     assert "Wrote" in parenv("plot runs --out curves.svg")
     assert "runs (mean ± s.d. of 3)" in Path("curves.svg").read_text("utf-8")
+    assert "seed-0" in parenv("eval runs")
     assert "already holds a run" in parenv(f"train CartPole-v1 {SHORT} --seeds 2 --out runs")
 
 

@@ -1,5 +1,6 @@
 """Exporting a model to ONNX."""
 
+import logging
 import warnings
 from collections.abc import Iterator
 from copy import deepcopy
@@ -72,6 +73,9 @@ def export_onnx(model: Model, path: Path, takes_masks: bool) -> Path:
         outputs.append("next_state")
     arguments = (list(inputs.values()),)
     shapes = ([{0: torch.export.Dim("batch")}] * len(inputs),)
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # It would warn that torchvision is missing.
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about torch's own internals.
             # Torch's exporter would fall back on a fixed batch size by itself, so the program is made first.
@@ -87,6 +91,8 @@ def export_onnx(model: Model, path: Path, takes_masks: bool) -> Path:
     except RuntimeError as error:
         hint = "a network must work for any batch size, so use x.shape[0] and not len(x), and no branch on its data"
         raise ValueError(f"torch cannot export this policy ({str(error).strip():.300}); {hint}") from error
+    finally:
+        logger.setLevel(level)
     with replacing(path) as draft:
         exported.save(draft, external_data=False)
     return path

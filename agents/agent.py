@@ -133,7 +133,7 @@ class Agent(ABC):
         self._weights_seed, self.sampling_seed = np.random.SeedSequence(self.seed).generate_state(2).tolist()
         self.episode_stats = EpisodeStats(envs.num_envs, view.rows_per_world)
         if len(view.groups) > 1:
-            self.episode_stats.policy_of = np.array(list(view.groups), object)[view.group_of]
+            self.episode_stats.policy_of = view.group_names()
         self._evaluator = Evaluator(self)
         self.averages = MetricAverages()
         self.evaluation: Evaluation | None = None

@@ -57,10 +57,10 @@ def check_agent(
             obs, info = agent.envs.reset(seed=0)
             mask: Any = info.get("action_mask")
             saved = load(folder / "whole", network=agent._network)
-            actions, own = (
-                each.decide(obs, mask).actions if each.is_recurrent else each.act(obs, mask)
-                for each in (saved, agent.policy)
-            )
+            if saved.is_recurrent:
+                actions, own = (each.decide(obs, mask).actions for each in (saved, agent.policy))
+            else:
+                actions, own = saved.act(obs, mask), agent.act(obs, mask)
             np.testing.assert_equal(actions, own)
         with _requiring("the model's greedy actions must be in the action space, and legal"):
             assert agent.envs.action_space.contains(actions)

@@ -137,8 +137,12 @@ class Policy(nn.Module):
         takes_masks = self.has_masks is not False if action_mask is None else action_mask
         return export_onnx(self.all_models()[names[0]], Path(path), takes_masks)
 
+    @property
+    def _can_sample(self) -> bool:
+        return all(isinstance(model, ActorCriticModel) for model in self.models)
+
     def _check_can_sample(self) -> None:
-        if not all(isinstance(model, ActorCriticModel) for model in self.models):
+        if not self._can_sample:
             problem = f"a {self.algorithm_name.upper()} policy has no distribution over actions to sample from"
             raise ValueError(f"{problem}; let it play greedily")
 
@@ -197,7 +201,17 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     own, define or import its class first.
     """
     target = pick_device(device)
+    return _restore(*_read(run_dir), network).to(target)
+
+
+def load_opponent(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Network | None = None) -> Policy:
+    """Do as `load` does, but ignore `network` if this policy was trained without one."""
+    target = pick_device(device)
     path, tensors, description = _read(run_dir)
+    return _restore(path, tensors, description, network if description.any_own_network else None).to(target)
+
+
+def _restore(path: Path, tensors: dict[str, torch.Tensor], description: Description, network: Network | None) -> Policy:
     own_network = description.any_own_network
     if (own_network is None) != (network is None):
         hint = (
@@ -213,12 +227,7 @@ def load(run_dir: str | os.PathLike[str], *, device: str = "cpu", network: Netwo
     except RuntimeError as error:
         hint = f"pass the {own_network} that it was trained with" if own_network else "the file is damaged"
         raise ValueError(f"the weights in {path} do not fit the network; {hint}. {error}") from None
-    return policy.to(target)
-
-
-def uses_own_network(run_dir: str | os.PathLike[str]) -> bool:
-    """Tell whether `load` needs the user's network for a saved policy."""
-    return _read(run_dir)[2].any_own_network is not None
+    return policy
 
 
 def _read(run_dir: str | os.PathLike[str]) -> tuple[Path, dict[str, torch.Tensor], Description]:

@@ -12,7 +12,7 @@ from parenv.agents.config import AgentConfig
 from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS
 from parenv.agents.evaluation import UNSEEN_SEED, Actor, evaluate
 from parenv.agents.opponents.match import head_to_head
-from parenv.agents.policy import load, uses_own_network
+from parenv.agents.policy import load_opponent
 from parenv.agents.runs.statistics import format_infos
 from parenv.options import check_count
 from parenv.tools.play import RandomPlayer
@@ -61,6 +61,6 @@ def main(argv: Sequence[str]) -> None:
 def _opponent(name: str, given: Eval, envs: VectorEnv) -> Actor:
     if name == "random":
         return RandomPlayer(envs, given.seed)
-    opponent = load(name, device=given.device, network=make_network(given.job()) if uses_own_network(name) else None)
+    opponent = load_opponent(name, device=given.device, network=make_network(given.job()))
     opponent.description.check_spaces(AgentConfig().model_spaces(envs), name)
     return opponent

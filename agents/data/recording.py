@@ -57,14 +57,15 @@ def record(
 
 def gather(steps: Iterable[PlayStep], envs: VectorEnv) -> Demonstrations:
     """Split the time steps of `envs` into each agent's episodes, and return those that have finished."""
-    groups = RowView(envs).groups
+    view = RowView(envs)
+    groups = view.groups
     running: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     finished: dict[str, list[Trajectory]] = defaultdict(list)
     for step in steps:
+        batches = view.split(step.observations, step.info.get("action_mask"))
         for name, group in groups.items():
-            obs, actions, masks = step.observations, step.actions, step.info.get("action_mask")
-            if len(groups) > 1:
-                obs, actions, masks = obs[name], actions[name], (masks or {}).get(name)
+            obs, masks = batches[name]
+            actions = step.actions[name] if len(groups) > 1 else step.actions
             parts = [part for _, part in leaves(group.observation_space, obs)]
             action_parts = [part for _, part in leaves(group.action_space, actions)]
             legal = legal_actions(masks, obs, len(group.rows), group.action_space)

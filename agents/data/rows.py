@@ -88,6 +88,10 @@ class RowView:
             return self.mapping.merge(actions)
         return actions if len(actions) > 1 else next(iter(actions.values()))
 
+    def group_names(self) -> np.ndarray:
+        """Return the name of each row's group, as an array of objects [rows]."""
+        return np.array(list(self.groups), object)[self.group_of]
+
     def select(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Yield each group's name, a mask of which of `rows` are its own, and their positions among all its rows."""
         for number, name in enumerate(self.groups):

@@ -49,12 +49,15 @@ class RunningMeanStd(nn.Module):
 
     def standardize(self, values: Tensor) -> Tensor:
         """Subtract the mean from `values` [n, *shape], and then `rescale` them."""
-        # Working in place matters for images, whose temporary copies cost more than the arithmetic does.
-        return (values - self.mean).mul_((self.variance + MIN_VARIANCE).rsqrt()).clamp_(-LIMIT, LIMIT)
+        return self._rescale_in_place(values - self.mean)
 
     def rescale(self, values: Tensor) -> Tensor:
         """Divide `values` [n, *shape] by the standard deviation, and clip them to `LIMIT`."""
-        return (values * (self.variance + MIN_VARIANCE).rsqrt()).clamp(-LIMIT, LIMIT)
+        return self._rescale_in_place(values.clone())
+
+    def _rescale_in_place(self, values: Tensor) -> Tensor:
+        # Working in place matters for images, whose temporary copies cost more than the arithmetic does.
+        return values.mul_((self.variance + MIN_VARIANCE).rsqrt()).clamp_(-LIMIT, LIMIT)
 
 
 def share_normalizers(network: nn.Module, ranks: Ranks) -> None:

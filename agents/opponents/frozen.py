@@ -7,7 +7,7 @@ from typing import Any
 from parenv.agents.data.rows import RowView
 from parenv.agents.io.space_json import difference
 from parenv.agents.nets.torsos import Network
-from parenv.agents.policy import Policy, load, uses_own_network
+from parenv.agents.policy import Policy, load_opponent
 from parenv.options import check_choice
 
 Frozen = Mapping[str, Policy | str | os.PathLike[str]]
@@ -46,7 +46,7 @@ def freeze(frozen: Frozen, view: RowView, network: Network | None) -> dict[str, 
 
 def _open(given: Any, network: Network | None) -> Policy:
     if isinstance(given, str | os.PathLike):
-        return load(given, network=network if uses_own_network(given) else None)
+        return load_opponent(given, network=network)
     if not isinstance(policy := getattr(given, "policy", given), Policy):
         hint = "let a script play inside the env, by a wrapper"
         raise TypeError(f"a frozen policy is a trained Policy or the folder of its run, not {given!r:.80}; {hint}")

@@ -9,7 +9,6 @@ from gymnasium.vector import VectorEnv
 
 from parenv.agents.data.rows import RowView
 from parenv.agents.evaluation import UNSEEN_SEED, Actor, Chooser, chooser, interval, mapping_of, play_with
-from parenv.agents.nets.model import ActorCriticModel
 from parenv.agents.policy import Policy
 from parenv.agents.spaces import leaves, nest
 from parenv.options import check_count
@@ -100,7 +99,7 @@ def head_to_head(
 
 def _can_sample(policy: Actor) -> bool:
     trained = getattr(policy, "policy", policy)
-    return isinstance(trained, Policy) and all(isinstance(model, ActorCriticModel) for model in trained.models)
+    return isinstance(trained, Policy) and trained._can_sample
 
 
 def _either(view: RowView, is_own: np.ndarray, own: Chooser, other: Chooser) -> Chooser:

@@ -24,9 +24,8 @@ class OpponentPool:
         self._agent = agent
         self.policies: list[Policy] = []
         self.current: Policy | None = None
-        self._steps = 0
-        """The steps since the last copy was made."""
-        self._counted = agent.episode_stats.steps
+        self._added_at = agent.episode_stats.steps
+        """The agent's count of steps when the last copy was made."""
 
     @property
     def fraction(self) -> float:
@@ -36,10 +35,8 @@ class OpponentPool:
     def refresh(self) -> None:
         """Add the policy as it is now if that is due, and draw the opponent for the next games."""
         agent = self._agent
-        self._steps += agent.episode_stats.steps - self._counted
-        self._counted = agent.episode_stats.steps
-        if not self.policies or self._steps >= agent.config.pool_every:
-            self._steps = 0
+        if not self.policies or agent.episode_stats.steps - self._added_at >= agent.config.pool_every:
+            self._added_at = agent.episode_stats.steps
             while len(self.policies) >= agent.config.pool_size:
                 del self.policies[self._draw()]
             self.policies.append(snapshot(agent.policy))
@@ -47,14 +44,13 @@ class OpponentPool:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the copies' weights, and the count of steps."""
-        steps = self._steps + self._agent.episode_stats.steps - self._counted
+        steps = self._agent.episode_stats.steps - self._added_at
         return {"weights": [policy.state_dict() for policy in self.policies], "steps": steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Put back what `state_dict` gave."""
         self.policies = [snapshot(self._agent.policy, weights) for weights in state["weights"]]
-        self._steps = state["steps"]
-        self._counted = self._agent.episode_stats.steps
+        self._added_at = self._agent.episode_stats.steps - state["steps"]
 
     def _draw(self) -> int:
         return int(torch.randint(len(self.policies), (), generator=self._agent.generator, device=self._agent.device))

@@ -24,7 +24,7 @@ class Opponents:
         self._agent = agent
         self._view = view = RowView(agent.envs, agent.policy.mapping)
         self._teams = view.teams()
-        self._names = np.array(list(view.groups), object)[view.group_of]
+        self._names = view.group_names()
         self._is_frozen = np.isin(self._names, list(agent.policy.frozen))
         self._learning_teams = np.unique(self._teams[~self._is_frozen[: view.rows_per_world]])
         if agent.pool is not None and len(self._learning_teams) < 2:

@@ -104,8 +104,7 @@ def current_episodes(agent: Agent, steps: int) -> dict[str, Any]:
     Only a compiled game can be saved so, on one rank and with no opponents. Anything else gets new episodes.
     """
     start = new_episodes(agent, steps)
-    is_whole = not (agent.ranks.is_distributed or agent._envs_were_used() or agent.collector.opponents)
-    if not (is_whole and (worlds := snapshots.snapshot(agent.envs))):
+    if not _is_alone(agent) or agent._envs_were_used() or not (worlds := snapshots.snapshot(agent.envs)):
         return start
     # The key "lives" is part of the file format. It holds the returns and lengths of the running episodes.
     under_way = {"agent": agent.collector.state_dict(), "lives": vars(agent.episode_stats.running)}
@@ -115,11 +114,15 @@ def current_episodes(agent: Agent, steps: int) -> dict[str, Any]:
 def begin(agent: Agent, start: dict[str, Any]) -> None:
     """Put an agent's envs at a start, or reset them if its episodes do not fit them."""
     agent.choose_path()
-    is_alone = not (agent.ranks.is_distributed or agent.collector.opponents)
-    if start["worlds"] and is_alone and snapshots.restore(agent.envs, start["worlds"]):
+    if start["worlds"] and _is_alone(agent) and snapshots.restore(agent.envs, start["worlds"]):
         agent.collector.load_state_dict(deepcopy(start["agent"]))
         vars(agent.episode_stats.running).update(deepcopy(start["lives"]))
     else:
         agent.reset(start["seed"])
     agent._reset_seed = None
     agent._record_env_uses()
+
+
+def _is_alone(agent: Agent) -> bool:
+    """Tell whether the agent has no other ranks and no opponents, whose episodes a checkpoint does not hold."""
+    return not (agent.ranks.is_distributed or agent.collector.opponents)

@@ -6,6 +6,7 @@ import warnings
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import replace
 from numbers import Real
@@ -89,6 +90,8 @@ class Agent(ABC):
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
     supports_ranks: ClassVar[bool] = False
     """Whether `update` averages its gradients over `self.ranks`."""
+    _limit_threads: Callable[[], AbstractContextManager[None]] | None = None
+    """What an accelerated path that has threads of its own puts in place of `one_thread`, round each update."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -361,7 +364,8 @@ class Agent(ABC):
             self.log(**{name: float(value) for name, value in scheduled.items() if isinstance(value, Real)})
         self.choose_path()
         self.episode_stats.lap(None)
-        with one_thread(self._is_light), self.episode_stats.pooled(self.ranks):
+        limit = one_thread(self._is_light) if self._limit_threads is None else self._limit_threads()
+        with limit, self.episode_stats.pooled(self.ranks):
             self.update()
         self._record_env_uses()
         self.averages.average(self.ranks)
@@ -381,8 +385,9 @@ class Agent(ABC):
         episodes = last.episodes + stats.episodes - first_episode
         fraction_done = budget.share(steps, episodes, seconds)
         counts = (last.steps, steps) if in_run else (first_step, stats.steps)
-        with one_thread(self._is_light):
-            self._evaluator.after_update(counts, (last.fraction_done, fraction_done), in_run)
+        if self._evaluator.is_due(counts, (last.fraction_done, fraction_done), in_run):
+            with one_thread(self._is_light):
+                self._evaluator.evaluate(counts[1], in_run)
         if self._evaluator.score is not None:
             self._record_env_uses()
             seconds = self.ranks.gather(last.seconds + awake_seconds() - start)[0]

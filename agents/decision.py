@@ -43,7 +43,7 @@ def decide(
     log_probs, values = np.full((2, size), np.nan, np.float32)
     state = _checked_state(model, state, size)
     if not size:
-        return Decision(model.head.to_env(np.zeros((0, model.head.action_size), np.int64)), log_probs, values, state)
+        return Decision(model.head.blank_actions(0), log_probs, values, state)
     inputs, mask = model.inputs(obs, action_mask)
     if not isinstance(model, ActorCriticModel) or (deterministic and actions_only and state is None):
         return Decision(model.head.to_env(model.greedy(inputs, mask).cpu().numpy()), log_probs, values, state)

@@ -92,8 +92,8 @@ def tensor_float_32() -> Iterator[None]:
 
 
 def leave_cores_to(envs: VectorEnv) -> contextlib.AbstractContextManager[None]:
-    """Limit torch to one thread if `envs` has several workers, since its idle threads would spin on their cores."""
-    return one_thread(getattr(envs.unwrapped, "num_workers", 1) > 1)
+    """Limit torch to one thread if `envs` has several workers or threads, on whose cores its idle ones would spin."""
+    return one_thread(getattr(envs.unwrapped, "num_workers", 1) > 1 or envs.metadata.get("num_threads", 1) > 1)
 
 
 @contextlib.contextmanager

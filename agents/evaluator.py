@@ -50,8 +50,8 @@ class Evaluator:
             return "rating"
         return "mean_return" if self._agent.eval_envs is None else "evaluation"
 
-    def after_update(self, steps: tuple[int, int], fractions: tuple[float, float], in_run: bool) -> None:
-        """Evaluate, if that fell due in an update. `steps` and `fractions` of the budget are from before and after it.
+    def is_due(self, steps: tuple[int, int], fractions: tuple[float, float], in_run: bool) -> bool:
+        """Tell whether an evaluation fell due in an update. `steps` and `fractions` are from before and after it.
 
         Only a run has matches, and a last evaluation at its end.
         """
@@ -59,13 +59,13 @@ class Evaluator:
         self.score = None
         if in_run and not (self._is_zero_sum or agent.policy.frozen) and agent.envs.num_envs > agent.num_worlds:
             self._is_zero_sum = any(agent.ranks.gather(agent.episode_stats.zero_sum.verdict))
-        marks = (
-            [each // config.eval_every for each in steps]
-            if config.eval_every
-            else np.multiply(fractions, EVALUATIONS) // 1
-        )
-        if marks[1] == marks[0] and not (in_run and fractions[1] == 1):
-            return
+        every = config.eval_every
+        before, after = [each // every for each in steps] if every else [each * EVALUATIONS // 1 for each in fractions]
+        return before != after or (in_run and fractions[1] == 1)
+
+    def evaluate(self, steps: int, in_run: bool) -> None:
+        """Set `score`, if there is anything to evaluate by, after so many `steps` of training."""
+        agent, config = self._agent, self._agent.config
         if agent.eval_envs is not None:
             options: dict[str, Any] = {"max_steps": config.eval_max_steps, "deterministic": config.eval_deterministic}
             own = evaluate(agent.policy, agent.eval_envs, config.eval_episodes, seed=EVALUATION_SEED, **options)
@@ -73,7 +73,7 @@ class Evaluator:
             learners = [returns for name, returns in result.by_policy.items() if name not in agent.policy.frozen]
             self.score = float(np.concatenate(learners).mean()) if learners else -math.inf
         if in_run and self.measure == "rating":
-            self.score = self._challenge(steps[1])
+            self.score = self._challenge(steps)
         if self.score is not None:
             agent.episode_stats.lap("evaluation")
 

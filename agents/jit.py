@@ -12,4 +12,4 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile and cache `function` with Numba. Sums may be reordered so that they use SIMD, but NaN is still NaN."""
-    return cached(numba.njit(function, error_model="numpy", fastmath={"reassoc", "contract"}))
+    return cached(numba.njit(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}))

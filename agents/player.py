@@ -8,10 +8,12 @@ from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from parenv.agents.data.env_access import ask_for_masks, has_mask_method, report_masks
+from parenv.agents.data.masks import legal_actions
 from parenv.agents.data.rows import RowView
 from parenv.agents.decision import Decision, decide, merge_decisions
 from parenv.agents.nets.recurrent import next_state
 from parenv.agents.policy import Policy
+from parenv.agents.spaces import put, take
 
 
 class Player:
@@ -87,19 +89,37 @@ class Player:
         batches = self._view.split(obs, masks)
         decisions = {}
         for name, own, positions in self._view.select(self._view.rows if rows is None else rows):
-            state = self.state[name][positions] if name in self.state else None
-            decision = decide(
-                self._models[name],
-                *batches[name],
-                state,
-                deterministic=self._deterministic,
-                generator=self._generator,
-                actions_only=actions_only,
-            )
-            if state is not None:
-                flags = (torch.from_numpy(each[own]).to(state.device) for each in (active, done))
-                self.state[name][positions] = state = next_state(state, decision.state, *flags)
-            decisions[name] = decision._replace(state=state)
+            decisions[name] = self._decide_for(name, *batches[name], positions, active[own], done[own], actions_only)
         if len(decisions) == 1:
             return next(iter(decisions.values()))
         return merge_decisions(decisions, self._view.merge)
+
+    def _decide_for(
+        self,
+        name: str,
+        obs: Any,
+        masks: Any,
+        positions: np.ndarray,
+        active: np.ndarray,
+        done: np.ndarray,
+        actions_only: bool,
+    ) -> Decision:
+        """Decide for the rows of one model. It does not run on empty or waiting rows, whose numbers are NaN."""
+        model, count = self._models[name], len(positions)
+        (used,) = (active | done).nonzero()
+        if len(used) < count:
+            masks = legal_actions(masks, obs, count, model.spaces.action)[used]
+            obs = take(model.spaces.observation, obs, used)
+        state = self.state[name][positions[used]] if name in self.state else None
+        options: dict[str, Any] = {"deterministic": self._deterministic, "generator": self._generator}
+        decision = decide(model, obs, masks, state, actions_only=actions_only, **options)
+        if state is not None:
+            flags = (torch.from_numpy(each[used]).to(state.device) for each in (active, done))
+            self.state[name][positions[used]] = next_state(state, decision.state, *flags)
+            decision = decision._replace(state=self.state[name][positions])
+        if len(used) == count:
+            return decision
+        log_probs, values = np.full((2, count), np.nan, np.float32)
+        log_probs[used], values[used] = decision.log_probs, decision.values
+        actions = put(model.spaces.action, model.head.blank_actions(count), used, decision.actions)
+        return Decision(actions, log_probs, values, decision.state)

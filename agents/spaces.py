@@ -75,6 +75,14 @@ def take(space: Space, batch: Any, index: Any) -> Any:
     return nest(space, (np.asarray(part)[index] for _, part in leaves(space, batch)))
 
 
+def put(space: Space, batch: Any, index: Any, samples: Any) -> Any:
+    """Return a copy of a batch from `space`, with `samples` at `index`."""
+    parts = [part.copy() for _, part in leaves(space, batch)]
+    for part, (_, given) in zip(parts, leaves(space, samples), strict=True):
+        part[index] = given
+    return nest(space, iter(parts))
+
+
 def batch_size(space: Space, batch: Any) -> int:
     """Return the number of observations, or raise `ValueError` unless they are a batch from `space`."""
     try:

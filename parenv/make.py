@@ -27,7 +27,7 @@ BACKENDS: dict[str, Callable[..., VecEnv]] = {
 }
 WORLDS_PER_THREAD = 32768
 """A compiled game steps fewer worlds than this in about the time that it takes to wake a thread."""
-_NEED_PROCESSES = ("timeout", "recycle_after", "context", "caller_steps")
+NEED_PROCESSES = ("timeout", "recycle_after", "context", "caller_steps")
 
 Wrappers = Sequence[Callable[[Any], Any]]
 
@@ -94,7 +94,7 @@ def make_compiled(game: Callable[..., Batch], num_envs: int, backend: str, kwarg
     options, game_options = _split_kwargs(kwargs)
     check_keywords(game, game_options)
     game(1, **game_options)  # A wrong option is then reported without a worker's traceback.
-    if backend == "auto" and any(options.get(name) for name in _NEED_PROCESSES):
+    if backend == "auto" and any(options.get(name) for name in NEED_PROCESSES):
         backend = "subproc"
     elif backend == "auto":
         if options.get("num_workers") is None:

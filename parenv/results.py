@@ -1,10 +1,12 @@
 """Reads the results of a reset or a step from the rows, in the form that a vector env returns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from parenv.batch.autoreset import FINAL_INFO, FINAL_OBS
+from parenv.batch.rows import Rows
 from parenv.infos.assemble import add_reserved_key, assemble
 from parenv.selection import RowMap, Selection
 from parenv.workers.pool import WorkerPool
@@ -47,32 +49,16 @@ class ResultReader:
 
     def read(self, selection: Selection, copy: bool, same_step: bool) -> StepResult:
         """Read the selected rows."""
-        rows = self._pool.rows
-        groups = self._row_map.groups
-        index = selection.rows
-        columns = self._pool.read_infos(selection.handles, index, selection.first_rows)
-        info = assemble(selection.size, columns) if columns else {}
+        columns = self._pool.read_infos(selection.handles, selection.rows, selection.first_rows)
+        result = read_rows(self._pool.rows, self._row_map, selection, columns, copy)
         if selection is self._row_map.all:
             self._active_view[:] = self._rows_active_view
-            rewards, terminated, truncated = rows.rewards.copy(), rows.terminated.copy(), rows.truncated.copy()
         else:
-            self.active[index] = rows.active[index]
-            rewards, terminated, truncated = (
-                each[index].copy() for each in (rows.rewards, rows.terminated, rows.truncated)
-            )
+            self.active[selection.rows] = self._pool.rows.active[selection.rows]
+        _, _, terminated, truncated, info = result
         if same_step and 1 in terminated.tobytes() + truncated.tobytes():
             self._add_finals(selection, terminated | truncated, info)
-        if len(groups) == 1:
-            observations = rows.observations[0].read_batch(index, copy)
-        else:
-            stores = zip(groups, rows.observations, selection.by_group, strict=True)
-            observations = {name: store.read_batch(own, copy) for name, store, own in stores}
-        if self._multi_agent:
-            add_reserved_key(info, "active", rows.active[index].copy(), selection.size)
-            arrays = zip(groups, rows.masks, selection.by_group, strict=True)
-            if masks := {name: mask[own].copy() for name, mask, own in arrays if mask is not None}:
-                add_reserved_key(info, "action_mask", masks if len(groups) > 1 else masks.popitem()[1], selection.size)
-        return observations, rewards, terminated, truncated, info
+        return result
 
     def _add_finals(self, selection: Selection, done: np.ndarray, info: Info) -> None:
         """Complete the info of a step in which worlds were reset. It may already hold some final observations."""
@@ -84,3 +70,20 @@ class ResultReader:
                 finals[index] = shared.read(index if numbers is None else numbers[index])
         info[FINAL_OBS], info[_HAS_FINAL_OBS] = finals, done
         info[FINAL_INFO], info[_HAS_FINAL_INFO] = info.get(FINAL_INFO, {}), done.copy()
+
+
+def read_rows(rows: Rows, row_map: RowMap, selection: Selection, columns: Sequence[Any], copy: bool) -> StepResult:
+    """Return the results in the selected rows, with the info that their `columns` make up."""
+    groups, index = row_map.groups, selection.rows
+    info = assemble(selection.size, columns) if columns else {}
+    if len(groups) == 1:
+        observations = rows.observations[0].read_batch(index, copy)
+    else:
+        stores = zip(groups, rows.observations, selection.by_group, strict=True)
+        observations = {name: store.read_batch(own, copy) for name, store, own in stores}
+    if rows.spec.multi_agent:
+        add_reserved_key(info, "active", rows.active[index].copy(), selection.size)
+        arrays = zip(groups, rows.masks, selection.by_group, strict=True)
+        if masks := {name: mask[own].copy() for name, mask, own in arrays if mask is not None}:
+            add_reserved_key(info, "action_mask", masks if len(groups) > 1 else masks.popitem()[1], selection.size)
+    return observations, rows.rewards[index].copy(), rows.terminated[index].copy(), rows.truncated[index].copy(), info

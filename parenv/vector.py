@@ -54,6 +54,7 @@ class VecEnv(VectorEnv):
         self._open_pool: WorkerPool | None = pool
         self._row_map = RowMap(pool.spec, pool.handles)
         self._specs = pool.specs
+        self._world_spec = pool.spec
         self._env_id = pool.spec.env_id  # The agents find their presets by this.
         self._started = False
         self._autoreset_mode = options.autoreset_mode

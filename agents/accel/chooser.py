@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.optim import Adam
 
 from parenv.agents.accel.cpu.c51 import FusedC51
-from parenv.agents.accel.cpu.ppo import FusedPPO
+from parenv.agents.accel.cpu.ppo import FusedActor, FusedPPO
+from parenv.agents.accel.cpu.shards import leave_cores_to_shards
 from parenv.agents.accel.cuda.c51 import DeviceReplayCollector, GraphReplayCollector
 from parenv.agents.accel.cuda.graph import Graph
 from parenv.agents.accel.cuda.ppo import DeviceRolloutCollector, FixedSizeStep, GraphRolloutCollector
@@ -23,9 +24,12 @@ from parenv.agents.c51.collector import ReplayCollector
 from parenv.agents.c51.config import C51Config
 from parenv.agents.c51.model import QNetwork
 from parenv.agents.data.replay import ReplayBuffer, check_memory
-from parenv.agents.optim import adam, is_own_adam
+from parenv.agents.nets.ntuple import NTupleModel
+from parenv.agents.optim import SparseAdam, adam, is_own_adam
+from parenv.agents.ppo.actor import Actor
 from parenv.agents.ppo.collector import RolloutCollector
 from parenv.agents.ppo.config import PPOConfig
+from parenv.agents.ppo.workers import WorkerRolloutCollector, uses_workers
 from parenv.batch.protocol import DeviceVectorEnv
 
 
@@ -37,7 +41,7 @@ class Accelerator:
     | none | `accelerate=False` |
     | collection on the device | the envs are on the training device |
     | CUDA graphs, with fixed shapes | `graphs=True` |
-    | fused gradient steps and acting | a built-in MLP on a CPU, with neither of those |
+    | fused gradient steps and acting | a built-in MLP or the n-tuple network on a CPU, with neither of those |
 
     A gradient step is replaced only while its source, and its loss's, are what the substitute was written for. So a
     loss that is overridden, patched or edited always runs.
@@ -59,8 +63,10 @@ class Accelerator:
         self._tensors: list[Tensor] = []
         self._addresses: list[tuple[int, bool]] = []
 
-    def adam(self, network: nn.Module, eps: float = 1e-8) -> Adam:
+    def adam(self, network: nn.Module, eps: float = 1e-8) -> Any:
         """Make an optimizer for `network` that every path can use."""
+        if type(network) is NTupleModel:
+            return SparseAdam(network.tables, eps, for_graphs=self._use_graphs)
         return adam(network.parameters(), eps, for_graphs=self._use_graphs)
 
     def call(self, function: Callable[..., Sequence[Tensor] | None], *arguments: Any) -> Sequence[Tensor]:
@@ -77,8 +83,11 @@ class Accelerator:
         """Return the indices at which `mask` [n] is true. A graph's shapes are fixed, so for one it is all indices."""
         return torch.arange(len(mask), device=mask.device) if self._use_graphs else mask.nonzero()[:, 0]
 
-    def rollout_collector(self, length: int, first_ready: bool) -> RolloutCollector:
+    def rollout_collector(self, config: PPOConfig) -> RolloutCollector:
         """Make PPO's collector."""
+        length, first_ready = config.rollout_steps, config.first_ready
+        if uses_workers(self._agent, config):
+            return WorkerRolloutCollector(self._agent, config)
         if self._envs_on_device:
             return DeviceRolloutCollector(self._agent, length, first_ready, self.call)
         if self._use_graphs and not first_ready:
@@ -130,11 +139,10 @@ class Accelerator:
     ) -> Callable[[Tensor], None]:
         """Return what takes a group's gradient steps in PPO, and tell its collector what to act with."""
         buffer = collector.buffers[group]
-        collector.actors[group] = buffer.model
         path = self._choose(group, FusedPPO, buffer.model, optimizer)
+        collector.actors[group] = (FusedActor if path == "fused" else Actor)(buffer)
         if path == "fused":
-            collector.actors[group] = fused = FusedPPO(self._agent, buffer, optimizer)
-            return fused.gradient_step
+            return FusedPPO(self._agent, buffer, optimizer).gradient_step
         minibatch_size = cast(PPOConfig, self._agent.config).minibatch_size
         return FixedSizeStep(step, buffer, minibatch_size, self.call) if path == "graph" else step
 
@@ -158,8 +166,10 @@ class Accelerator:
     def _choose(self, group: str, fused: type[FusedPPO] | type[FusedC51], model: Any, optimizer: Adam) -> str:
         path = "reference"
         if self._checksum == fused.REFERENCE_CHECKSUM and is_own_adam(optimizer):
-            path = "graph" if self._use_graphs else "fused" if self._may_fuse and fused.supports(model) else path
+            can_fuse = self._may_fuse and fused.supports(self._agent, model, optimizer)
+            path = "graph" if self._use_graphs else "fused" if can_fuse else path
         self._paths[group] = path
+        self._agent._limit_threads = leave_cores_to_shards if set(self._paths.values()) == {"fused"} else None
         return path
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +26,17 @@ class FinishedEpisodes(NamedTuple):
     lengths: np.ndarray
     infos: dict[str, np.ndarray]
     """The numeric infos of each episode's last step, with NaN where the env gave none."""
+
+
+def concatenate(batches: Sequence[FinishedEpisodes]) -> FinishedEpisodes:
+    """Join at least one batch of episodes."""
+    keys = dict.fromkeys(key for batch in batches for key in batch.infos)
+    infos = {
+        key: np.concatenate([batch.infos.get(key, np.full(len(batch.rows), np.nan)) for batch in batches])
+        for key in keys
+    }
+    rows, returns, lengths = (np.concatenate([batch[part] for batch in batches]) for part in range(3))
+    return FinishedEpisodes(rows, returns, lengths, infos)
 
 
 class RunningEpisodes:
@@ -110,14 +121,18 @@ class EpisodeStats:
         if RESTARTED in info:
             real = ~info[RESTARTED][indices]
             indices, returns, lengths = indices[real], returns[real], lengths[real]
-        if self.policy_of is not None:
-            for name, total in zip(self.policy_of[rows][indices], returns.tolist(), strict=True):
-                self.returns_by_policy[name].append(total)
+        self.add_by_policy(self._rows[rows][indices], returns)
         if self.is_opponent is not None:
             own = ~self.is_opponent[rows][indices]
             indices, returns, lengths = indices[own], returns[own], lengths[own]
         infos = {} if self.finished is None else _numeric_infos(info, indices)
         self.add_finished(FinishedEpisodes(self._rows[rows][indices], returns, lengths, infos))
+
+    def add_by_policy(self, rows: np.ndarray, returns: np.ndarray) -> None:
+        """Note the returns of finished episodes under their rows' policies, if there are several."""
+        if self.policy_of is not None:
+            for name, total in zip(self.policy_of[rows], returns.tolist(), strict=True):
+                self.returns_by_policy[name].append(total)
 
     def add_finished(self, episodes: FinishedEpisodes) -> None:
         """Count episodes that have finished."""

@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from parenv.agents.data.mapping import PolicyMapping
 from parenv.agents.spaces import Spaces, usable
 from parenv.batch.spec import SINGLE_GROUP
+from parenv.jobs import WorkerVecEnv
 from parenv.selection import Group
 from parenv.vector import VecEnv
 
@@ -48,8 +49,8 @@ class RowView:
             for name, group in self.groups.items()
         }
         self.agents: dict[str, tuple[Any, ...]] = dict.fromkeys(self.groups, ())
-        if isinstance(core, VecEnv):
-            self.agents = {name: spec.agents for name, spec in zip(self.groups, core._pool.spec.groups, strict=True)}
+        if isinstance(core, VecEnv | WorkerVecEnv):
+            self.agents = {name: spec.agents for name, spec in zip(self.groups, core._world_spec.groups, strict=True)}
         self._slots = np.concatenate([each.rows[each.rows < self.rows_per_world] for each in self.groups.values()])
         self.mapping = mapping
         if mapping is not None:

@@ -128,15 +128,16 @@ class GAIL(PPO):
         config, buffer, discriminator = self.config, self.buffers[group], self.discriminators[group]
         samples = policy_samples(buffer, config.absorbing, like=self._expert_samples[group])
         self.update_discriminator(group, samples)
-        scores = torch.zeros_like(buffer.reward)
+        pair_scores, terminal_scores = torch.zeros((2, *buffer.reward.shape), device=self.device)
         with torch.no_grad():
             for indices in self._accelerator.nonzero(samples.is_pair | samples.is_terminal).split(CHUNK):
                 logits = discriminator(discriminator.encode([tensor[indices] for tensor in samples.inputs]))
-                scores.view(-1)[indices] = imitation_reward(logits, config.reward_form)
-        is_end = buffer.active | buffer.terminated | buffer.truncated
-        reward = move_to_ends(scores * samples.is_pair.view_as(scores), is_end)
+                scores, cells = imitation_reward(logits, config.reward_form), buffer.cell[indices]
+                pair_scores.view(-1)[cells] = scores * samples.is_pair[indices]
+                terminal_scores.view(-1)[cells] = scores * samples.is_terminal[indices]
+        reward = move_to_ends(pair_scores, buffer.active | buffer.terminated | buffer.truncated)
         if config.absorbing:  # A terminal state is never left (after Kostrikov et al. 2019).
-            reward += scores * samples.is_terminal.view_as(scores) * (config.gamma / (1 - config.gamma))
+            reward += terminal_scores * (config.gamma / (1 - config.gamma))
         buffer.reward.mul_(config.env_reward_weight).add_(reward)
 
     def clone(self, updates: int = 2000) -> float:

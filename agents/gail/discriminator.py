@@ -25,7 +25,7 @@ class Samples(NamedTuple):
     """The leaves of the observations, then those of the actions, then 1 for a terminal state and 0 for a pair."""
     is_pair: Tensor
     is_terminal: Tensor
-    """A sample from an empty or waiting row is neither."""
+    """A sample can be neither, as a truncated episode's final observation is."""
 
     @property
     def terminals_per_pair(self) -> Tensor:
@@ -53,16 +53,17 @@ def expert_samples(expert: Trajectories, absorbing: bool, device: torch.device) 
 
 
 def policy_samples(buffer: RolloutBuffer, absorbing: bool, like: Samples) -> Samples:
-    """Return a sample for each step and row of a rollout, with the leaves and dtypes that the expert's have."""
+    """Return a sample for each entry of a rollout, with the leaves and dtypes that the expert's have."""
     count = len(buffer.model.encoder.parts)
     is_pair = buffer.active.clone()
     is_pair[-1].zero_()  # These belong to the next rollout.
     is_terminal = buffer.terminated & absorbing
     is_terminal[0].zero_()  # These belonged to the previous one.
-    obs = [part.flatten(0, 1) for part in buffer.obs[:count]]
-    taken = leaves(buffer.model.spaces.action, buffer.model.head.to_device_env(buffer.action.flatten(0, 1)))
+    obs = [part[: buffer.size] for part in buffer.obs[:count]]
+    taken = leaves(buffer.model.spaces.action, buffer.model.head.to_device_env(buffer.action[: buffer.size]))
     actions = [part.to(theirs.dtype) for (_, part), theirs in zip(taken, like.inputs[count:-1], strict=True)]
-    return Samples([*obs, *actions, is_terminal.reshape(-1, 1)], is_pair.flatten(), is_terminal.flatten())
+    is_pair, is_terminal = buffer.of_entries(is_pair), buffer.of_entries(is_terminal)
+    return Samples([*obs, *actions, is_terminal.unsqueeze(1)], is_pair, is_terminal)
 
 
 class Discriminator(nn.Module):

@@ -55,6 +55,10 @@ class Distribution(nn.Module):
         """Convert flat actions to a batch [batch, *shape] in the action space."""
         raise NotImplementedError
 
+    def blank_actions(self, count: int) -> Any:
+        """Return a batch of actions in the action space, for rows whose actions the envs ignore."""
+        return self.to_env(np.zeros((count, self.action_size), np.int64))
+
     def to_device_env(self, actions: Tensor) -> Any:
         """Do as `to_env` does, but stay on the device. The result may have any dtype."""
         raise NotImplementedError

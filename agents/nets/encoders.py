@@ -68,8 +68,8 @@ def _nest_spaces(space: Space, parts: Iterator[Space]) -> Space:
     return next(parts)
 
 
-class _OneHot(nn.Module):
-    """`_OneHot` encodes integers [batch, *shape] as one-hot vectors [batch, *shape, levels]."""
+class OneHot(nn.Module):
+    """`OneHot` encodes integers [batch, *shape] as one-hot vectors [batch, *shape, levels]."""
 
     lowest: Tensor
 
@@ -122,7 +122,7 @@ class Standardized(nn.Module):
 class _StandardizedCodes(Standardized):
     """`_StandardizedCodes` standardises a leaf's one-hot codes, so that a rare code stands out from constant ones."""
 
-    def __init__(self, shape: tuple[int, ...], codes: _OneHot) -> None:
+    def __init__(self, shape: tuple[int, ...], codes: OneHot) -> None:
         super().__init__((*shape, codes.levels), nearness=0.0, stride=IMAGE_STRIDE)
         self.codes = codes
 
@@ -133,9 +133,9 @@ class _StandardizedCodes(Standardized):
 def _part(leaf: Space, config: AgentConfig) -> nn.Module:
     """Choose the module that encodes one leaf."""
     if isinstance(leaf, spaces.Discrete):
-        return _OneHot(leaf.start, int(leaf.n))
+        return OneHot(leaf.start, int(leaf.n))
     if isinstance(leaf, spaces.MultiDiscrete):
-        return _OneHot(leaf.start, int(leaf.nvec.max()))
+        return OneHot(leaf.start, int(leaf.nvec.max()))
     if not isinstance(leaf, spaces.Box) or leaf.dtype == bool:
         return _Scaled(1.0)
     if config.normalize_images and is_image(leaf):
@@ -145,8 +145,8 @@ def _part(leaf: Space, config: AgentConfig) -> nn.Module:
         if high - low <= 1 or (is_image(leaf) and high <= 255):
             return _Scaled(1 / max(abs(low), abs(high), 1))
         if config.categories and math.prod(leaf.shape) <= MAX_CELLS:
-            codes = _OneHot(0, config.categories)
+            codes = OneHot(0, config.categories)
             return _StandardizedCodes(leaf.shape, codes) if config.normalize_observations else codes
         if high - low < MAX_LEVELS and math.prod(leaf.shape) <= MAX_CELLS:
-            return _OneHot(low, high - low + 1)
+            return OneHot(low, high - low + 1)
     return Standardized(leaf.shape, config.nearness) if config.normalize_observations else _Scaled(1.0)

@@ -1,5 +1,7 @@
 """Running means and variances, for normalising observations and rewards."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -16,9 +18,10 @@ def weighted_moments(samples: Tensor, valid: Tensor, ranks: Ranks = ALONE) -> tu
     No shape depends on `valid`, so a CUDA graph can capture it.
     """
     count = ranks.all_reduce(valid.sum())
-    weights = (valid / count.clamp(min=1)).view(-1, *[1] * (samples.ndim - 1))
-    mean = ranks.all_reduce((weights * samples).sum(dim=0))
-    return count, mean, ranks.all_reduce((weights * (samples - mean).square()).sum(dim=0))
+    weights, flat = valid / count.clamp(min=1), samples.reshape(len(samples), math.prod(samples.shape[1:]))
+    mean = ranks.all_reduce(flat.T.mv(weights))
+    variance = ranks.all_reduce((flat - mean).square_().T.mv(weights))
+    return count, mean.view(samples.shape[1:]), variance.view(samples.shape[1:])
 
 
 class RunningMeanStd(nn.Module):

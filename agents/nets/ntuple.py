@@ -37,8 +37,9 @@ class NTupleModel(ActorCriticModel):
     """A board times this [cells, actions * lines] gives the index of each line, as each action reads it."""
     slid_lines: Tensor
     """This table [line index, cells of a line] holds each line after an action has slid it."""
-    _tuple_weights: Tensor
-    _table_starts: Tensor
+    tuple_weights: Tensor
+    """An afterstate times this [cells, tuples] gives each tuple's index in its table."""
+    table_starts: Tensor
     _digits: Tensor
 
     def __init__(self, spaces: Spaces, config: AgentConfig, tuple_cells: int) -> None:
@@ -52,12 +53,13 @@ class NTupleModel(ActorCriticModel):
         symmetries = [np.rot90(side, turns).ravel() for side in (grid, grid.T) for turns in range(4)]
         starts = np.cumsum([0, *(LEVELS ** len(shape) for shape in shapes)])
         tuples = [cells[list(shape)] for shape in shapes for cells in symmetries]
-        self.register_buffer("_tuple_weights", _index_weights(tuples), persistent=False)
-        self.register_buffer("_table_starts", torch.tensor(starts[:-1].repeat(len(symmetries))).int(), persistent=False)
+        self.register_buffer("tuple_weights", _index_weights(tuples), persistent=False)
+        self.register_buffer("table_starts", torch.tensor(starts[:-1].repeat(len(symmetries))).int(), persistent=False)
         self.register_buffer("_digits", float(LEVELS) ** torch.arange(SIDE), persistent=False)
         self.register_buffer("line_weights", torch.zeros(CELLS, ACTIONS * SIDE))
         self.register_buffer("slid_lines", torch.zeros((LEVELS**SIDE, SIDE), dtype=torch.uint8))
-        self.tables = nn.Parameter(torch.zeros(int(starts[-1])))
+        # NumPy asks for huge pages, in which scattered entries are found much faster.
+        self.tables = nn.Parameter(torch.from_numpy(np.zeros(starts[-1], np.float32)))
 
     def read_metadata(self, metadata: Mapping[str, Any]) -> None:
         """Copy the table of how lines slide from the env's `metadata["line_moves"]`."""
@@ -73,7 +75,7 @@ class NTupleModel(ActorCriticModel):
         lines = (raw[0].flatten(1).clamp(max=LEVELS - 1).float() @ self.line_weights).int()
         # An afterstate stays rotated as its action read it. The symmetries make its value the same.
         after = self.slid_lines.index_select(0, lines.view(-1)).float()
-        entries = (after.view(-1, CELLS) @ self._tuple_weights).int().add_(self._table_starts)
+        entries = (after.view(-1, CELLS) @ self.tuple_weights).int().add_(self.table_starts)
         values = _Lookup.apply(self.tables, entries).view(-1, ACTIONS)
         unchanged = (after @ self._digits == lines.view(-1)).view(-1, ACTIONS, SIDE).all(dim=2)
         return values, values.masked_fill(unchanged & ~unchanged.all(dim=1, keepdim=True), -torch.inf).amax(dim=1)

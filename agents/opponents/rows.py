@@ -36,7 +36,7 @@ class Opponents:
         self._actions, self._states = {}, {}
         for name, model in agent.policy.all_models().items():
             group = view.groups[name]
-            blank = model.head.to_env(np.zeros((len(group.rows), model.head.action_size), np.int64))
+            blank = model.head.blank_actions(len(group.rows))
             self._actions[name] = [part for _, part in leaves(group.action_space, blank)]
             self._states[name] = torch.zeros((len(group.rows), model.state_size), device=agent.device)
             if name in agent.policy.frozen:

@@ -31,7 +31,7 @@ class PPO(Agent):
 
     Attributes:
         buffers: Each group's `RolloutBuffer`.
-        optimizers: Each group's `torch.optim.Adam`. A subclass's `setup` may put any other optimizer here.
+        optimizers: Each group's Adam. A subclass's `setup` may put any other optimizer here.
     """
 
     config_class = PPOConfig
@@ -43,7 +43,7 @@ class PPO(Agent):
     def setup(self) -> None:
         """Make the collector, and an optimizer for each group."""
         self._accelerator = Accelerator(self)
-        self.collector = self._accelerator.rollout_collector(self.config.rollout_steps, self.config.first_ready)
+        self.collector = self._accelerator.rollout_collector(self.config)
         self.buffers = self.collector.buffers
         self.pool = OpponentPool(self) if self.config.pool_size else None
         self.optimizers = {
@@ -60,6 +60,7 @@ class PPO(Agent):
         self.collector.collect()
         for group in self.each_group():
             self.update_policy(group)
+        self.collector.wait()  # With `overlap`, the workers have been collecting the next rollout.
 
     def update_policy(self, group: str) -> None:
         """Estimate the advantages of one group's rollout, and train on it for some epochs of minibatches."""

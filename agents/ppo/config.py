@@ -17,7 +17,10 @@ class PPOConfig(AgentConfig):
 
     AGENT = "PPO"
     FIXED = (*AgentConfig.FIXED, "share_trunk", "central_critic", "tuple_cells", "rnn", "rnn_size")
-    READ_ONCE = (*AgentConfig.READ_ONCE, "rollout_steps", "first_ready", "sequence_length", "pool_size")
+    READ_ONCE = (
+        *AgentConfig.READ_ONCE,
+        *("rollout_steps", "first_ready", "collect_in_workers", "overlap", "sequence_length", "pool_size"),
+    )
 
     rollout_steps: int = 64
     """The steps that every row takes between updates."""
@@ -49,6 +52,10 @@ class PPOConfig(AgentConfig):
     """The critic also sees the world's `state()`."""
     first_ready: bool = False
     """Act for each worker as soon as it is ready, while the others step."""
+    collect_in_workers: bool | None = None
+    """Each worker gets the weights, and collects whole rollouts by itself. By default, Ray's workers do."""
+    overlap: bool = False
+    """The workers collect the next rollout while the policy learns, so each is from weights that are one update old."""
     rnn: Literal["lstm", "gru"] | None = None
     """Give the policy a memory, for an env whose observations do not show all that matters."""
     rnn_size: int = 64
@@ -67,6 +74,9 @@ class PPOConfig(AgentConfig):
         self._check_counts("rollout_steps", "epochs", "minibatch_size", "rnn_size", "sequence_length", "pool_every")
         if self.pool_size != 0:
             self._check_counts("pool_size")
+        check_choice("collect_in_workers", self.collect_in_workers, [None, False, True])
+        if self.overlap and self.collect_in_workers is False:
+            raise ValueError("overlap needs the workers to collect; leave collect_in_workers out")
         check_choice("rnn", self.rnn, [None, "lstm", "gru"])
         if self.rnn and self.net == "afterstates":
             raise ValueError("net='afterstates' has no features for an rnn to read; use net='mlp', or leave rnn out")

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from parenv.agents.nets.recurrent import next_state
-from parenv.agents.ppo.buffer import Actor, Index, Minibatch, RolloutBuffer
+from parenv.agents.ppo.buffer import Entries, Minibatch, RolloutBuffer
 from parenv.agents.ppo.model import RecurrentActorCritic
 
 NONE = -1
 
 
 class RecurrentRolloutBuffer(RolloutBuffer):
-    """A rollout buffer that also holds the state with which each step's observation was read.
+    """A rollout buffer that also holds the state with which each entry's observation was read.
 
     A sequence is up to `sequence_length` consecutive transitions of one agent's episode. The steps at which the agent
     waited are not in it. It starts from the state that was stored while acting.
@@ -23,10 +23,10 @@ class RecurrentRolloutBuffer(RolloutBuffer):
         self, model: RecurrentActorCritic, length: int, num_rows: int, device: torch.device, sequence_length: int
     ) -> None:
         super().__init__(model, length, num_rows, device)
-        states = torch.zeros((length + 2, num_rows, model.state_size), device=device)
-        self.state = states[:-1]
-        self._next_state = states[1:]
-        self.tensors.append(self.state)
+        self.state = torch.empty((self.capacity, model.state_size), device=device)
+        self.by_entry.append(self.state)
+        self._row_state = torch.zeros((num_rows, model.state_size), device=device)
+        """The state with which each row's next observation will be read."""
         self._sequence_length = sequence_length
         self._previous = torch.full((self.valid.numel(),), NONE, device=device)
         """The index of the transition before each in its sequence."""
@@ -34,22 +34,31 @@ class RecurrentRolloutBuffer(RolloutBuffer):
     def clear(self) -> None:
         """Forget the episodes that are under way, and their states."""
         super().clear()
-        self.state[-1].zero_()
+        self._row_state.zero_()
+        self.state[: self.num_rows] = self.state[-self.num_rows :] = 0  # A reset's observations go in one of these.
 
-    def wrap_around(self) -> None:
-        """Copy the last step's observations and states to the first step."""
-        super().wrap_around()
-        self.state[0] = self.state[-1]
+    def wrap_around(self, may_wait: bool) -> slice:
+        """Make the last step the first, and take its rows back to the states that they had before it."""
+        entries = super().wrap_around(may_wait)
+        self._row_state[self.cell[entries]] = self.state[entries]
+        return entries
 
-    def infer(self, actor: Actor, index: Index) -> tuple[Tensor, Tensor]:
-        """Run the model at `index`, and store the states for the following step.
+    def copy_last_step_to_first(self) -> None:
+        """Do as `wrap_around` does, with fixed shapes."""
+        super().copy_last_step_to_first()
+        self._row_state.copy_(self.state[: self.num_rows])
+
+    def infer(self, entries: Entries) -> tuple[Tensor, Tensor]:
+        """Run the model on some entries, and advance their rows' states.
 
         A truncated agent's final observation is read with its own state too, so its value can be bootstrapped from.
         """
-        state = self.state[index]
-        outputs, value, advanced = self.model.step([tensor[index] for tensor in self.obs], state)
-        done = self.terminated[index] | self.truncated[index]
-        self._next_state[index] = next_state(state, advanced, self.active[index], done)
+        cells = self.cell[entries]
+        rows = cells % self.num_rows
+        self.state[entries] = state = self._row_state[rows]
+        outputs, value, advanced = self.model.step([tensor[entries] for tensor in self.obs], state)
+        active, terminated, truncated, _ = self.flags.flatten(0, 1)[cells].unbind(dim=1)
+        self._row_state[rows] = next_state(state, advanced, active, terminated | truncated)
         return outputs, value
 
     def valid_indices(self) -> Tensor:
@@ -74,4 +83,4 @@ class RecurrentRolloutBuffer(RolloutBuffer):
         batch = super().minibatch(indices)
         starts = self._previous[indices] != indices.roll(1)
         starts[:1] = True
-        return batch._replace(obs=[*batch.obs, self.state.flatten(0, 1)[indices], starts])
+        return batch._replace(obs=[*batch.obs, self.state[self.entry.flatten()[indices]], starts])

@@ -1,7 +1,7 @@
 """A batch of worlds of cars: all that does not depend on whether they drive on a map or in scenes."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -19,7 +19,11 @@ from parenv.envs.jit.batch import CompiledBatch, Portable, array_of, info_column
 from parenv.envs.traffic.endings import METRICS
 from parenv.envs.traffic.records import BODY, INDEX, control_space
 from parenv.infos.columns import Column
+from parenv.jit.threads import count_parts, in_parallel, split
 from parenv.limits import check_batch_size
+
+CARS_PER_WAKE = 24
+"""This many cars take about as long to step as a thread does to wake."""
 
 
 class DriveBatch(CompiledBatch):
@@ -37,6 +41,7 @@ class DriveBatch(CompiledBatch):
     _info_keys: ClassVar[Sequence[str]]
     max_agent_ids: int | None
     _checksum: int
+    _max_threads = 1
 
     def __init__(self, num_worlds: int, num_slots: int, observation_space: Space, options: Options) -> None:
         action_space = spaces.Discrete(LEVELS**2) if options.discrete_action else control_space()
@@ -58,9 +63,11 @@ class DriveBatch(CompiledBatch):
 
     def portable(self, actions: np.ndarray) -> Portable:
         """Describe the step for a GPU, where every row runs at once and so needs scratch space of its own."""
-        shared = self._state.shared
-        state = self._state._replace(shared=shared._replace(scratch=shared.scratch.repeat(len(actions), axis=0)))
-        return super().portable(actions.reshape(len(actions), -1))._replace(state=state)
+        return super().portable(actions.reshape(len(actions), -1))._replace(state=self._with_scratch(len(actions)))
+
+    def use_threads(self, count: int) -> None:
+        """Let a step spread its worlds over up to `count` threads. The results do not depend on it."""
+        self._max_threads = self.spec.metadata["num_threads"] = count
 
     def _allocate(self, outcome: np.dtype, num_bodies: int, scratch_size: int) -> Shared:
         count = len(self.specs)
@@ -85,7 +92,19 @@ class DriveBatch(CompiledBatch):
                     f"{actions[row]}: give two finite numbers; a NaN often means that the policy has diverged"
                 )
         # As float32, discrete and continuous actions can share one compiled kernel.
-        self._call_kernel(rows, orders, actions.astype(np.float32, copy=False), array_of(rows.observations[0]))
+        actions = actions.astype(np.float32, copy=False)
+        out = array_of(rows.observations[0]), rows.rewards, rows.terminated, rows.truncated, rows.active, rows.ended
+        count = count_parts(int(np.count_nonzero(rows.active)), CARS_PER_WAKE, min(self._max_threads, len(orders)))
+        own_orders = np.full((count, len(orders)), SKIP, np.int8)
+        for own, worlds in zip(own_orders, split(0, len(orders), count), strict=True):
+            own[worlds] = orders[worlds]
+        states = [self._state, *(self._with_scratch(1) for _ in range(count - 1))]
+        in_parallel(lambda own, state: self._kernel(own, actions, self._params, state, out), own_orders, states)
+
+    def _with_scratch(self, count: int) -> Any:
+        """Return the state with new scratch space, for `count` rows at once."""
+        shared = self._state.shared
+        return self._state._replace(shared=shared._replace(scratch=shared.scratch.repeat(count, axis=0)))
 
     def _finish_step(self, rows: Rows, orders: np.ndarray) -> list[Column]:
         if (masks := rows.masks[0]) is not None:

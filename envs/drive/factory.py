@@ -14,11 +14,9 @@ from parenv.envs.jit.entry_points import make_game
 from parenv.envs.scenes.options import SceneOptions, refuse_scene_options
 from parenv.envs.traffic.options import check_names, field_names
 from parenv.limits import usable_cores
-from parenv.make import make_vec
+from parenv.make import NEED_PROCESSES, make_vec
 from parenv.options import OPTION_NAMES, check_count
 
-ROWS_PER_THREAD = 128
-"""Fewer rows than this take about as long to step as a thread does to wake."""
 StrPath = str | os.PathLike[str]
 
 
@@ -41,10 +39,8 @@ def make_vector_env(num_envs: int = 1, backend: str = "auto", **kwargs: Any) -> 
         raise ValueError("the driving simulator gives each car a row by itself; use num_agents in place of max_agents")
     game = batch_factory(**{name: kwargs.pop(name) for name in list(kwargs) if name not in {*OPTION_NAMES, "device"}})
     if str(kwargs.get("device", "cpu")) == "cpu":
-        game = partial(_compiled, game)
-        if kwargs.get("num_workers") is None and backend != "serial":
-            num_rows = num_envs * game(1).num_slots
-            kwargs["num_workers"] = max(1, min(usable_cores(), num_envs, num_rows // ROWS_PER_THREAD))
+        has_workers = backend != "auto" or any(kwargs.get(name) for name in ("num_workers", *NEED_PROCESSES))
+        game = partial(_compiled, game, 1 if has_workers else usable_cores())
     return make_game(game, num_envs, backend, **kwargs)
 
 
@@ -70,6 +66,8 @@ def batch_factory(
     return partial(SceneBatch, loaded=loaded, options=options, scene_options=scene_options)
 
 
-def _compiled(game: Callable[[int], DriveBatch], num_worlds: int) -> DriveBatch:
-    (batch := game(num_worlds)).compile()
+def _compiled(game: Callable[[int], DriveBatch], num_threads: int, num_worlds: int) -> DriveBatch:
+    batch = game(num_worlds)
+    batch.use_threads(num_threads)
+    batch.compile()
     return batch

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from parenv.batch.protocol import SKIP, STEP
+from parenv.batch.protocol import RESET, SKIP, STEP
 from parenv.envs.drive.shared import Shared, locate_row, scratch_index
-from parenv.envs.drive.slots import DRIVING, ENDED, SPAWNED
+from parenv.envs.drive.slots import DRIVING, EMPTY, ENDED, SPAWNED
 from parenv.envs.drive.spatial_hash import find_nearby
 from parenv.envs.jit.batch import Arrays, Outputs
 from parenv.envs.jit.decorators import kernel, rule
@@ -51,6 +51,7 @@ def build_step(move: Rule, index_bodies: Rule, score: Rule, observe: Rule, spawn
         status, outcome = state.shared.slots[world, index].status, state.shared.outcomes[world, index]
         if orders[world] == SKIP:
             return
+        is_stale = orders[world] == RESET or out.active[row] or out.terminated[row] or out.truncated[row]
         out.active[row] = SPAWNED <= status < ENDED
         out.terminated[row] = status == ENDED and outcome.terminated
         out.truncated[row] = status == ENDED and outcome.max_step
@@ -58,7 +59,7 @@ def build_step(move: Rule, index_bodies: Rule, score: Rule, observe: Rule, spawn
             out.rewards[row] = 0.0
         if status == SPAWNED:
             observe(row, params, state, out.observations[row])
-        for column in range(out.observations.shape[1] if status < SPAWNED else 0):
+        for column in range(out.observations.shape[1] if status < SPAWNED and is_stale else 0):
             out.observations[row, column] = 0.0
 
     @kernel
@@ -67,17 +68,22 @@ def build_step(move: Rule, index_bodies: Rule, score: Rule, observe: Rule, spawn
         out = Outputs(*arrays)
         num_slots = state.shared.slots.shape[1]
         for world in range(len(orders)):
-            rows = range(world * num_slots, (world + 1) * num_slots)
-            for row in rows:
-                move(row, orders, actions, params, state, out)
+            if orders[world] == SKIP:
+                continue
+            slots, first = state.shared.slots[world], world * num_slots
+            for index in range(num_slots):
+                if slots[index].status != EMPTY:
+                    move(first + index, orders, actions, params, state, out)
             index_bodies(world, orders, actions, params, state, out)
-            for row in rows:
-                score(row, orders, actions, params, state, out)
-            for row in rows:
-                report(row, orders, actions, params, state, out)
+            for index in range(num_slots):
+                if slots[index].status != EMPTY:
+                    score(first + index, orders, actions, params, state, out)
+            for index in range(num_slots):
+                if slots[index].status != EMPTY:
+                    report(first + index, orders, actions, params, state, out)
             spawn(world, orders, actions, params, state, out)
-            for row in rows:
-                finish(row, orders, actions, params, state, out)
+            for index in range(num_slots):
+                finish(first + index, orders, actions, params, state, out)
 
     return advance, ((move, True), (index_bodies, False), (score, True), (report, True), (spawn, False), (finish, True))
 

@@ -57,9 +57,13 @@ def scan_bodies(
 @rule
 def scan_lines(car: Record, lines: IndexedShapes, kinds: int, max_range: float, out: np.ndarray) -> None:
     """Cast a beam for each element of `out`, starting from the car's left, against the lines of some `kinds`."""
+    if not len(out):
+        return
+    dx, dy = -math.sin(car.heading), math.cos(car.heading)
+    cos, sin = math.cos(math.tau / len(out)), math.sin(math.tau / len(out))
     for beam in range(len(out)):
-        angle = car.heading + math.pi / 2 + beam * math.tau / len(out)
-        out[beam] = _to_line(lines, kinds, car.x, car.y, math.cos(angle), math.sin(angle), max_range) / max_range
+        out[beam] = _to_line(lines, kinds, car.x, car.y, dx, dy, max_range) / max_range
+        dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
 
 
 @rule

@@ -47,7 +47,7 @@ INTERRUPTED = "an earlier call failed or was interrupted, so the envs may be out
 _SIGNALLING, _WAITING = "signalling", "waiting"
 """The stages of a step that skips the handles. Ctrl-C in the first leaves it unknown which signals have passed."""
 _CLOSED = "the vector env was closed in the middle of this call"
-_WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()"}
+_WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()", "work": "update()"}
 
 Handles = Sequence[WorkerHandle]
 
@@ -71,6 +71,7 @@ class WorkerPool:
         self.settings = Settings(options.autoreset_mode)
         self._assigned: dict[str, dict[int, Any]] = {}
         """The arguments of `set_attribute`, by name and world, which are sent again to each replacement."""
+        self._host: Command | None = None
         self._empty_step = transport.encode(EMPTY_STEP)
         self._num_info_fields = 0
         """How many info fields every worker knows. A replacement is told of them all with its first command."""
@@ -99,6 +100,20 @@ class WorkerPool:
             self._source = dataclasses.replace(source, check_size=False)
 
     # Sending commands
+
+    def send(self, handles: Handles, commands: Sequence[Command]) -> None:
+        """Start a command in each of some idle workers."""
+        if self.restart_policy.recycling:
+            self._recycle_before(handles, commands)
+        commands = list(map(self._add_payload, handles, commands))
+        encoded = list(map(self.transport.encode, commands))  # This comes first, so that a bad argument sends nothing.
+        self.interrupted = True
+        if commands and commands[0].op == "step":
+            self.restart_policy.before_step(handles, len(handles) == len(self.handles))
+        for handle, command, message in zip(handles, commands, encoded, strict=True):
+            handle.send(command, message)
+        self.in_flight += handles
+        self.interrupted = False
 
     def step(self) -> None:
         """Step every worker and collect the results. They are idle, and their actions are in `rows`.
@@ -144,7 +159,7 @@ class WorkerPool:
         """Start a step of idle workers, whose actions are in `rows`."""
         has_new_fields = self._infos is not None and len(self._infos.fields) > self._num_info_fields
         if self._inputs or self.restart_policy.recycling or has_new_fields:
-            self._send(handles, [EMPTY_STEP] * len(handles))
+            self.send(handles, [EMPTY_STEP] * len(handles))
             self._num_info_fields = min(handle.num_info_fields for handle in self.handles)
             return
         self.interrupted = True
@@ -165,7 +180,7 @@ class WorkerPool:
 
     def send_raw_step(self, actions: Sequence[Any]) -> None:
         """Start a step of all workers, which are idle. Each Gymnasium env gets its item of `actions`, unchecked."""
-        self._send(self.handles, [Command("step", ([actions[i] for i in each.worlds],)) for each in self.handles])
+        self.send(self.handles, [Command("step", ([actions[i] for i in each.worlds],)) for each in self.handles])
 
     def send_reset(self, mask: np.ndarray, seeds: Sequence[int | None], options: ResetOptions) -> None:
         """Recover from any error, and start a reset of the worlds in `mask`. Every argument is indexed by world."""
@@ -179,7 +194,7 @@ class WorkerPool:
             if own_seeds:
                 self.restart_policy.seed(handle, own_seeds)
             commands.append(Command("reset", (mask[own], own_seeds, options and options[own])))
-        self._send(self.handles, commands)
+        self.send(self.handles, commands)
 
     def send_apply(self, function: Callable[..., Any], worlds: Sequence[int], *args: Any) -> Handles:
         """Start `function(env, *args)` in each of `worlds`, and return the workers that run it."""
@@ -206,6 +221,14 @@ class WorkerPool:
         settings = self.settings._replace(**changes)
         self.request(self.handles, lambda _: Command("configure", (settings,)))
         self.settings = settings
+
+    def host(self, command: Command) -> None:
+        """Send a "host" command to the workers unless it was their last, and keep it for their replacements."""
+        if command is not self._host:
+            self.check_idle(self.handles, "take a job")
+            self._host = None
+            self.request(self.handles, lambda _: command)
+            self._host = command
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return the state of a compiled game's worlds, as arrays [worlds, ...]."""
@@ -387,6 +410,8 @@ class WorkerPool:
                 own = {index: arguments[world] for index, world in enumerate(handle.worlds) if world in arguments}
                 self.request([handle], lambda _: Command("apply", (set_attribute, own)))  # noqa: B023
             self.request([handle], lambda _: Command("resume", (results, seeds)))
+            if (host := self._host) is not None:
+                self.request([handle], lambda _: host)
         except BaseException:
             handle.broken = True
             raise
@@ -416,19 +441,6 @@ class WorkerPool:
 
     # Exchanging messages
 
-    def _send(self, handles: Handles, commands: Sequence[Command]) -> None:
-        if self.restart_policy.recycling:
-            self._recycle_before(handles, commands)
-        commands = list(map(self._add_payload, handles, commands))
-        encoded = list(map(self.transport.encode, commands))  # This comes first, so that a bad argument sends nothing.
-        self.interrupted = True
-        if commands and commands[0].op == "step":
-            self.restart_policy.before_step(handles, len(handles) == len(self.handles))
-        for handle, command, message in zip(handles, commands, encoded, strict=True):
-            handle.send(command, message)
-        self.in_flight += handles
-        self.interrupted = False
-
     def _send_apply(self, function: Callable[..., Any], arguments: Mapping[int, Any]) -> Handles:
         by_handle: dict[WorkerHandle, dict[int, Any]] = {}
         starts = [handle.worlds.start for handle in self.handles]
@@ -439,7 +451,7 @@ class WorkerPool:
             by_handle.setdefault(handle, {})[world - handle.worlds.start] = arguments[world]
         handles = list(by_handle)
         self.check_idle(handles, "take a call")
-        self._send(handles, [Command("apply", (function, own)) for own in by_handle.values()])
+        self.send(handles, [Command("apply", (function, own)) for own in by_handle.values()])
         return handles
 
     def _resend(self, handle: WorkerHandle, command: Command) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from enum import Enum
 from mmap import mmap
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +26,14 @@ CHECK_SECONDS = 0.05
 """The interval at which a waiting parent looks for dead and overdue workers."""
 CLOSE_SECONDS = 5.0
 """The default time allowed for closing the envs."""
+JOB_SECONDS = 1.0
+"""A worker that has a job of many steps replies after the first step that ends this long after its command."""
+
+
+class JobStatus(Enum):
+    """The state of a worker's job. It is `MISSING` if the worker has replaced the one that began it."""
+
+    DONE, PAUSED, MISSING = range(3)
 
 
 class Command(NamedTuple):

@@ -97,7 +97,11 @@ class RestartPolicy:
     def _count_step(self, handle: WorkerHandle) -> None:
         self._steps[handle] += 1
         if self._steps[handle] == STABLE_STEPS:
-            self._failures.pop(handle, 0)
+            self.forget_failures(handle)
+
+    def forget_failures(self, handle: WorkerHandle) -> None:
+        """Count a worker as stable."""
+        self._failures.pop(handle, 0)
 
     def should_recycle(self, handle: WorkerHandle) -> bool:
         """Return whether a worker has finished `recycle_after` episodes."""

@@ -1,8 +1,9 @@
 """Executes commands on one batch. This is the worker's side of every transport."""
 
 import pickle
+import time
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ from parenv.errors import Failure
 from parenv.infos.columns import Column
 from parenv.infos.shared_buffer import SharedInfoBuffer
 from parenv.workers import protocol
-from parenv.workers.protocol import EMPTY_REPLY, EMPTY_STEP, Command, Reply, Response
+from parenv.workers.protocol import EMPTY_REPLY, EMPTY_STEP, Command, JobStatus, Reply, Response
 from parenv.workers.worker_setup import seed_globals
 
 
@@ -53,6 +54,7 @@ class Runner:
         self._infos: SharedInfoBuffer | None = None
         self._double_buffer: DoubleBuffer | None = None
         self._agent_ids: list[Any] = []
+        self._job: Generator[None, None, Any] | None = None
 
     def execute(self, command: Command) -> Response:
         """Execute a command. Whatever an env raises is returned as a `Failure`."""
@@ -175,6 +177,25 @@ class Runner:
             result = function(self.batch.envs[world], *args)
             results.append(protocol.pickled_now(result) if self._is_encoding else result)  # The next env may change it.
         return Reply(results)
+
+    def host(self, make_guest: Callable[[Autoreset, Cursor], Callable[[Any], Any]]) -> None:
+        """Make the guest that `work` calls. `parenv.jobs` describes guests and jobs."""
+        self._guest = make_guest(self._autoreset, self._cursor)
+
+    def work(self, request: Any = None) -> Reply:
+        """Begin a job, or with no request go on with the last. Reply with its status and result, and with the rows."""
+        if request is not None:
+            self._job = self._guest(request)
+        if self._job is None:
+            return Reply((JobStatus.MISSING, None))
+        deadline = time.monotonic() + protocol.JOB_SECONDS
+        try:
+            while time.monotonic() < deadline:
+                next(self._job)
+        except StopIteration as stop:
+            self._job = None
+            return self._reply([])._replace(value=(JobStatus.DONE, stop.value))
+        return Reply((JobStatus.PAUSED, None))
 
     def _seed_globals(self, seeds: Mapping[int, int]) -> None:
         if seeds and not self._in_process:

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from parenv.batch.protocol import env_at
 from parenv.errors import Failure
 from parenv.workers.handle import WorkerHandle
-from parenv.workers.protocol import BOOT_SECONDS, CHECK_SECONDS, Transport
+from parenv.workers.protocol import BOOT_SECONDS, CHECK_SECONDS, JOB_SECONDS, Transport
 
 WARN_SECONDS = 60.0
 """Without a `timeout`, a command that takes this long causes one warning."""
 BUILD_SECONDS = 3.0
 """The time allowed for making each env, on top of `timeout`."""
+_EXTRA_SECONDS = {"load": BOOT_SECONDS, "host": 4 * BOOT_SECONDS, "work": JOB_SECONDS}
+"""Other commands' time on top of `timeout`. A guest may import torch and compile kernels."""
 
 
 class Watchdog:
@@ -90,7 +92,7 @@ class Watchdog:
         if handle.command.op == "build":
             # A worker that does not report which env it is making gets the time for all of them at once.
             return (timeout + BUILD_SECONDS) * (len(handle.worlds) if self._building.get(handle) is None else 1)
-        return timeout + BOOT_SECONDS if handle.command.op == "load" else timeout
+        return timeout + _EXTRA_SECONDS.get(handle.command.op, 0.0)
 
 
 def _awake(seconds: float, limit: float | None) -> float:

@@ -32,9 +32,9 @@ def one_update(case, count, rollout=None):
     agent.choose_path()
     agent.reset(0)
     agent.collector.collect()
-    for own, given in zip(buffer.tensors, rollout or (), strict=bool(rollout)):
-        own.copy_(given)
-    kept = [tensor.clone() for tensor in buffer.tensors]
+    if rollout:
+        buffer.load_parts([[tensor.numpy() for tensor in part] for part in rollout])
+    kept = [torch.tensor(array) for array in buffer.as_arrays()]
     agent.update_policy(group)
     grads = [10 * state["exp_avg"] for state in agent.optimizers[group].state.values()]
     return {"rollout": kept, "grads": grads, "policy": agent.policy.state_dict()}

@@ -30,11 +30,11 @@ def test_two_ranks_train_as_one(tmp_path):
 
     for case in on_ranks.CASES:
         halves = rank0[case]["rollout"], rank1[case]["rollout"]
-        whole = on_ranks.one_update(case, 8, [torch.cat(pair, dim=1) for pair in zip(*halves, strict=True)])
+        whole = on_ranks.one_update(case, 8, halves)
         assert_same(rank0[case]["grads"], rank1[case]["grads"])
         torch.testing.assert_close(rank0[case]["grads"], whole["grads"], rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(rank0[case]["policy"], whole["policy"], rtol=1e-4, atol=1e-5)
-        half = on_ranks.one_update(case, 3, halves[0])
+        half = on_ranks.one_update(case, 3, halves[:1])
         assert not torch.allclose(half["grads"][0], whole["grads"][0], rtol=1e-2, atol=1e-6)
 
     assert rank0["learning"] == rank1["learning"] > 80  # Random play gets 22.

@@ -7,6 +7,7 @@ import torch
 import parenv
 from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate, load
 from parenv.agents.nets.ntuple import TUPLES
+from parenv.agents.optim import SparseAdam, load_optimizer_state, optimizer_state, set_lr
 
 GAME = "parenv/2048-v0"
 
@@ -47,6 +48,25 @@ def test_an_actions_logit_is_the_value_of_the_board_that_it_leaves(cells):
         expected = [afterstate_value(slid(board, action), tables, TUPLES[cells]) for action in range(4)]
         assert own == pytest.approx(expected, abs=1e-4)
         assert value == max(own[action] for action in range(4) if (slid(board, action) != board).any())
+
+
+@pytest.mark.parametrize("for_graphs", [False, True])
+def test_the_sparse_optimizer_is_torchs_adam_without_momentum_and_goes_on_from_its_state(for_graphs, monkeypatch):
+    monkeypatch.setattr(SparseAdam, "PERIOD", 7)
+    monkeypatch.setattr(SparseAdam, "BETA", 0.9)
+    ours, theirs = (torch.nn.Parameter(torch.zeros(50)) for _ in range(2))
+    sparse, dense = SparseAdam(ours, 1e-5, for_graphs=for_graphs), torch.optim.Adam([theirs], 0.1, (0.0, 0.9), 1e-5)
+    set_lr(sparse, 0.1)
+    generator = torch.Generator().manual_seed(0)
+    for step in range(40):
+        if step == 18:
+            sparse.state[ours]["scaled_squares"].zero_()
+            load_optimizer_state(sparse, optimizer_state(dense))
+        grad = torch.randn(50, generator=generator) * (torch.rand(50, generator=generator) < 0.2)
+        ours.grad, theirs.grad = grad, grad.clone()
+        sparse.step()
+        dense.step()
+        torch.testing.assert_close(ours, theirs)
 
 
 def test_it_learns_and_its_file_plays_with_no_env_at_hand(tmp_path):

@@ -159,8 +159,13 @@ def test_the_pool_plays_its_share_of_games_on_either_side_and_is_not_learned_fro
         agent.pool.refresh()
         set_bid(agent.policy, 2)
         Run(agent, RunConfig(steps=2000, display="none"), tmp_path, on_episode=episodes.append).train()
+        agent.learn(steps=1)  # The run's last match has reset the buffer.
     (buffer,) = agent.buffers.values()
-    assert set(buffer.action[buffer.valid].flatten().tolist()) == {each.info["bid"] for each in episodes} == {2}
+    assert (
+        set(buffer.action[buffer.entry[buffer.valid]].flatten().tolist())
+        == {each.info["bid"] for each in episodes}
+        == {2}
+    )
     won = np.bincount([each.row % 2 for each in episodes if each.total_reward == 1])
     even_games = sum(each.total_reward == 0 for each in episodes) / 2
     assert won / (won.sum() + even_games) == pytest.approx([0.375, 0.375], abs=0.05)

@@ -50,8 +50,8 @@ def test_each_agents_states_in_training_are_those_of_a_plain_loop_over_its_episo
         episodes, compared, truncations = Episodes(buffer.model), 0, 0
         for _ in agent.train(steps=300):
             for step, row in (buffer.active | buffer.truncated).nonzero().tolist():
-                episodes.add(obs := buffer.obs[0][step, row])
-                torch.testing.assert_close(buffer.state[step, row], episodes.run(obs, int(obs[TURN]))[0])
+                episodes.add(obs := buffer.obs[0][entry := buffer.entry[step, row]])
+                torch.testing.assert_close(buffer.state[entry], episodes.run(obs, int(obs[TURN]))[0])
                 value = buffer.model.critic(episodes.run(obs, int(obs[TURN]) + 1)[1])
                 torch.testing.assert_close(buffer.value[step, row], value[0])
                 compared += 1

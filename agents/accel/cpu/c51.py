@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -9,17 +10,21 @@ import torch
 from torch import Tensor
 from torch.optim import Adam
 
-from parenv.agents.accel.cpu.mlp import FusedEncoder, FusedMLP, Gradients, is_plain
+from parenv.agents.accel.cpu import simd
+from parenv.agents.accel.cpu.encoder import FusedEncoder, Inputs
+from parenv.agents.accel.cpu.gradients import Gradients
+from parenv.agents.accel.cpu.mlp import FusedMLP, is_plain
+from parenv.agents.accel.cpu.shards import Shards
 from parenv.agents.agent import Agent
 from parenv.agents.c51.config import C51Config
 from parenv.agents.c51.model import QNetwork
 from parenv.agents.data.replay import Replay
 from parenv.agents.jit import kernel
+from parenv.jit.threads import in_parallel
 
 CROSS_ENTROPY, VALUE, BELOW, ABOVE = range(4)
 """The index of each mean in the kernels' `totals`."""
-MIN_LOGIT = -50.0
-"""Logits are clipped this far below the largest. A smaller one's products would be subnormal, which is slow."""
+Arrays = Sequence[np.ndarray]
 
 
 class FusedC51:
@@ -31,52 +36,79 @@ class FusedC51:
     def __init__(self, agent: Agent, online: QNetwork, target: QNetwork, optimizer: Adam, replay: Replay) -> None:
         self._agent = agent
         self._replay = replay
-        self._support = online.support.numpy()
-        self._dueling = online.dueling
-        self._grads = Gradients(optimizer, agent.ranks)
-        self._online = FusedMLP(online.trunk, [online.output], self._grads)
+        self._head = online.support.numpy(), online.dueling
+        self._shards = Shards(online, passes=4)
+        self._grads = Gradients(optimizer, agent.ranks, self._shards.most)
+        self._online = [FusedMLP(online.trunk, [online.output], grads) for grads in self._grads.shards]
         self._target = FusedMLP(target.trunk, [target.output])
         self._encode = FusedEncoder(online.encoder)  # The target's normalisers are always the same.
 
     @staticmethod
-    def supports(model: QNetwork) -> bool:
+    def supports(agent: Agent, model: QNetwork, optimizer: object) -> bool:
         """Tell whether these passes would do all that autograd would for `model`."""
         return type(model) is QNetwork and is_plain(model, model.trunk)
 
     def best_actions(self, obs: Sequence[Tensor], legal: Tensor) -> Tensor:
         """Do as `QNetwork.best_actions` does."""
-        return torch.from_numpy(self._argmax(self._outputs(self._online, self._encode(obs)), legal))
+        inputs = self._encode([leaf.numpy() for leaf in obs], np.arange(len(legal)))
+        return torch.from_numpy(_argmax(self._outputs(self._online[0], inputs), legal.numpy(), *self._head))
 
     def gradient_step(self) -> None:
         """Do as `C51.gradient_step` does."""
         config = cast(C51Config, self._agent.config)
         batch = self._replay.sample(config.batch_size, config.n_step, config.gamma)
-        totals = np.zeros(4)
-        next_obs = self._encode(batch.next_obs)
-        outputs = self._outputs(self._target, next_obs)
-        best = self._argmax(self._outputs(self._online, next_obs) if config.double else outputs, batch.next_legal)
-        exp_logits = np.exp(_logits(outputs, best, self._dueling))
-        targets = _project(exp_logits, batch.reward.numpy(), batch.discount.numpy(), self._support, totals)
-
-        outputs = self._outputs(self._online, self._encode(batch.obs))
-        logits = _logits(outputs, batch.action.numpy(), self._dueling)
-        grads = np.exp(logits)
-        log_targets = np.log(targets + 1e-30)
-        batch.error.numpy()[:] = _cross_entropy_grad(logits, grads, targets, log_targets, batch.weight.numpy(), totals)
-        _output_grads(grads, batch.action.numpy(), self._dueling, outputs)
-        self._online.backward([outputs.reshape(len(outputs), -1)])
-        self._grads.step(config.max_grad_norm)
+        obs, next_obs = ([leaf.numpy() for leaf in leaves] for leaves in (batch.obs, batch.next_obs))
+        tensors = batch.action, batch.reward, batch.discount, batch.next_legal, batch.weight, batch.error
+        arrays = [np.arange(config.batch_size), *(tensor.numpy() for tensor in tensors)]
+        shards = [[array[part] for array in arrays] for part in self._shards.split(0, config.batch_size)]
+        means = in_parallel(partial(self._backward, config, obs, next_obs), shards, self._online)
+        self._grads.step(sizes := [len(shard[0]) for shard in shards], config.max_grad_norm)
         if config.prioritized:
             self._replay.update_priorities(batch, config.priority_exponent)
-        cross_entropy, value, below, above = totals.tolist()
+        cross_entropy, value, below, above = (np.dot(sizes, means) / config.batch_size).tolist()
         self._agent.log_losses(clipped=below + above, clipped_above=above, cross_entropy=cross_entropy, value=value)
 
-    def _outputs(self, network: FusedMLP, encoded: np.ndarray) -> np.ndarray:
-        """Return the last layer's outputs [batch, heads, atoms]. A dueling network's first head is the state's."""
-        return network.forward(encoded)[0].reshape(len(encoded), -1, len(self._support))
+    def _backward(
+        self, config: C51Config, obs: Arrays, next_obs: Arrays, shard: Arrays, online: FusedMLP
+    ) -> np.ndarray:
+        """Take the gradient of a shard's loss through `online`, and return the kernels' `totals`."""
+        rows, action, reward, discount, next_legal, weight, error = shard
+        totals = np.zeros(4)
+        inputs = self._encode(next_obs, rows)
+        outputs = self._outputs(self._target, inputs)
+        choosing = self._outputs(online, inputs) if config.double else outputs
+        targets = _target_distribution(outputs, choosing, next_legal, reward, discount, *self._head, totals)
+        outputs = self._outputs(online, self._encode(obs, rows))
+        _loss_grads(outputs, action, targets, weight, error if config.prioritized else error[:0], self._head[1], totals)
+        online.backward()
+        return totals
 
-    def _argmax(self, outputs: np.ndarray, legal: Tensor) -> np.ndarray:
-        return _largest_mean(np.exp(_logits(outputs, None, self._dueling)), legal.numpy(), self._support)
+    def _outputs(self, network: FusedMLP, inputs: Inputs) -> np.ndarray:
+        """Return the last layer's outputs [batch, heads, atoms]. A dueling network's first head is the state's."""
+        (outputs,) = network.forward(inputs)
+        return outputs.reshape(len(outputs), -1, len(self._head[0]))
+
+
+@kernel
+def _argmax(outputs: np.ndarray, legal: np.ndarray, support: np.ndarray, dueling: bool) -> np.ndarray:
+    """Do as `QNetwork.argmax` does."""
+    return _largest_mean(simd.exp_of_all(_logits(outputs, None, dueling)), legal, support)
+
+
+@kernel
+def _target_distribution(
+    outputs: np.ndarray,
+    choosing: np.ndarray,
+    legal: np.ndarray,
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    support: np.ndarray,
+    dueling: bool,
+    totals: np.ndarray,
+) -> np.ndarray:
+    """Do as `C51.target_distribution` does, from the target network's `outputs` and those that choose the action."""
+    best = _argmax(choosing, legal, support, dueling)
+    return _project(simd.exp_of_all(_logits(outputs, best, dueling)), rewards, discounts, support, totals)
 
 
 @kernel
@@ -102,8 +134,7 @@ def _logits(outputs: np.ndarray, actions: np.ndarray | None, dueling: bool) -> n
         for atom in range(atoms):
             top = logits[position, atom] if logits[position, atom] > top else top
         for atom in range(atoms):
-            logit = logits[position, atom] - top
-            logits[position, atom] = np.float32(MIN_LOGIT) if logit < np.float32(MIN_LOGIT) else logit
+            logits[position, atom] -= top
     return logits
 
 
@@ -158,29 +189,33 @@ def _project(
 
 
 @kernel
-def _cross_entropy_grad(
-    logits: np.ndarray,
-    exp_logits: np.ndarray,
+def _loss_grads(
+    outputs: np.ndarray,
+    actions: np.ndarray,
     targets: np.ndarray,
-    log_targets: np.ndarray,
     weights: np.ndarray,
+    divergences: np.ndarray,
+    dueling: bool,
     totals: np.ndarray,
-) -> np.ndarray:
-    """Overwrite `exp_logits` with the loss's gradient for the `logits`, and return the KL divergences."""
+) -> None:
+    """Overwrite `outputs` with the loss's gradient for them. Fill in the KL `divergences`, unless that is empty."""
+    logits = _logits(outputs, actions, dueling)
+    grads = simd.exp_of_all(logits)
     count, atoms = logits.shape
-    divergences = np.empty(count, np.float32)
     for row in range(count):
-        mass = cross = own = np.float32(0)
+        mass = cross = np.float32(0)
         for atom in range(atoms):
-            mass += exp_logits[row, atom]
+            mass += grads[row, atom]
             cross += targets[row, atom] * logits[row, atom]
-            own += targets[row, atom] * log_targets[row, atom]
         loss, share = math.log(mass) - cross, weights[row] / np.float32(count)
         for atom in range(atoms):
-            exp_logits[row, atom] = share * (exp_logits[row, atom] / mass - targets[row, atom])
-        divergences[row] = loss + own
+            grads[row, atom] = share * (grads[row, atom] / mass - targets[row, atom])
         totals[CROSS_ENTROPY] += loss / count
-    return divergences
+        if len(divergences):
+            for target in targets[row]:
+                loss += target * math.log(target) if target > 1e-9 else np.float32(0)
+            divergences[row] = loss
+    _output_grads(grads, actions, dueling, outputs)
 
 
 @kernel

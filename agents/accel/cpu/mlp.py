@@ -1,21 +1,21 @@
 """A built-in MLP's forward and backward passes, with no autograd."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.optim.adam import Adam, adam
+from torch import nn
 
-from parenv.agents.distributed import Ranks
+from parenv.agents.accel.cpu import simd
+from parenv.agents.accel.cpu.encoder import Inputs
+from parenv.agents.accel.cpu.gradients import Grads
 from parenv.agents.jit import kernel
-from parenv.agents.nets.encoders import Encoder, Standardized
 from parenv.agents.nets.model import Model
-from parenv.agents.nets.normalizers import LIMIT, MIN_VARIANCE
 from parenv.agents.nets.torsos import is_mlp
 
 LINEAR, RELU, TANH = range(3)
+Arrays = tuple[np.ndarray, ...]
+"""An array for each hidden layer, and then for each head."""
 
 
 def is_plain(model: Model, *torsos: nn.Module | None) -> bool:
@@ -24,98 +24,79 @@ def is_plain(model: Model, *torsos: nn.Module | None) -> bool:
     return parameters_suit and all(torso is None or is_mlp(torso) for torso in torsos) and not model.in_bfloat16
 
 
-class Gradients:
-    """Keeps the gradient of each of an optimizer's parameters in one flat array, which the backward passes fill."""
-
-    def __init__(self, optimizer: Adam, ranks: Ranks) -> None:
-        self._optimizer = optimizer
-        self._ranks = ranks
-        self._parameters = optimizer.param_groups[0]["params"]
-        sizes = [each.numel() for each in self._parameters]
-        self._flat = torch.zeros(sum(sizes))
-        self._grads = [part.view_as(each) for each, part in zip(self._parameters, self._flat.split(sizes), strict=True)]
-        self.of = {parameter: grad.numpy() for parameter, grad in zip(self._parameters, self._grads, strict=True)}
-
-    def step(self, max_norm: float, weight: float = 1.0) -> None:
-        """Average the gradients over the ranks, clip their norm, and take the optimizer's step."""
-        if self._ranks.is_distributed:
-            self._ranks.average([self._flat], weight)
-        _clip(self._flat.numpy(), float(max_norm))
-        # This is the function that `Adam.step` calls. Its checks and hooks would take longer than the step itself.
-        group = self._optimizer.param_groups[0]
-        states = [self._optimizer.state[parameter] for parameter in self._parameters]
-        means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
-        settings = {name: group[name] for name in ("lr", "eps", "weight_decay", "maximize", "amsgrad", "fused")}
-        beta1, beta2 = group["betas"]
-        with torch.no_grad():
-            adam(self._parameters, self._grads, means, squares, [], steps, beta1=beta1, beta2=beta2, **settings)
-
-
-class FusedEncoder:
-    """This encodes an MLP's inputs in fewer calls. It reads the encoder's own normalisers, and so follows them."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self._parts = [_fuse_part(part) for part in encoder.parts]
-
-    def __call__(self, obs: Sequence[Tensor]) -> np.ndarray:
-        """Return [batch, width], from as many of the leaves as the encoder takes."""
-        parts = [part(leaf) for part, leaf in zip(self._parts, obs, strict=False)]
-        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.hstack(parts)
-
-
-def _fuse_part(part: nn.Module) -> Callable[[Tensor], np.ndarray]:
-    if not isinstance(part, Standardized):
-        return lambda raw: part.forward(raw).numpy().reshape(len(raw), -1)
-    mean, variance = (each.view(-1).numpy() for each in (part.moments.mean, part.moments.variance))
-    return lambda raw: _standardize(part.features(raw).numpy().reshape(len(raw), -1), mean, variance)
-
-
 class FusedMLP:
-    """This runs a torso with linear heads. It reads the modules' own weights, and so follows every change to them."""
+    """This runs a torso with linear heads. It reads the modules' own weights, and so follows every change to them.
 
-    def __init__(self, torso: Any, heads: Sequence[nn.Linear], grads: Gradients | None = None) -> None:
-        self._activation = TANH if isinstance(torso.mlp[1], nn.Tanh) else RELU
-        self._hidden, self._heads = ([_Layer(each, grads) for each in group] for group in (torso.mlp[::2], heads))
-        self._inputs: list[np.ndarray] = []
+    Each pass is one kernel, so that several threads can make theirs at once.
+    """
 
-    def forward(self, joined: np.ndarray) -> list[np.ndarray]:
-        """Return each head's outputs [batch, width], and keep the layers' inputs for `backward`."""
-        self._inputs = [joined]
-        for layer in self._hidden:
-            self._inputs.append(joined := layer.forward(joined, self._activation))
-        return [head.forward(joined, LINEAR) for head in self._heads]
-
-    def backward(self, output_grads: Sequence[np.ndarray]) -> None:
-        """Fill the grads, from the loss's gradient for each head's outputs."""
-        inputs = self._inputs
-        for head, grad in zip(self._heads, output_grads, strict=True):
-            head.backward(grad, inputs[-1])
-        if len(output_grads) == 1:
-            below = _matmul(output_grads[0], self._heads[0].weight)
-        else:
-            below = _matmul(np.hstack(output_grads), np.vstack([head.weight for head in self._heads]))
-        for depth, layer in reversed(list(enumerate(self._hidden))):
-            _through_activation(below, inputs[depth + 1], self._activation == TANH)
-            layer.backward(below, inputs[depth])
-            if depth:
-                below = _matmul(below, layer.weight)
-
-
-class _Layer:
-    """A linear layer, as NumPy views of its weights and of their gradients."""
-
-    def __init__(self, layer: nn.Linear, grads: Gradients | None) -> None:
-        self.weight, self._bias = layer.weight.detach().numpy(), layer.bias.detach().numpy()
+    def __init__(self, torso: Any, heads: Sequence[nn.Linear], grads: Grads | None = None) -> None:
+        layers = [*torso.mlp[::2], *heads]
+        self._shape = len(layers) - len(heads), TANH if isinstance(torso.mlp[1], nn.Tanh) else RELU
+        self._weights = tuple(layer.weight.detach().numpy() for layer in layers)
+        self._biases = tuple(layer.bias.detach().numpy() for layer in layers)
         if grads is not None:
-            self._weight_grad, self._bias_grad = grads.of[layer.weight], grads.of[layer.bias]
+            self._grads = tuple(grads[layer.weight] for layer in layers), tuple(grads[layer.bias] for layer in layers)
 
-    def forward(self, inputs: np.ndarray, activation: int) -> np.ndarray:
-        _activate(outputs := _matmul(inputs, self.weight.T), self._bias, activation)
-        return outputs
+    def forward(self, inputs: Inputs) -> list[np.ndarray]:
+        """Return each head's outputs [batch, width], and keep every layer's for `backward`."""
+        self._inputs = inputs
+        self._outputs = outputs = _forward(*inputs, self._weights, self._biases, *self._shape)
+        return outputs[self._shape[0] :]
 
-    def backward(self, grad: np.ndarray, inputs: np.ndarray) -> None:
-        _matmul(grad.T, inputs, self._weight_grad)
-        _sum_rows(grad, self._bias_grad)
+    def backward(self) -> None:
+        """Fill the grads, once the heads' outputs have been overwritten with the loss's gradient for them."""
+        _backward(*self._inputs, tuple(self._outputs), self._weights, *self._grads, *self._shape)
+
+
+@kernel
+def _forward(
+    inputs: np.ndarray, ones: np.ndarray, weights: Arrays, biases: Arrays, depth: int, activation: int
+) -> list[np.ndarray]:
+    outputs = [_add_columns(weights[0], ones) if len(ones) else np.dot(inputs, weights[0].T)]
+    for layer in range(len(weights)):
+        if layer:
+            outputs.append(np.dot(outputs[min(layer, depth) - 1], weights[layer].T))
+        _activate(outputs[layer], biases[layer], activation if layer < depth else LINEAR)
+    return outputs
+
+
+@kernel
+def _backward(
+    inputs: np.ndarray,
+    ones: np.ndarray,
+    outputs: Arrays,
+    weights: Arrays,
+    weight_grads: Arrays,
+    bias_grads: Arrays,
+    depth: int,
+    activation: int,
+) -> None:
+    grad = np.dot(outputs[depth], weights[depth])
+    for head in range(depth, len(weights)):
+        np.dot(outputs[head].T, outputs[depth - 1], weight_grads[head])
+        _sum_rows(outputs[head], bias_grads[head])
+        if head > depth:
+            _add_product(outputs[head], weights[head], grad)
+    for layer in range(depth - 1, -1, -1):
+        _through_activation(grad, outputs[layer], activation == TANH)
+        _sum_rows(grad, bias_grads[layer])
+        if not layer and len(ones):
+            _column_grads(grad, ones, weight_grads[0])
+        else:
+            np.dot(grad.T, outputs[layer - 1] if layer else inputs, weight_grads[layer])
+        if layer:
+            grad = np.dot(grad, weights[layer])
+
+
+@kernel
+def _add_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """Add `left @ right` to `out`, for a `left` that is too narrow for BLAS to pay."""
+    for row in range(len(left)):
+        for inner in range(len(right)):
+            factor = left[row, inner]
+            for column in range(right.shape[1]):
+                out[row, column] += factor * right[inner, column]
 
 
 @kernel
@@ -128,17 +109,7 @@ def _activate(outputs: np.ndarray, bias: np.ndarray, activation: int) -> None:
     if activation == TANH:
         flat = outputs.reshape(-1)
         for index in range(len(flat)):
-            flat[index] = _tanh(flat[index])
-
-
-@kernel
-def _tanh(x: np.float32) -> np.float32:
-    """Compute tanh to within 1e-6 by Lambert's continued fraction. Unlike the C library's, it can use SIMD."""
-    x = np.float32(9) if x > 9 else np.float32(-9) if x < -9 else x
-    square, above, below = x * x, np.float32(1), np.float32(27)
-    for odd in range(25, 0, -2):
-        above, below = below, np.float32(odd) * below + square * above
-    return x * above / below
+            flat[index] = simd.tanh(flat[index])
 
 
 @kernel
@@ -158,27 +129,29 @@ def _sum_rows(rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _clip(grads: np.ndarray, max_norm: float) -> None:
-    total = 0.0
-    for index in range(len(grads)):
-        total += grads[index] * grads[index]
-    grads *= np.float32(min(max_norm / (np.sqrt(total) + 1e-6), 1.0))
+def _add_columns(weight: np.ndarray, ones: np.ndarray) -> np.ndarray:
+    """Multiply one-hot inputs by `weight` [units, inputs], given the positions [batch, cells] of their ones."""
+    columns = np.ascontiguousarray(weight.T)
+    out = np.zeros((len(ones), len(weight)), np.float32)
+    for row in range(len(ones)):
+        total = out[row]
+        for position in ones[row]:
+            column = columns[position]
+            for unit in range(len(total)):
+                total[unit] += column[unit]
+    return out
 
 
 @kernel
-def _standardize(values: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    out, limit = np.empty(values.shape, np.float32), np.float32(LIMIT)
-    scale = np.float32(1) / np.sqrt(variance + np.float32(MIN_VARIANCE))
-    for row in range(len(values)):
-        for column in range(len(mean)):
-            value = (values[row, column] - mean[column]) * scale[column]
-            out[row, column] = limit if value > limit else -limit if value < -limit else value
-    return out
-
-
-def _matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """Multiply with torch's BLAS. NumPy's has threads of its own, which would spin on the workers' cores."""
-    if out is None:
-        out = np.empty((len(left), right.shape[1]), np.float32)
-    torch.mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
-    return out
+def _column_grads(grad: np.ndarray, ones: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` [units, inputs] with the gradient of `_add_columns` for its weights."""
+    columns = np.zeros(out.shape[::-1], np.float32)
+    for row in range(len(ones)):
+        own = grad[row]
+        for position in ones[row]:
+            column = columns[position]
+            for unit in range(len(own)):
+                column[unit] += own[unit]
+    for unit in range(len(out)):
+        for position in range(len(columns)):
+            out[unit, position] = columns[position, unit]

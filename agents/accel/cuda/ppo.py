@@ -39,37 +39,58 @@ class FixedSizeStep:
 class GraphRolloutCollector(RolloutCollector):
     """Collects from CPU envs, with one graph that stores a step of all rows and samples its actions."""
 
+    _every_row = True
+
     def __init__(self, agent: Agent, length: int, call: Call) -> None:
         super().__init__(agent, length)
         self._call = call
         self._uploaders = {name: Uploader(agent.device) for name in self.buffers}
         self._uploaded: dict[str, Sequence[Tensor]] = {}
 
-    def _act(self, group: str, index: int | tuple[np.ndarray, ...], step: TimeStep) -> Any:
-        rows = np.arange(len(step.reward))
-        arrays = step.arrays(self.buffers[group].model.spaces)
-        self._uploaded[group] = self._uploaders[group]([np.full_like(rows, index), rows, *arrays])
-        return self._to_env(group, self._call(self._act_on_uploaded, group)[0])
+    def _act(self, group: str, cells: Any, step: TimeStep) -> Any:
+        buffer = self.buffers[group]
+        self._uploaded[group] = self._uploaders[group](
+            [np.arange(cells.start, cells.stop), *step.arrays(buffer.model.spaces)]
+        )
+        buffer.size += buffer.num_rows
+        return self._to_env(group, self._call(self._act_on_uploaded, group)[0].cpu().numpy())
 
     def _act_on_uploaded(self, group: str) -> list[Tensor]:
-        steps, rows, *tensors = self._uploaded[group]
-        self.buffers[group].add_tensors((steps, rows), tensors)
-        return [self._sample(group, (steps, rows))]
+        cells, *tensors = self._uploaded[group]
+        self.buffers[group].add_tensors(cells, tensors)
+        self.actors[group].sample(cells)
+        return [self.buffers[group].action[cells]]
 
 
 class DeviceRolloutCollector(RolloutCollector):
     """Collects from envs that live on the training device, with no wait for the host until the rollout ends."""
 
+    _every_row = True
+
     def __init__(self, agent: Agent, length: int, first_ready: bool, call: Call) -> None:
         super().__init__(agent, length, first_ready)
         self._call = call
         self._stepper = DeviceStepper(agent.envs, agent.device, length, agent.episode_stats)
-        ((self._group, self._buffer),) = self.buffers.items()
+        (self._buffer,), (self._actor,) = self.buffers.values(), self.actors.values()
+        self._cells_by_step = torch.arange(self._buffer.capacity, device=agent.device).view(length + 1, -1)
 
     def reset(self, seed: int | None) -> None:
         self._stepper.reset(seed)
         self._buffer.clear()
-        self._buffer.add_tensors(self._length, self._stepper.time_step())
+        for cells in self._cells_by_step:  # Every cell has its entry from the start, and only the last step is used.
+            self._buffer.add_tensors(cells, self._stepper.time_step())
+        self._buffer.action.zero_()
+        self._buffer.size = self._buffer.capacity
+        self._buffer.index_entries()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        buffer = self._buffer
+        for tensor in buffer.by_entry:
+            tensor[-buffer.num_rows :] = tensor[: buffer.num_rows]
+        buffer.cell.copy_(self._cells_by_step.flatten())
+        buffer.size = buffer.capacity
+        buffer.index_entries()
 
     def collect(self) -> dict[str, RolloutBuffer]:
         self._stepper.start()
@@ -80,9 +101,13 @@ class DeviceRolloutCollector(RolloutCollector):
         return self.buffers
 
     def _fill(self) -> None:
-        action = self._start_rollout(self._group)
-        for index in range(self._length):
-            self._stepper.step(self._buffer.model.head.to_device_env(action), index)
-            self._buffer.add_tensors(index + 1, self._stepper.time_step())
-            action = self._sample(self._group, index + 1)
-        self._finish_rollout(self._buffer)
+        buffer, rows = self._buffer, self._buffer.num_rows
+        buffer.model.head.draw_noise(buffer.noise, self._generator)
+        buffer.copy_last_step_to_first()
+        self._actor.sample(slice(0, rows))
+        for index, cells in enumerate(self._cells_by_step[1:]):
+            actions = buffer.action[index * rows : (index + 1) * rows]
+            self._stepper.step(buffer.model.head.to_device_env(actions), index)
+            buffer.add_tensors(cells, self._stepper.time_step())
+            self._actor.sample(slice((index + 1) * rows, (index + 2) * rows))
+        self._actor.finish(0)

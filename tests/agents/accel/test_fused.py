@@ -23,6 +23,7 @@ ENVS = {
     "CartPole": partial(parenv.make_vec, "CartPole-v1", 8, "serial"),
     "Pendulum": partial(parenv.make_vec, "Pendulum-v1", 8, "serial"),
     "masks": partial(parenv.SerialVecEnv, [tictactoe.raw_env] * 4),
+    "codes": partial(parenv.make_vec, "parenv/2048-v0", 8),
     "state": partial(parenv.SerialVecEnv, [simple_spread_v4.parallel_env] * 2),
 }
 
@@ -40,12 +41,19 @@ def test_the_fused_passes_were_written_for_todays_reference(fused, reference):
     assert checksum == fused.REFERENCE_CHECKSUM, hint
 
 
+@pytest.fixture(params=[1, 3], ids=["one thread", "three shards"])
+def shards(request, monkeypatch):
+    monkeypatch.setattr("parenv.agents.accel.cpu.shards.OVERHEAD", 1)
+    monkeypatch.setattr("parenv.agents.accel.cpu.shards.OVERHEAD_PER_WEIGHT", 0)
+    torch.set_num_threads(request.param)
+
+
 def first_moments(agent):
     state = agent.state_dict()
     (optimizer,) = (
         state["optimizers"].values() if "optimizers" in state else [state["learners"].popitem()[1]["optimizer"]]
     )
-    return [own["exp_avg"] for own in optimizer["state"].values()]
+    return [own.get("exp_avg", own.get("scaled_squares")) for own in optimizer["state"].values()]
 
 
 def assert_autograd_agrees(kind, env, config):
@@ -64,11 +72,19 @@ def assert_autograd_agrees(kind, env, config):
         ("Pendulum", {"nearness": 0.3, "clip": 0.05, "max_grad_norm": 100.0}),
         ("masks", {"share_trunk": True, "activation": "relu", "entropy_weight": 0.3}),
         ("state", {"central_critic": True}),
+        ("codes", {"net": "mlp", "share_trunk": True}),
     ],
 )
-def test_ppo_steps_as_autograd_does(env, changes):
+def test_ppo_steps_as_autograd_does(env, changes, shards):
     config = PPOConfig(rollout_steps=16, minibatch_size=32, epochs=2, hidden=(70, 9), learning_rate=3e-3, **changes)
     assert_autograd_agrees(PPO, env, config)
+
+
+@pytest.mark.parametrize(("cells", "max_grad_norm"), [(4, 0.01), (5, 100.0)])
+def test_the_n_tuple_network_steps_as_autograd_does(cells, max_grad_norm, shards):
+    changes = {"tuple_cells": cells, "max_grad_norm": max_grad_norm, "entropy_weight": 0.1, "learning_rate": 1e-3}
+    config = PPOConfig.tuned("parenv/2048-v0", net="afterstates", minibatch_size=64, **changes)
+    assert_autograd_agrees(PPO, "codes", config)
 
 
 @pytest.mark.parametrize(
@@ -77,9 +93,10 @@ def test_ppo_steps_as_autograd_does(env, changes):
         ("CartPole", {"v_min": 0.0, "v_max": 3.0, "activation": "tanh"}),
         ("CartPole", {"double": False, "dueling": False, "n_step": 1}),
         ("masks", {"prioritized": True, "atoms": 11}),
+        ("codes", {"net": "mlp"}),
     ],
 )
-def test_c51_steps_as_autograd_does(env, changes):
+def test_c51_steps_as_autograd_does(env, changes, shards):
     config = C51Config(hidden=(70, 9), learning_starts=60, batch_size=70, train_every=8, target_every=5, **changes)
     assert_autograd_agrees(C51, env, config)
 

@@ -291,3 +291,15 @@ def test_a_bad_map_file_is_named_and_never_run(corrupt, message, tmp_path, monke
     with pytest.raises(ValueError, match=f"map.npz .*{message}"):
         load_map("map.npz")
     assert not Path("sprung").exists()
+
+
+def test_the_threads_of_one_step_change_nothing(monkeypatch):
+    monkeypatch.setattr("parenv.envs.drive.batch.CARS_PER_WAKE", 0.1)
+    monkeypatch.setattr("parenv.envs.drive.factory.usable_cores", lambda: 3)
+    threaded, plain = drive.make(num_worlds=7, **SMALL), drive.make(num_worlds=7, num_workers=1, **SMALL)
+    assert (threaded.metadata["num_threads"], plain.metadata["num_threads"]) == (3, 1)
+    assert_identical(threaded.reset(seed=0), plain.reset(seed=0))
+    for actions in np.random.default_rng(0).uniform(-0.5, 1, (150, plain.num_envs, 2)).astype(np.float32):
+        obs, _, terminated, truncated, info = result = threaded.step(actions)
+        assert_identical(result, plain.step(actions))
+        assert not obs[~(info["active"] | terminated | truncated)].any()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Contender(Protocol):
@@ -79,6 +79,19 @@ class Stepper:
         while (elapsed := time.perf_counter() - start) < seconds:
             steps += self._step()
         return steps / elapsed
+
+
+def updating(agent: Any, budget: int = 10**9) -> Stepper:
+    """A contender that trains an agent, from the first update that has a loss."""
+    updates = agent.train(steps=budget)
+    taken = next(progress.steps for progress in updates if progress.losses)
+
+    def update() -> int:
+        nonlocal taken
+        earlier, taken = taken, next(updates).steps
+        return taken - earlier
+
+    return Stepper(update, agent.envs.close)
 
 
 def report(title: str, rates: Mapping[str, list[float]], *baselines: str) -> None:

@@ -14,7 +14,7 @@ from stable_baselines3 import PPO as TheirPPO
 from stable_baselines3.common.env_util import make_vec_env
 
 import parenv
-from benchmarks.harness import Contender, Stepper, hardware, race, report
+from benchmarks.harness import Contender, hardware, race, report, updating
 from parenv.agents import C51, PPO, C51Config, PPOConfig
 from parenv.limits import usable_cores
 
@@ -27,14 +27,7 @@ PLAIN_C51_SETTINGS = C51Config.tuned(ENV, double=False, dueling=False, n_step=1)
 
 def ours(kind: type[PPO] | type[C51], config: PPOConfig | C51Config, backend: str) -> Contender:
     envs = parenv.make_vec(ENV, NUM_ENVS, backend)
-    updates, taken = kind(envs, config, seed=0, device="cpu").train(steps=10**6), 0
-
-    def update() -> int:
-        nonlocal taken
-        earlier, taken = taken, next(updates).steps
-        return taken - earlier
-
-    return Stepper(update, envs.close)
+    return updating(kind(envs, config, seed=0, device="cpu"), budget=10**6)
 
 
 class Theirs:

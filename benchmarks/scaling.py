@@ -1,4 +1,4 @@
-"""Ray against worker processes, its growth with the number of actors, its bytes, and PPO on one rank and on two."""
+"""Ray against worker processes in stepping and in training, what its calls cost, and PPO on one rank and on two."""
 
 import argparse
 import json
@@ -9,11 +9,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import parenv
 from benchmarks import metadrive_speed
-from benchmarks.harness import Contender, Stepper, hardware, race, report
+from benchmarks.harness import Contender, Stepper, hardware, race, report, updating
 from benchmarks.loopback import TwoNodes, torchrun
+from parenv.agents import PPO, PPOConfig
+from parenv.agents.device import one_thread
 from parenv.envs.metadrive import parallel_env
 
 NAP_SECONDS, BUSY_SECONDS = 0.02, 0.005
@@ -44,6 +47,41 @@ def driving() -> None:
         two = partial(metadrive_speed.workers, 2, first_ready, fast=fast)
         rates = race({backend: partial(two, backend) for backend in ("subproc", "ray")}, 11, 1.0 if fast else 2.0)
         report(f"Two MetaDrive worlds, {title}", rates, "subproc")
+
+
+def trainer(backend: str, **changes: Any) -> Contender:
+    envs = parenv.make_vec(parallel_env, 2, backend, **metadrive_speed.REFERENCE_LOAD)
+    return updating(PPO(envs, PPOConfig.tuned(envs, **changes), seed=0, device="cpu"))
+
+
+def training() -> None:
+    ways = {
+        "subproc, first-ready": partial(trainer, "subproc", first_ready=True),
+        "subproc, in the workers": partial(trainer, "subproc", collect_in_workers=True),
+        "ray": partial(trainer, "ray"),
+        "ray, with overlap": partial(trainer, "ray", overlap=True),
+        "ray, central": partial(trainer, "ray", collect_in_workers=False, first_ready=True),
+    }
+    report("PPO in two MetaDrive worlds", race(ways, 9, 2.0), *list(ways)[:2])
+
+
+def caller() -> None:
+    """The processor time of the caller's whole process, Ray's threads included."""
+    print("\nThe caller's microseconds for each agent step in two MetaDrive worlds on Ray")
+    with parenv.make_vec(parallel_env, 2, "ray", **metadrive_speed.REFERENCE_LOAD) as envs:
+        for way, in_workers in (("central", False), ("in the workers", True)):
+            agent = PPO(envs, PPOConfig.tuned(envs, collect_in_workers=in_workers), seed=0, device="cpu")
+            agent.learn(steps=1)
+            spent, first_step = np.zeros(2), agent.episode_stats.steps
+            with one_thread(True), threadpool_limits(1):
+                for _ in range(15):
+                    times = [time.process_time()]
+                    agent.collector.collect()
+                    times.append(time.process_time())
+                    agent.update_policy("agent")
+                    spent += np.diff([*times, time.process_time()])
+            collecting, learning = spent * 1e6 / (agent.episode_stats.steps - first_step)
+            print(f"  {way}: {collecting:.1f} collecting, {learning:.1f} learning")
 
 
 def bare_calls() -> None:
@@ -113,7 +151,14 @@ def ranks() -> None:
 
 
 def main() -> None:
-    on_ray = {"driving": driving, "bare": bare_calls, "napping": napping, "calls": calls}
+    on_ray = {
+        "driving": driving,
+        "training": training,
+        "caller": caller,
+        "bare": bare_calls,
+        "napping": napping,
+        "calls": calls,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*on_ray, "ranks"], default=[*on_ray, "ranks"])
     chosen = parser.parse_args().only

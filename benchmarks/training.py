@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from benchmarks.harness import Contender, Stepper, hardware, race, report
+from benchmarks.harness import Contender, hardware, race, report, updating
 
 WORKLOADS = {
     "ppo-2048": ("PPO", "parenv/2048-v0", 512, {}),
@@ -32,15 +32,7 @@ def trainer(workload: str, scenes: str | None, checkout: str | None = None, **ch
     env_args: dict[str, Any] = {"scenes": scenes} if workload == "ppo-scenes" else {}
     envs = parenv.make_vec(env, num_envs, **env_args)
     config = getattr(parenv.agents, f"{name}Config").tuned(envs, **own_changes | changes)
-    updates = getattr(parenv.agents, name)(envs, config, seed=0, device="cpu").train(steps=10**9)
-    taken = next(progress.steps for progress in updates if progress.losses)
-
-    def update() -> int:
-        nonlocal taken
-        earlier, taken = taken, next(updates).steps
-        return taken - earlier
-
-    return Stepper(update, envs.close)
+    return updating(getattr(parenv.agents, name)(envs, config, seed=0, device="cpu"))
 
 
 def main() -> None:

@@ -152,7 +152,7 @@ def test_every_kind_of_space_learns_and_is_saved_whole(name, device, tmp_path):
 def test_it_learns_flappy_bird():
     envs = parenv.make_vec("parenv/FlappyBird-v0", 256)
     agent = C51(envs, seed=0, device="cpu")
-    agent.learn(steps=800_000)
+    agent.learn(steps=1_500_000)  # At half of this, a third of the seeds have yet to pass a pipe reliably.
     assert evaluate(agent, parenv.make_vec("parenv/FlappyBird-v0", 50, max_pipes=20), 50).infos["score"].mean() > 3
 
 

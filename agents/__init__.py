@@ -10,7 +10,7 @@ from parenv.limits import check_address_space
 
 if not {"torch", "numba"} & sys.modules.keys():
     check_address_space(680 * 2**20, "torch and Numba")  # That is for torch's CPU build. Others take more.
-require_extra("train", "torch", "safetensors", "scipy")
+require_extra("train", "torch", "safetensors")
 
 from parenv.agents.agent import Agent
 from parenv.agents.c51.agent import C51

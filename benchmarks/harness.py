@@ -81,7 +81,7 @@ class Stepper:
         return steps / elapsed
 
 
-def updating(agent: Any, budget: int = 10**9) -> Stepper:
+def updating(agent: Any, envs: Any, budget: int = 10**9) -> Stepper:
     """A contender that trains an agent, from the first update that has a loss."""
     updates = agent.train(steps=budget)
     taken = next(progress.steps for progress in updates if progress.losses)
@@ -91,7 +91,7 @@ def updating(agent: Any, budget: int = 10**9) -> Stepper:
         earlier, taken = taken, next(updates).steps
         return taken - earlier
 
-    return Stepper(update, agent.envs.close)
+    return Stepper(update, envs.close)
 
 
 def report(title: str, rates: Mapping[str, list[float]], *baselines: str) -> None:

@@ -27,7 +27,7 @@ PLAIN_C51_SETTINGS = C51Config.tuned(ENV, double=False, dueling=False, n_step=1)
 
 def ours(kind: type[PPO] | type[C51], config: PPOConfig | C51Config, backend: str) -> Contender:
     envs = parenv.make_vec(ENV, NUM_ENVS, backend)
-    return updating(kind(envs, config, seed=0, device="cpu"), budget=10**6)
+    return updating(kind(envs, config, seed=0, device="cpu"), envs, budget=10**6)
 
 
 class Theirs:

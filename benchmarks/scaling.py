@@ -51,7 +51,7 @@ def driving() -> None:
 
 def trainer(backend: str, **changes: Any) -> Contender:
     envs = parenv.make_vec(parallel_env, 2, backend, **metadrive_speed.REFERENCE_LOAD)
-    return updating(PPO(envs, PPOConfig.tuned(envs, **changes), seed=0, device="cpu"))
+    return updating(PPO(envs, PPOConfig.tuned(envs, **changes), seed=0, device="cpu"), envs)
 
 
 def training() -> None:

@@ -32,7 +32,7 @@ def trainer(workload: str, scenes: str | None, checkout: str | None = None, **ch
     env_args: dict[str, Any] = {"scenes": scenes} if workload == "ppo-scenes" else {}
     envs = parenv.make_vec(env, num_envs, **env_args)
     config = getattr(parenv.agents, f"{name}Config").tuned(envs, **own_changes | changes)
-    return updating(getattr(parenv.agents, name)(envs, config, seed=0, device="cpu"))
+    return updating(getattr(parenv.agents, name)(envs, config, seed=0, device="cpu"), envs)
 
 
 def main() -> None:

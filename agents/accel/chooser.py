@@ -1,6 +1,7 @@
 """The one place that decides between an algorithm's reference code and a faster substitute for it."""
 
 import functools
+import importlib.util
 import inspect
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -51,7 +52,8 @@ class Accelerator:
         self._agent = agent
         self._use_graphs = agent.config.accelerate and agent.config.graphs
         self._envs_on_device = agent.config.accelerate and isinstance(agent.envs, DeviceVectorEnv)
-        self._may_fuse = agent.config.accelerate and not (self._use_graphs or self._envs_on_device)
+        has_blas = importlib.util.find_spec("scipy") is not None  # A stock GPU image may lack it.
+        self._may_fuse = agent.config.accelerate and has_blas and not (self._use_graphs or self._envs_on_device)
         if self._use_graphs and agent.ranks.is_distributed:
             raise ValueError("CUDA graphs cannot hold the ranks' exchanges; leave graphs off, or train with one rank")
         if self._envs_on_device and agent.config.clip_rewards:

@@ -18,7 +18,7 @@ from parenv.agents.io.errors import check_version, reading
 from parenv.agents.io.policy_file import STATE, Description, only_weights
 from parenv.agents.io.tree import flatten, unflatten
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER = "parenv.checkpoint"
 
 

@@ -1,13 +1,17 @@
 """The n-tuple network against 2048's own rules, and a short run in which it must learn."""
 
+import tarfile
+
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import parenv
-from parenv.agents import C51, PPO, C51Config, PPOConfig, evaluate, load
+from parenv.agents import C51, PPO, C51Config, PPOConfig, Run, evaluate, load
 from parenv.agents.nets.ntuple import TUPLES
 from parenv.agents.optim import SparseAdam, load_optimizer_state, optimizer_state, set_lr
+from tests.helpers import ROOT
 
 GAME = "parenv/2048-v0"
 
@@ -82,3 +86,17 @@ def test_it_is_refused_where_it_cannot_work():
         agent_for(parenv.make_vec(GAME, 2, score_features=True))
     with pytest.raises(ValueError, match="a whole model for PPO"):
         C51(parenv.make_vec(GAME, 2), C51Config(net="afterstates"))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_checkpoint_of_either_optimizer_resumes_with_its_second_moments(version, tmp_path):
+    with tarfile.open(ROOT / f"tests/fixtures/2048-afterstates-checkpoint-v{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    stored = load_file(tmp_path / "latest.safetensors")
+    (squares,) = (tensor for name, tensor in stored.items() if name.endswith(("exp_avg_sq", "scaled_squares")))
+    agent = agent_for(parenv.make_vec(GAME, 2))
+    run = Run.reopen(agent, tmp_path, steps=200)
+    (state,) = agent.optimizers["agent"].state.values()
+    assert squares.any()
+    torch.testing.assert_close(state["scaled_squares"], squares, rtol=0.01, atol=0)
+    assert run.train().steps >= 200

@@ -5,12 +5,12 @@ import tarfile
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import parenv
 from parenv.agents import C51, PPO, C51Config, PPOConfig, Run, evaluate, load
 from parenv.agents.nets.ntuple import TUPLES
 from parenv.agents.optim import SparseAdam, load_optimizer_state, optimizer_state, set_lr
+from parenv.agents.runs.checkpoint import Checkpoint
 from tests.helpers import ROOT
 
 GAME = "parenv/2048-v0"
@@ -92,8 +92,8 @@ def test_it_is_refused_where_it_cannot_work():
 def test_a_checkpoint_of_either_optimizer_resumes_with_its_second_moments(version, tmp_path):
     with tarfile.open(ROOT / f"tests/fixtures/2048-afterstates-checkpoint-v{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    stored = load_file(tmp_path / "latest.safetensors")
-    (squares,) = (tensor for name, tensor in stored.items() if name.endswith(("exp_avg_sq", "scaled_squares")))
+    stored = Checkpoint.read(tmp_path / "latest.safetensors", "").state["agent"]["optimizers"]["agent"]["state"][0]
+    squares = stored["exp_avg_sq" if version == 2 else "scaled_squares"].clone()
     agent = agent_for(parenv.make_vec(GAME, 2))
     run = Run.reopen(agent, tmp_path, steps=200)
     (state,) = agent.optimizers["agent"].state.values()

@@ -38,7 +38,7 @@ bench-gpu:
 # What a stock PyTorch image lacks. They are pure Python, so they suit any machine.
 offline-packages:
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --upgrade --target .offline --constraint constraints.txt \
-		gymnasium farama-notifications pettingzoo tyro docstring-parser typeguard
+		gymnasium farama-notifications pettingzoo platformdirs tqdm tyro docstring-parser typeguard
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("parenv needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -38,10 +38,16 @@ class SparseAdam(Optimizer):
 
     def __init__(self, table: Tensor, eps: float, *, for_graphs: bool = False) -> None:
         super().__init__([table], {"lr": table.new_zeros(()) if for_graphs else 0.0, "eps": eps})
-        self._table = table
-        self._for_graphs = for_graphs
         squares = torch.from_numpy(np.zeros(len(table), np.float32)).to(table.device)  # These are in huge pages too.
         self.state[table] = {"step": table.new_zeros((), dtype=torch.int64), "scaled_squares": squares}
+
+    @property
+    def _table(self) -> Tensor:
+        return self.param_groups[0]["params"][0]
+
+    @property
+    def _for_graphs(self) -> bool:
+        return isinstance(self.param_groups[0]["lr"], Tensor)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

@@ -12,7 +12,14 @@ from parenv.agents import C51, GAIL, PPO, UNSEEN_SEED, C51Config, Demonstrations
 from parenv.agents import Job, Policy, PPOConfig, Run, RunConfig, call_on_main, continue_on_main, evaluate, from_dataset
 from parenv.agents import load, record_video, train_in_terminal
 from parenv.envs.metadrive import CRASHES, ending_rates, require_metadrive
-from parenv.envs.scenes import COAST, SceneSet, recorded_drives, write_crossroads
+from parenv.envs.scenes import (
+    ConstantVelocity,
+    SceneSet,
+    evaluate_logs,
+    evaluate_scenes,
+    recorded_drives,
+    write_crossroads,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,13 +133,14 @@ def train(job: Job, budget: RunConfig, out: Path | None, demos: Demonstrations |
 def report(flags: Flags, job: Job, policy: Policy, baselines: dict[str, Any], where: str) -> None:
     """Evaluate a policy on unseen seeds of the map, or beside the baselines in the test scenes."""
     env_args = job.env_args | ({"fast": not flags.eval_stock} if job.env == "metadrive" else {})
-    episodes = 1 if flags.scenes else math.ceil(flags.eval_cars / 100)  # An episode has about 100 cars or more.
+    if flags.scenes:
+        print(f"In the last {flags.test_scenes} scenes, which training never saw, in {where}:")
+        print(f"{'the logs':>19}:", evaluate_logs(**env_args))
+        for name, driver in (baselines | {flags.agent.upper(): policy}).items():
+            print(f"{name:>19}:", evaluate_scenes(driver, env=job.target, **env_args))
+        return
+    episodes = math.ceil(flags.eval_cars / 100)  # An episode has about 100 cars or more.
     with parenv.make_vec(job.target, min(episodes, job.off_cluster.with_counts().num_envs), **env_args) as envs:
-        if flags.scenes:
-            print(f"In the last {flags.test_scenes} scenes, which training never saw, in {where}:")
-            for name, driver in (baselines | {flags.agent.upper(): policy}).items():
-                print(f"{name:>19}:", summary([evaluate(driver, envs, 1, seed=i) for i in range(flags.test_scenes)]))
-            return
         results = []
         while sum(len(result.returns) for result in results) < flags.eval_cars:
             results.append(evaluate(policy, envs, envs.num_worlds, seed=UNSEEN_SEED + len(results) * envs.num_worlds))
@@ -141,18 +149,10 @@ def report(flags: Flags, job: Job, policy: Policy, baselines: dict[str, Any], wh
 
 def summary(results: list[Evaluation]) -> str:
     """Say how the cars' episodes ended."""
-    keys = {"arrive_dest", "crash", *CRASHES, "out_of_road", "max_step", "displacement"} & results[0].infos.keys()
+    keys = {"arrive_dest", "crash", *CRASHES, "out_of_road", "max_step"} & results[0].infos.keys()
     infos = {key: np.concatenate([result.infos[key] for result in results]) for key in keys}
     text = ", ".join(f"{ending} {rate:.1%}" for ending, rate in ending_rates(infos).items())
-    distance = f", {infos['displacement'].mean():.1f} m from the log" if "displacement" in infos else ""
-    return f"{len(infos['crash']):,} cars, {text}{distance}"
-
-
-class ConstantVelocity:
-    """A baseline that drives straight on, at the speed with which each car appeared."""
-
-    def act(self, obs: np.ndarray, action_mask: None = None) -> np.ndarray:
-        return np.tile(np.array([0, COAST], np.float32), (len(obs), 1))
+    return f"{len(infos['crash']):,} cars, {text}"
 
 
 def make_job(flags: Flags) -> Job:

@@ -24,8 +24,9 @@ COMMANDS = {
     "bench": "find the fastest backend and worker count for an env",
     "record": "keep a trained policy's episodes as demonstrations for GAIL",
     "export": "write a run's policy as an ONNX model",
+    "scenes": "list a data set of logged driving scenes",
 }
-"""Each but `check` and `bench` is the module of its name in `parenv.agents.cli`."""
+"""Each but `check`, `bench` and `scenes` is the module of its name in `parenv.agents.cli`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             for line in bench(given.env, given.num_envs, given.seconds, given.max_agents):
                 print(line, flush=True)
         else:
-            importlib.import_module(f"parenv.agents.cli.{command}").main(rest)
+            module = "parenv.envs.scenes.command" if command == "scenes" else f"parenv.agents.cli.{command}"
+            importlib.import_module(module).main(rest)
     return 0
 
 

@@ -4,6 +4,9 @@ A *guest* is an object that lives in a worker, and is given a vector env of that
 it returns a *job*: a generator that yields after every step, and returns its result.
 """
 
+import contextlib
+import multiprocessing
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -21,7 +24,7 @@ from parenv.selection import RowMap
 from parenv.vector import VecEnv
 from parenv.workers.attributes import call_attribute
 from parenv.workers.handle import WorkerHandle
-from parenv.workers.protocol import Command, JobStatus, Reply
+from parenv.workers.protocol import CHECK_SECONDS, JOB_SECONDS, Command, JobStatus, Reply
 
 Job = Generator[None, None, Any]
 Guest = Callable[[Any], Job]
@@ -38,6 +41,8 @@ class Jobs:
         self._envs = envs
         self._host = Command("host", (partial(_make_guest, make_guest),))
         self._commands: list[Command] = []
+        self._results: dict[WorkerHandle, Any] = {}
+        self._next_look = 0.0
 
     def install(self) -> None:
         """Make the guests, unless the workers have them."""
@@ -48,27 +53,40 @@ class Jobs:
         self.install()
         pool = self._envs._begin_step(self._envs._row_map.all)
         self._commands = [Command("work", (request,)) for request in requests]
+        self._results = {}
+        self._next_look = time.monotonic() + JOB_SECONDS
         pool.send(pool.handles, self._commands)
 
     def wait(self) -> list[Any]:
         """Return the result of each worker's job. An error of the guest's own is raised, and restarts no worker."""
-        pool, results = self._envs._pool, {}
+        pool, results = self._envs._pool, self._results
         while pool.in_flight:
-            for handle in pool.collect(pool.in_flight, wait_all=False):
-                assert isinstance(handle.response, Reply)
-                status, result = handle.response.value
-                if status is JobStatus.DONE:
-                    results[handle] = result
-                    pool.restart_policy.forget_failures(handle)
-                else:
-                    pool.send(
-                        [handle], [Command("work") if status is JobStatus.PAUSED else self._commands[handle.index]]
-                    )
+            self._attend()
         self._envs._active[:] = pool.rows.active
         for handle, result in results.items():
             if isinstance(result, Failure):
-                raise result.exception(handle.describe(), "a rollout")
+                raise result.exception(handle.describe(), handle.activity)
         return [results[handle] for handle in pool.handles]
+
+    def keep_going(self) -> None:
+        """Have any workers that have reported back go on. Call this often between `start` and `wait`."""
+        pool = self._envs._pool
+        if pool.in_flight and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + CHECK_SECONDS
+            with contextlib.suppress(multiprocessing.TimeoutError):
+                self._attend(timeout=0)
+
+    def _attend(self, timeout: float | None = None) -> None:
+        """Wait for any worker, and take its result or have it go on."""
+        pool, results = self._envs._pool, self._results
+        for handle in pool.collect(pool.in_flight, wait_all=False, timeout=timeout):
+            assert isinstance(handle.response, Reply)
+            status, result = handle.response.value
+            if status is JobStatus.DONE:
+                results[handle] = result
+                pool.restart_policy.forget_failures(handle)
+            else:
+                pool.send([handle], [Command("work") if status is JobStatus.PAUSED else self._commands[handle.index]])
 
 
 class WorkerVecEnv(VectorEnv):
@@ -94,7 +112,9 @@ class WorkerVecEnv(VectorEnv):
         self.is_in_envs = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """Reset every world. A replacement worker has been given its seeds, so this takes none."""
+        """Reset every world. A replacement worker has been given its seeds, so this takes none, and no options."""
+        assert seed is None
+        assert options is None
         obs, *_, info = self._read(self._in_envs(self._autoreset.reset, np.ones(self.num_worlds, bool), {}, None))
         return obs, info
 

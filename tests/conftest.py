@@ -16,6 +16,11 @@ settings.load_profile("seeded")
 CLUSTER = pytest.StashKey()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_scene_cache(tmp_path_factory):
+    os.environ["PARENV_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def pytest_collection_finish(session):
     # By now torch and the rest have made millions of objects, which every full collection would walk again.
     gc.freeze()

@@ -1,7 +1,10 @@
 """`parenv eval`."""
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from gymnasium.vector import VectorEnv
 
@@ -12,10 +15,14 @@ from parenv.agents.config import AgentConfig
 from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS
 from parenv.agents.evaluation import UNSEEN_SEED, Actor, evaluate
 from parenv.agents.opponents.match import head_to_head
-from parenv.agents.policy import load_opponent
+from parenv.agents.player import Player
+from parenv.agents.policy import Policy, load_opponent
 from parenv.agents.runs.statistics import format_infos
 from parenv.options import check_count
 from parenv.tools.play import RandomPlayer
+from parenv.tools.target import keywords, resolve_call
+
+CHOICE_OF_SCENES = ("scene_range", "scene_list", "split")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +39,27 @@ class Eval(Saved):
     """Sample the actions, as in training. By default they are greedy."""
     against: str | None = None
     """Play head to head against another run or checkpoint, or "random". Both sides sample their actions."""
+    scenes: Path | None = None
+    """Drive each scene of this data set once. --env-arg split=test and the like choose among them. A run that was
+    trained in scenes drives its own test scenes by default."""
+    csv: Path | None = None
+    """In scenes, write a line for each car to this file."""
+    trajectories: Path | None = None
+    """In scenes, write each car's poses to this .npz file."""
+    baselines: bool = False
+    """In scenes, also score constant velocity and the logged drivers."""
 
 
 def main(argv: Sequence[str]) -> None:
     """Run the command."""
     given = flags.parse(Eval, "eval", argv)
+    has_own_scenes = "scenes" in given.job().env_args and given.job().preset.family == "driving"
+    if given.scenes is not None or (has_own_scenes and not (given.episodes or given.against)):
+        return _evaluate_scenes(given)
+    if given.csv or given.trajectories or given.baselines:
+        raise ValueError(
+            "--csv, --trajectories and --baselines are for whole data sets; give --scenes DIR, and no --episodes"
+        )
     episodes = given.job().preset.eval_episodes if given.episodes is None else given.episodes
     check_count("--episodes", episodes)
     with given.open(episodes) as (policy, envs):
@@ -56,6 +79,39 @@ def main(argv: Sequence[str]) -> None:
         print(f"{name}: {returns.mean():,.2f}")
     if len(result.returns) < episodes or result.lengths.max() >= given.max_steps:
         print(f"Play was cut off after {given.max_steps:,} steps; --max-steps raises that.")
+
+
+def _evaluate_scenes(given: Eval) -> None:
+    if given.episodes or given.against:
+        raise ValueError("--scenes drives each scene once; leave --episodes and --against out")
+    scenes: Any = importlib.import_module("parenv.envs.scenes")  # The agents depend on no env until one is named.
+    job = given.job()
+    if job.preset.family != "driving":
+        raise ValueError(f"{job.env} has no scenes; give a run that drives, or --env drive")
+    options = dict(job.env_args)
+    if given.scenes is not None:  # The run's own choice of scenes was made for its own data set.
+        options = {name: value for name, value in options.items() if name not in CHOICE_OF_SCENES}
+        options |= keywords(given.env_arg) | {"scenes": given.scenes}
+    for path in filter(None, (given.csv, given.trajectories)):
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder; name a file")
+    policy = given.policy()
+
+    def player(driver: Policy, envs: VectorEnv) -> Player:
+        driver.description.check_spaces(AgentConfig().model_spaces(envs), given.run)
+        return Player(driver, envs, deterministic=not given.sample, seed=given.seed)
+
+    making = {"env": job.target, "wrappers": [resolve_call(name, "--wrapper") for name in job.wrappers]}
+    results = {"policy": (own := scenes.evaluate_scenes(policy, player=player, **making, **options))}
+    if given.csv:
+        own.write_csv(given.csv)
+    if given.trajectories:
+        own.write_trajectories(given.trajectories)
+    if given.baselines:
+        continuous = {name: value for name, value in options.items() if name != "discrete_action"}
+        results["constant velocity"] = scenes.evaluate_scenes(scenes.ConstantVelocity(), env=job.target, **continuous)
+        results["the logs"] = scenes.evaluate_logs(**options)
+    print(scenes.format_table(results))
 
 
 def _opponent(name: str, given: Eval, envs: VectorEnv) -> Actor:

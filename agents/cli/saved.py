@@ -17,7 +17,6 @@ from parenv.agents.policy import Policy, load
 from parenv.agents.presets import find_preset
 from parenv.agents.runs.folder import Folder
 from parenv.agents.runs.job import Job, names_code
-from parenv.files import FixedPath
 from parenv.flags import Names, Pairs
 from parenv.tools.target import ENV_HELP, SHORT_NAMES, keywords, resolve
 from parenv.vector import VecEnv
@@ -111,14 +110,17 @@ class Saved:
     @contextlib.contextmanager
     def open(self, episodes: int, **more: Any) -> Iterator[tuple[Policy, VecEnv]]:
         """Yield the policy, and envs in which to play so many episodes."""
+        policy = self.policy()
+        with make_envs(job := self.job(), min(episodes, job.num_envs or 1), **more) as envs:
+            policy.description.check_spaces(AgentConfig().model_spaces(envs), self.run)
+            yield policy, envs
+
+    def policy(self) -> Policy:
+        """Load the policy."""
         job = self.job()
         if self.agent is not None:
             resolve(self.agent)  # Importing the class registers it.
-        file = FixedPath(self._file)
-        with make_envs(job, min(episodes, job.num_envs or 1), **more) as envs:
-            policy = load(file.current, device=self.device, network=make_network(job))
-            policy.description.check_spaces(AgentConfig().model_spaces(envs), self.run)
-            yield policy, envs
+        return load(self._file, device=self.device, network=make_network(job))
 
     def film(self, name: str, steps: int, every: int = 1, **more: Any) -> Path:
         """Record a video in the run's folder. This is a deprecated alias of `parenv.agents.record_video`."""

@@ -65,7 +65,7 @@ class ZeroSumTest:
         self.sums = np.zeros((2, num_rows // rows_per_world))
         """This [2, worlds] adds up the rewards of each world's game so far, and their magnitudes."""
         self._width = rows_per_world
-        self._games = 0
+        self.games = 0
 
     def add(self, rows: np.ndarray, rewards: np.ndarray, active: np.ndarray, restarted: np.ndarray | None) -> None:
         """Add one step of the whole worlds that `rows` make up."""
@@ -76,11 +76,13 @@ class ZeroSumTest:
         ended = worlds[~active.reshape(-1, self._width).any(axis=1)]
         totals, magnitudes = self.sums[:, ended]
         self.sums[:, ended] = 0
-        self._games += int(np.count_nonzero(magnitudes))
-        if (np.abs(totals) > 1e-5 * magnitudes).any():
-            self.verdict = False
-        elif self._games >= ZERO_SUM_GAMES:
-            self.verdict = True
+        self.count(None if (np.abs(totals) > 1e-5 * magnitudes).any() else int(np.count_nonzero(magnitudes)))
+
+    def count(self, games: int | None) -> None:
+        """Count some games whose rewards added up to 0. None stands for a game whose rewards did not."""
+        if self.verdict is None:
+            self.games += games or 0
+            self.verdict = False if games is None else True if self.games >= ZERO_SUM_GAMES else None
 
 
 class EpisodeStats:

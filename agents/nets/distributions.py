@@ -67,7 +67,7 @@ class Distribution(nn.Module):
         """Convert a batch in the action space to flat actions. This is the inverse of `to_env`."""
         return actions.reshape(len(actions), -1)
 
-    def clamp_std(self, final_noise: float, fraction_done: float) -> None:
+    def clamp_std(self, final_noise: float, fraction_done: float, initial_noise: float = INITIAL_STD) -> None:
         """Cap the standard deviation of continuous actions. The cap reaches `final_noise` when training ends."""
 
 
@@ -197,8 +197,8 @@ class Gaussian(Distribution):
         actions = actions.clip(self._space.low, self._space.high)  # Logs often hold unclipped actions.
         return super().from_env((actions - self._centre) / np.where(self._radius > 0, self._radius, 1.0))
 
-    def clamp_std(self, final_noise: float, fraction_done: float) -> None:
-        max_log_std = (1 - fraction_done) * math.log(INITIAL_STD) + fraction_done * math.log(final_noise)
+    def clamp_std(self, final_noise: float, fraction_done: float, initial_noise: float = INITIAL_STD) -> None:
+        max_log_std = (1 - fraction_done) * math.log(initial_noise) + fraction_done * math.log(final_noise)
         self.log_std.data.clamp_(max=max_log_std)
 
     def _log_prob(self, noise: Tensor) -> Tensor:
@@ -258,9 +258,9 @@ class Composite(Distribution):
         pairs = zip(self._parts, leaves(self._space, actions), strict=True)
         return np.hstack([part.from_env(each) for part, (_, each) in pairs])
 
-    def clamp_std(self, final_noise: float, fraction_done: float) -> None:
+    def clamp_std(self, final_noise: float, fraction_done: float, initial_noise: float = INITIAL_STD) -> None:
         for part in self._parts:
-            part.clamp_std(final_noise, fraction_done)
+            part.clamp_std(final_noise, fraction_done, initial_noise)
 
     def _split(self, outputs: Tensor, mask: Tensor) -> Iterator[tuple[Distribution, Tensor, Tensor]]:
         return zip(self._parts, outputs.split(self._widths, dim=1), mask.split(self._mask_widths, dim=1), strict=True)

@@ -54,7 +54,7 @@ class PPO(Agent):
         """Collect a rollout, and update each group's policy from it."""
         if self.config.final_noise is not None:
             for buffer in self.buffers.values():
-                buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done)
+                buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done, self.config.initial_noise)
         if self.pool is not None:
             self.pool.refresh()
         self.collector.collect()
@@ -81,6 +81,7 @@ class PPO(Agent):
         for _ in range(self.config.epochs):
             for indices in buffer.shuffled(valid, self.generator).tensor_split(num_minibatches):
                 self._gradient_steps[group](indices)  # This is `gradient_step`, or a faster substitute for it.
+                self.collector.keep_going()
         if not is_first:
             buffer.update_normalizers()
 
@@ -135,7 +136,7 @@ class PPO(Agent):
                 name: self._accelerator.for_ppo(partial(self.gradient_step, name), self.collector, name, optimizer)
                 for name, optimizer in self.optimizers.items()
             }
-        return self._accelerator.describe()
+        return self._accelerator.describe() + self.collector.describe()
 
     def reset(self, seed: int | None) -> None:
         """Start new episodes."""

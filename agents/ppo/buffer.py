@@ -69,34 +69,37 @@ class RolloutBuffer:
                 nbytes, f"a rollout of {length:,} steps in {num_rows:,} rows", "lower rollout_steps, or use fewer envs"
             )
 
-        def by_cell(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        def per_cell(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros((length + 1, num_rows, *shape), dtype=dtype, device=device)
 
-        def by_entry(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        def per_entry(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.empty((self.capacity, *shape), dtype=dtype, device=device)  # Unused pages take no memory.
 
         self.model = model
         self.num_rows = num_rows
-        self.log_prob, self.value, self.reward, self.advantage, self.returns = (by_cell() for _ in range(5))
-        self.valid = by_cell(dtype=torch.bool)
+        self.log_prob, self.value, self.reward, self.advantage, self.returns = (per_cell() for _ in range(5))
+        self.valid = per_cell(dtype=torch.bool)
         """True where a whole transition starts. `compute_gae` fills it in, with `advantage` and `returns`."""
-        self.flags = by_cell(4, dtype=torch.bool)
+        self.flags = per_cell(4, dtype=torch.bool)
         self.active, self.terminated, self.truncated, self.restarted = self.flags.unbind(dim=2)
-        self.entry = by_cell(dtype=torch.int64)
+        self.entry = per_cell(dtype=torch.int64)
         """The entry of each cell that has one, once `index_entries` has been called."""
         self.running_return = torch.zeros(num_rows, device=device)
         """The discounted sum of each row's rewards so far in its episode, for normalising rewards."""
 
         self.size = 0
-        self.cell = by_entry(dtype=torch.int64)
+        self.cell = per_entry(dtype=torch.int64)
         """The cell of each entry."""
         inputs = leaves(model.spaces.inputs)
-        self.obs = [by_entry(*leaf.shape or (), dtype=stored_torch_dtype(leaf)) for leaf, _ in inputs]
-        self.mask = by_entry(model.mask_width, dtype=torch.bool)
-        self.action = by_entry(model.head.action_size, dtype=model.head.action_dtype)
-        self.outputs = by_entry(model.head.width)
-        """The parameters of the distribution that each action was drawn from."""
-        self.noise = by_entry(*model.head.noise_shape)
+        self.obs = [per_entry(*leaf.shape or (), dtype=stored_torch_dtype(leaf)) for leaf, _ in inputs]
+        self.mask = per_entry(model.mask_width, dtype=torch.bool)
+        self.action = per_entry(model.head.action_size, dtype=model.head.action_dtype)
+        self.outputs = per_entry(model.head.width)
+        """The parameters of the distribution that each action was drawn from, which only `Actor` uses."""
+        self.noise = per_entry(*model.head.noise_shape)
+
+        self.states: list[Tensor] = []
+        """A recurrent policy's states [entries, size], if it is one."""
 
         self.by_cell = [self.flags, self.reward, self.log_prob, self.value]
         self.by_entry = [self.mask, *self.obs, self.action]
@@ -143,6 +146,7 @@ class RolloutBuffer:
                 target.copy_(torch.from_numpy(array))
             first_row += num_rows
             self.size += len(cells)
+        self.valid.zero_()
         self.index_entries()
 
     def index_entries(self) -> None:
@@ -198,22 +202,24 @@ class RolloutBuffer:
 
         Checkpoints store this list, so its order must not change.
         """
-        mask, *obs = (tensor[self.entry[-1]] for tensor in self.by_entry[: 1 + len(self.obs)])
-        action, *rest = (tensor[self.entry[-1]] for tensor in self.by_entry[1 + len(self.obs) :])
-        last = (tensor[-1] for tensor in (self.log_prob, self.value, self.reward, self.flags))
-        return [self.running_return, *obs, mask, action, *last, *rest]
+        entries = self.entry[-1]
+        by_entry = [tensor[entries] for tensor in (*self.obs, self.mask, self.action)]
+        by_cell = [tensor[-1] for tensor in (self.log_prob, self.value, self.reward, self.flags)]
+        return [self.running_return, *by_entry, *by_cell, *(tensor[entries] for tensor in self.states)]
 
     def load_carried(self, carried: Sequence[Tensor], every_row: bool) -> None:
         """Put back what `carried` gave. With `every_row`, empty rows have entries too, as fixed shapes need."""
         self.clear()
-        running_return, *rest = (tensor.to(self.cell.device) for tensor in carried)
-        obs, (mask, action, _, _, reward, flags, *rest) = rest[: len(self.obs)], rest[len(self.obs) :]
+        tensors = (tensor.to(self.cell.device) for tensor in carried)
+        running_return = next(tensors)
+        obs = [next(tensors) for _ in self.obs]
+        mask, action, _log_prob, _value, reward, flags, *states = tensors
         self.running_return.copy_(running_return)
         self.flags[-1], self.reward[-1] = flags, reward
         rows = (flags.any(dim=1) | every_row).nonzero()[:, 0]
         self.size = len(rows)
         self.cell[: self.size] = self.capacity - self.num_rows + rows
-        for stored, tensor in zip(self.by_entry, [mask, *obs, action, *rest], strict=True):
+        for stored, tensor in zip(self.by_entry, [mask, *obs, action, *states], strict=True):
             stored[: self.size] = tensor[rows]
         self.index_entries()
 
@@ -268,5 +274,7 @@ class RolloutBuffer:
 
 def _write(stores: Sequence[Any], cells: Any, entries: Entries, values: Sequence[Any]) -> None:
     """Write the flags and the rewards to some cells, and the remaining values to some entries."""
-    for position, (store, value) in enumerate(zip(stores, values, strict=True)):
-        store[cells if position < 2 else entries] = value
+    flags, rewards, *by_entry = stores
+    flags[cells], rewards[cells], *remaining = values
+    for store, value in zip(by_entry, remaining, strict=True):
+        store[entries] = value

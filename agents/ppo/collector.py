@@ -41,7 +41,7 @@ class RolloutCollector(Collector):
         first_ready: Act for each worker as soon as it is ready, while the others step.
 
     Attributes:
-        buffers: Each group's `RolloutBuffer`.
+        buffers: Each group's `RolloutBuffer`. Read the rollout there, and not in `latest`.
     """
 
     _every_row = False
@@ -99,6 +99,13 @@ class RolloutCollector(Collector):
             buffer.index_entries()
             self.actors[name].finish(self._first_sampled[name])
         self.stats.lap("inference")
+
+    def keep_going(self) -> None:
+        """Attend to any rollout that is being collected while the agent learns. This collector has none."""
+
+    def describe(self) -> str:
+        """Return what a run's first line adds about the collection."""
+        return ""
 
     def wait(self) -> None:
         """Wait for any rollout that is being collected while the agent learns. This collector has none."""

@@ -45,7 +45,9 @@ class PPOConfig(AgentConfig):
     tuple_cells: int = 4
     """For net="afterstates": 4, 5 or 6. Larger tuples learn more, and more slowly."""
     final_noise: float | None = None
-    """Continuous actions' standard deviation is held under a ceiling that falls from 0.5 to this over the budget."""
+    """Continuous actions' standard deviation is held under a ceiling that falls to this over the budget."""
+    initial_noise: float = 0.5
+    """With `final_noise`, that ceiling starts from this."""
     share_trunk: bool = False
     """Give the actor and the critic one torso."""
     central_critic: bool = False
@@ -76,7 +78,7 @@ class PPOConfig(AgentConfig):
             self._check_counts("pool_size")
         check_choice("collect_in_workers", self.collect_in_workers, [None, False, True])
         if self.overlap and self.collect_in_workers is False:
-            raise ValueError("overlap needs the workers to collect; leave collect_in_workers out")
+            raise ValueError("overlap needs the workers to collect; turn overlap off, or leave collect_in_workers out")
         check_choice("rnn", self.rnn, [None, "lstm", "gru"])
         if self.rnn and self.net == "afterstates":
             raise ValueError("net='afterstates' has no features for an rnn to read; use net='mlp', or leave rnn out")

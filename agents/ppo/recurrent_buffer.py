@@ -24,6 +24,7 @@ class RecurrentRolloutBuffer(RolloutBuffer):
     ) -> None:
         super().__init__(model, length, num_rows, device)
         self.state = torch.empty((self.capacity, model.state_size), device=device)
+        self.states.append(self.state)
         self.by_entry.append(self.state)
         self._row_state = torch.zeros((num_rows, model.state_size), device=device)
         """The state with which each row's next observation will be read."""

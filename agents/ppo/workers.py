@@ -26,7 +26,7 @@ from parenv.jobs import Job, Jobs, WorkerVecEnv
 from parenv.vector import VecEnv
 
 
-class Handover(NamedTuple):
+class RunningState(NamedTuple):
     """The episodes that are under way in one worker's rows, after the agent has reset or restored the envs."""
 
     carried: dict[str, list[np.ndarray]]
@@ -37,9 +37,10 @@ class Handover(NamedTuple):
 class Request(NamedTuple):
     """What a worker is sent for each rollout."""
 
-    weights: dict[str, np.ndarray]
+    policy: dict[str, np.ndarray] | bytes
+    """The weights of a built-in network, or else the whole policy, pickled."""
     seed: int
-    handover: Handover | None
+    state: RunningState | None
 
 
 class Rollout(NamedTuple):
@@ -50,7 +51,8 @@ class Rollout(NamedTuple):
     finished: FinishedEpisodes | None
     returns: np.ndarray
     lengths: np.ndarray
-    is_zero_sum: bool | None
+    zero_sum_games: int | None
+    """The number of games that had rewards which added up to 0, or None if one had others."""
     has_masks: bool | None
 
 
@@ -80,7 +82,7 @@ class WorkerRolloutCollector(RolloutCollector):
 
     With `overlap`, `collect` also starts the next rollout, which the workers take while the agent learns from this one.
 
-    Unless the user asked for it by name, it gives way to central collection if the workers cannot run the policy, or
+    Unless the user asked for it by name, it falls back to central collection if the workers cannot run the policy, or
     fail too often to finish a rollout.
     """
 
@@ -88,59 +90,76 @@ class WorkerRolloutCollector(RolloutCollector):
         super().__init__(agent, config.rollout_steps, config.first_ready)
         self._policy = agent.policy
         self._overlap = config.overlap
-        self._is_optional = not (config.collect_in_workers or config.overlap)
+        self._may_fall_back = not (config.collect_in_workers or config.overlap)
         self._is_central = False
         self._jobs: Jobs
         self._actor_types: dict[str, type[Actor]] = {}
         self._worlds: list[range] = [handle.worlds for handle in self.envs._pool.handles]
-        self._needs_handover = True
-        self._is_ready = False
-        """Whether the buffers hold a rollout that has not been returned yet."""
+        self._must_send_state = True
+        self._has_unread_rollout = False
+        """Whether the buffers hold a rollout that `collect` has not returned yet."""
+        self._is_overlapping = False
 
     def reset(self, seed: int | None) -> None:
         """Start new episodes, which the workers take over with the next rollout."""
         super().reset(seed)
-        self._needs_handover, self._is_ready = True, False
+        self._start_afresh()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Put a `state_dict` back, in place of a reset."""
         super().load_state_dict(state)
-        self._needs_handover, self._is_ready = True, False
+        self._start_afresh()
 
     def collect(self) -> dict[str, RolloutBuffer]:
         """Fill every group's buffer with a new rollout, and return the buffers."""
-        if not (self._is_central or self._is_ready):
-            self._collect_or_give_way()
+        self.wait()
+        if not (self._is_central or self._has_unread_rollout):
+            self._collect_or_fall_back()
         if self._is_central:
             return super().collect()
-        self._is_ready = False
+        self._has_unread_rollout = False
         if self._overlap:
             self._start()
+            self._is_overlapping = True
         return self.buffers
+
+    def keep_going(self) -> None:
+        """With `overlap`, have the workers that have reported back go on with the next rollout."""
+        if self._is_overlapping:
+            self._jobs.keep_going()
 
     def wait(self) -> None:
         """With `overlap`, wait for the next rollout. It replaces the one in the buffers."""
-        if self._overlap:
+        if self._is_overlapping:
+            self._is_overlapping = False
             self.stats.lap("learning")
             self._receive()
-            self._is_ready = True
+            self._has_unread_rollout = True
 
-    def _collect_or_give_way(self) -> None:
+    def describe(self) -> str:
+        """Return what a run's first line adds about the collection."""
+        return "" if self._is_central else ", collecting in the workers" + " meanwhile" * self._overlap
+
+    def _start_afresh(self) -> None:
+        self._must_send_state = True
+        self._has_unread_rollout = self._is_overlapping = False
+
+    def _collect_or_fall_back(self) -> None:
         with leave_cores_to(self.envs):
             try:
                 self._install()
             except Exception as error:
-                return self._give_way(error, "the workers cannot run the policy")
+                return self._fall_back(error, "the workers cannot run the policy")
             try:
                 self._start()
                 self._receive()
             except WorkerError as error:
                 if not self.envs._pool.restart_policy.restarting:
                     raise
-                self._give_way(error, "a worker keeps failing before its rollout ends")
+                self._fall_back(error, "a worker keeps failing before its rollout ends")
 
-    def _give_way(self, error: Exception, reason: str) -> None:
-        if not self._is_optional:
+    def _fall_back(self, error: Exception, reason: str) -> None:
+        if not self._may_fall_back:
             error.add_note(f"Since {reason}, leave collect_in_workers and overlap out.")
             raise error
         hint = "set collect_in_workers=False to choose that"
@@ -150,28 +169,32 @@ class WorkerRolloutCollector(RolloutCollector):
 
     def _install(self) -> None:
         if (actor_types := {name: type(actor) for name, actor in self.actors.items()}) != self._actor_types:
-            policy = snapshot(self._policy).cpu()
-            share_normalizers(policy, ALONE)
-            make = partial(_Guest, cloudpickle.dumps(policy), actor_types, self._length, self.clip_rewards)
-            self._jobs = Jobs(self.envs, make)
+            self._jobs = Jobs(self.envs, partial(_Guest, self._pickled(), actor_types, self._length, self.clip_rewards))
             self._actor_types = actor_types
-            self._needs_handover = True
+            self._must_send_state = True
         self._jobs.install()
 
+    def _pickled(self) -> bytes:
+        policy = snapshot(self._policy).cpu()
+        share_normalizers(policy, ALONE)
+        return cloudpickle.dumps(policy)
+
     def _start(self) -> None:
-        # These are copies, since a worker in this process would otherwise read weights that are being trained.
-        weights = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self._policy.state_dict().items()}
+        # A user's network may have attributes that change, such as a temperature, so it is sent whole.
+        is_built_in = all(type(each).__module__.startswith(("parenv.", "torch.")) for each in self._policy.modules())
+        is_built_in &= self._policy.description.own_network is None
+        policy = _arrays(self._policy.state_dict()) if is_built_in else self._pickled()
         seeds = torch.randint(2**62, (len(self._worlds),), generator=self._generator, device=self._generator.device)
-        handovers = self._handovers() if self._needs_handover else [None] * len(self._worlds)
-        self._jobs.start([Request(weights, *each) for each in zip(seeds.tolist(), handovers, strict=True)])
-        self._needs_handover = False
+        states = self._running_states() if self._must_send_state else [None] * len(self._worlds)
+        self._jobs.start([Request(policy, *each) for each in zip(seeds.tolist(), states, strict=True)])
+        self._must_send_state = False
         self.stats.lap("inference")
 
-    def _handovers(self) -> list[Handover]:
+    def _running_states(self) -> list[RunningState]:
         carried = {name: [tensor.cpu().numpy() for tensor in own] for name, own in self.state_dict().items()}
         running = self.stats.running
         return [
-            Handover(
+            RunningState(
                 {name: [self._part(array, worlds).copy() for array in own] for name, own in carried.items()},
                 self._part(running.returns, worlds).copy(),
                 self._part(running.lengths, worlds).copy(),
@@ -193,16 +216,19 @@ class WorkerRolloutCollector(RolloutCollector):
                 finished = finished._replace(rows=finished.rows + worlds.start * self._view.rows_per_world)
                 stats.add_by_policy(finished.rows, finished.returns)
                 stats.add_finished(finished)
+            stats.zero_sum.count(rollout.zero_sum_games)
             self.has_masks = self.has_masks or rollout.has_masks
-        verdicts = [rollout.is_zero_sum for rollout in rollouts if rollout.is_zero_sum is not None]
-        if stats.zero_sum.verdict is None and verdicts:
-            stats.zero_sum.verdict = all(verdicts)
         stats.lap("inference")
 
     def _part(self, array: np.ndarray, worlds: range) -> np.ndarray:
         """Return a view of the rows that belong to some worlds, from those of all worlds or of one group."""
         per_world = len(array) // self._worlds[-1].stop
         return array[worlds.start * per_world : worlds.stop * per_world]
+
+
+def _arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    """Copy weights, since a worker in this process would otherwise read those that are being trained."""
+    return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
 
 class _Guest:
@@ -224,14 +250,19 @@ class _Guest:
 
     def __call__(self, request: Request) -> Job:
         collector, stats = self._collector, self.episode_stats
-        self.policy.load_state_dict({name: torch.from_numpy(array) for name, array in request.weights.items()})
+        if isinstance(request.policy, bytes):
+            for name, model in cloudpickle.loads(request.policy).by_group().items():
+                collector.buffers[name].model = model
+                collector.actors[name] = type(collector.actors[name])(collector.buffers[name])
+        else:
+            self.policy.load_state_dict({name: torch.from_numpy(array) for name, array in request.policy.items()})
         self.generator.manual_seed(request.seed)
-        stats.steps = 0
+        stats.steps, earlier_games = 0, stats.zero_sum.games
         finished = stats.finished = []
-        if (handover := request.handover) is not None:
-            collector.load_state_dict({name: map(torch.from_numpy, own) for name, own in handover.carried.items()})
+        if (state := request.state) is not None:
+            collector.load_state_dict({name: map(torch.from_numpy, own) for name, own in state.carried.items()})
             stats.drop_running()
-            stats.running.returns[:], stats.running.lengths[:] = handover.returns, handover.lengths
+            stats.running.returns[:], stats.running.lengths[:] = state.returns, state.lengths
         elif not self._has_episodes:  # This worker replaces one that was lost, together with its episodes.
             collector.reset(None)
             yield
@@ -243,6 +274,6 @@ class _Guest:
             concatenate(finished) if finished else None,
             stats.running.returns,
             stats.running.lengths,
-            stats.zero_sum.verdict,
+            None if stats.zero_sum.verdict is False else stats.zero_sum.games - earlier_games,
             collector.has_masks,
         )

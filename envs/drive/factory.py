@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,8 @@ from parenv.envs.drive.batch import DriveBatch
 from parenv.envs.drive.map_batch import MapBatch
 from parenv.envs.drive.map_files import load_map
 from parenv.envs.drive.options import MapOptions, Options
-from parenv.envs.drive.scene_batch import SceneBatch, load_scenes
+from parenv.envs.drive.scene_batch import SceneBatch
+from parenv.envs.drive.scene_pool import ScenePool
 from parenv.envs.jit.entry_points import make_game
 from parenv.envs.scenes.options import SceneOptions, refuse_scene_options
 from parenv.envs.traffic.options import check_names, field_names
@@ -40,7 +42,7 @@ def make_vector_env(num_envs: int = 1, backend: str = "auto", **kwargs: Any) -> 
     game = batch_factory(**{name: kwargs.pop(name) for name in list(kwargs) if name not in {*OPTION_NAMES, "device"}})
     if str(kwargs.get("device", "cpu")) == "cpu":
         has_workers = backend != "auto" or any(kwargs.get(name) for name in ("num_workers", *NEED_PROCESSES))
-        game = partial(_compiled, game, 1 if has_workers else usable_cores())
+        game = partial(_compiled, game, 1 if has_workers else _max_threads())
     return make_game(game, num_envs, backend, **kwargs)
 
 
@@ -58,12 +60,16 @@ def batch_factory(
         return partial(MapBatch, map=load_map(map), options=MapOptions.parse(given))
     if map != "roundabout":
         raise ValueError("map does not go with scenes; leave one of them out")
-    known = [name for name in field_names(Options, SceneOptions) if name != "cache_size"]
-    check_names(given, known, "in scenes, the driving simulator has")
+    check_names(given, field_names(Options, SceneOptions), "in scenes, the driving simulator has")
     options = Options(**{name: given.pop(name) for name in field_names(Options) if name in given})
     scene_options = SceneOptions(beams=options.beams, **given)
-    loaded = load_scenes(scenes, scene_options.scene_range)
-    return partial(SceneBatch, loaded=loaded, options=options, scene_options=scene_options)
+    pool = ScenePool(scene_options.open(scenes), scene_options.cache_size)
+    return partial(SceneBatch, pool=pool, options=options, scene_options=replace(scene_options, scene_filter=None))
+
+
+def _max_threads() -> int:
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return max(1, min(int(limit), usable_cores())) if limit.isdecimal() else usable_cores()
 
 
 def _compiled(game: Callable[[int], DriveBatch], num_threads: int, num_worlds: int) -> DriveBatch:

@@ -16,13 +16,13 @@ from parenv.envs.jit.batch import Outputs
 from parenv.envs.jit.decorators import rule
 from parenv.envs.jit.streams import below, next_random
 from parenv.envs.scenes.dynamics import BRAKE_FORCE, TOP_KMH
-from parenv.envs.scenes.records import Sensors
+from parenv.envs.scenes.records import Rules, Sensors
 from parenv.envs.scenes.scoring import score_car
 from parenv.envs.scenes.sensing import LIDAR_RANGE, NEIGHBOUR_RANGE, observe_car
 from parenv.envs.traffic.records import record_type
 
 CLOCK = record_type("", "scene frame next_scene")
-"""Where a world is in the data set. A seed sets `next_scene`, and while it is -1 the next scene is drawn at random."""
+"""Where a world is in the loaded scenes. A seed sets `next_scene`, and while it is -1 the next is drawn at random."""
 
 
 class Params(NamedTuple):
@@ -31,6 +31,7 @@ class Params(NamedTuple):
     pack: PackedScenes
     model: bicycle.Model
     sensors: Sensors
+    rules: Rules
     settings: np.ndarray
     num_agents: np.ndarray
 
@@ -112,7 +113,7 @@ def _score(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, st
     radius = math.hypot(car.half_length, car.half_width) + params.settings[0].max_radius
     others = found[: find_nearby(shared.grid, world, car.x, car.y, radius, index, found)]
     bodies = state.before[world], shared.grid.bodies[world], state.staying[world]
-    score_car(lines, bodies, others, index, pack.bodies[logged], pack.present[logged], outcome)
+    score_car(params.rules, lines, bodies, others, index, pack.bodies[logged], pack.present[logged], outcome)
     outcome.max_step = clock.frame == scene.frames - 1 and not outcome.terminated
     if outcome.terminated or outcome.max_step:
         slot.status = ENDED
@@ -125,10 +126,12 @@ def _observe(row: int, params: Params, state: State, obs: np.ndarray) -> None:
     bodies, clock = shared.grid.bodies[world], state.clocks[world]
     scene, car = pack.scenes[clock.scene], bodies[index]
     found = shared.scratch[scratch_index(shared, row)]
-    radius = max(LIDAR_RANGE + params.settings[0].max_radius, NEIGHBOUR_RANGE if sensors.nearest else 0.0)
+    reach = NEIGHBOUR_RANGE if sensors.nearest or sensors.collision else 0.0
+    radius = max(LIDAR_RANGE + params.settings[0].max_radius, reach)
     others = found[: find_nearby(shared.grid, world, car.x, car.y, radius, index, found)]
     lights = pack.lights[scene.first_light + clock.frame * scene.lights :]
-    view = shapes_of(pack.lines, clock.scene), shapes_of(pack.lanes, clock.scene), lights, bodies
+    lines, lanes = shapes_of(pack.lines, clock.scene), shapes_of(pack.lanes, clock.scene)
+    view = lines, lanes, lights, bodies, scene.frames - 1 - clock.frame
     observe_car(view, sensors, car, shared.outcomes[world, index], others, obs)
 
 

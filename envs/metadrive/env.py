@@ -50,7 +50,7 @@ def parallel_env(
         sharing_radius: The distance in metres within which a car is a neighbour.
         render_mode: "rgb_array" is a view from above, and needs no display. "human" is MetaDrive's 3-D window.
         **settings: MetaDrive's own settings, such as `horizon=500` or `map_config={"exit_length": 70}`. With `scenes`,
-            they are `scene_range`, `replay_share`, `nearest_vehicles` and `cache_size`.
+            they are the options of logged scenes, such as `split`, `drivers` and `nearest_vehicles`.
     """
     check_choice("fast", fast, [True, False])
     check_choice("render_mode", render_mode, [None, *RENDER_MODES])
@@ -103,7 +103,9 @@ class MetaDriveEnv(TrafficEnv):
         self.agents = []
         observations = self._world.reset(scenarios[index], self._rng)
         self.agents = list(observations)
-        return observations, {agent: dict(self._world.initial_info) for agent in observations}
+        return observations, {
+            agent: self._world.initial_info | self._world.extra_infos.get(agent, {}) for agent in observations
+        }
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         """Apply an action for each of `agents`. The results also have any cars that have just spawned."""

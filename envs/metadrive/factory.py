@@ -6,8 +6,9 @@ from typing import Any
 
 from parenv.envs.metadrive.requirements import require_metadrive
 from parenv.envs.metadrive.world import World
-from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.options import SceneOptions
+
+CACHE_SIZE = 32
 
 
 def map_world(kind: str, settings: dict[str, Any], fast: bool, sensor_every: int) -> World:
@@ -31,12 +32,11 @@ def map_world(kind: str, settings: dict[str, Any], fast: bool, sensor_every: int
 
 def scene_world(folder: str | os.PathLike[str], options: SceneOptions, num_agents: int | None, fast: bool) -> World:
     """Make a world that plays the scenes of a data set."""
-    scenes, sensors = SceneSet(folder, options.scene_range, options.cache_size), options.sensors
-    if (num_agents or scenes.most_movers) is None:
-        raise ValueError(f"the index of {folder} does not count its vehicles; give num_agents, the most to drive")
+    scenes = options.open(folder, options.cache_size or CACHE_SIZE)
+    rows = int(num_agents or scenes.most_movers)
     require_metadrive()
     from parenv.envs.metadrive.internals.scene_world import SceneWorld
     from parenv.envs.metadrive.internals.vehicle_pool import VehiclePool
 
     with (pool := VehiclePool()).closing_on_error():
-        return SceneWorld(pool, scenes, sensors, options.replay_share, num_agents, fast)
+        return SceneWorld(pool, scenes, options, rows, num_agents, fast)

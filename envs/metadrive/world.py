@@ -29,6 +29,7 @@ class World(ABC):
         metadata: The env's name, its "render_fps", and the number of rows that it needs as "max_agents".
         renderers: A function for each render mode.
         positions: [cars, 2], where the cars that acted on the last step ended up.
+        extra_infos: By agent, any infos that it has besides those of its outcome.
         close: Releases the engine.
     """
 
@@ -41,6 +42,7 @@ class World(ABC):
     metadata: dict[str, Any]
     renderers: Mapping[str, Callable[[], np.ndarray | None]]
     positions: np.ndarray
+    extra_infos: Mapping[str, dict[str, Any]] = {}
     close: Callable[[], None]
 
     @abstractmethod
@@ -62,6 +64,8 @@ class World(ABC):
         for agent in list(observations)[len(agents) :]:
             rewards[agent], infos[agent] = 0.0, dict(self.initial_info)
             terminations[agent] = truncations[agent] = False
+        for agent in infos.keys() & self.extra_infos.keys():
+            infos[agent] |= self.extra_infos[agent]
         return TimeStep(observations, rewards, terminations, truncations, infos)
 
 

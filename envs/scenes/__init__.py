@@ -3,9 +3,25 @@
 None of this needs MetaDrive, which only moves the cars.
 """
 
+from parenv.envs.scenes.benchmark import ConstantVelocity, evaluate_logs, evaluate_scenes
 from parenv.envs.scenes.crossroads import write_crossroads
 from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.demonstrations import recorded_drives
 from parenv.envs.scenes.dynamics import COAST
+from parenv.envs.scenes.extras import Cars
+from parenv.envs.scenes.results import SceneResults, format_table
+from parenv.envs.scenes.scene import SceneInfo
 
-__all__ = ["COAST", "SceneSet", "recorded_drives", "write_crossroads"]
+__all__ = [
+    "COAST",
+    "Cars",
+    "ConstantVelocity",
+    "SceneInfo",
+    "SceneResults",
+    "SceneSet",
+    "evaluate_logs",
+    "evaluate_scenes",
+    "format_table",
+    "recorded_drives",
+    "write_crossroads",
+]

@@ -22,13 +22,29 @@ INFO_KEYS = [
     *("arrive_dest", "crash", "crash_vehicle", "crash_object", "out_of_road", "max_step"),
     *("step_reward", "velocity", "displacement", "episode_reward", "episode_length"),
 ]
+POSE_KEYS = ("x", "y", "heading", "speed", "frame", "scene", "track")
+"""The infos that `poses=True` adds."""
+
+
+class Rules(NamedTuple):
+    """The rewards, and whether a crash ends a car's episode (1) or not (0)."""
+
+    driving_reward: float
+    success_reward: float
+    crash_penalty: float
+    out_of_road_penalty: float
+    crash_done: float
 
 
 class Sensors(NamedTuple):
-    """The number of beams of each kind, the number of other vehicles observed, and the lidar beams' directions."""
+    """The number of beams or values of each kind, the number of other vehicles observed, and the lidar's directions."""
 
     lidar: int
     side: int
     line: int
+    edge: int
+    collision: int
+    clock: int
+    extra: int
     nearest: int
     directions: np.ndarray

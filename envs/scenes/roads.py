@@ -32,10 +32,12 @@ def read_lines(features: Features) -> IndexedShapes:
             continue
         along = _distances(points)
         if along[-1] > 2 * PIECE:
-            points = _at(np.arange(0, along[-1], PIECE), along, points)
+            marks = np.arange(0, along[-1], PIECE)  # MetaDrive drops the rest, which leaves a gap between two blocks.
+            points = _at(np.append(marks, along[-1]) if feature.get("is_block") else marks, along, points)
         pieces = _pieces(points, RECTANGLE)
         pieces["half_width"] = LINE_HALF_WIDTH
-        is_edge = kind.startswith("ROAD_EDGE") or name.startswith("boundary")  # nuScenes types its edges as lines
+        # MetaDrive takes an UNKNOWN line for an edge, and several converters give their edges the type of a line.
+        is_edge = kind.startswith("ROAD_EDGE") or kind == "UNKNOWN" or name.startswith("boundary")
         pieces["kind"] = BROKEN if "BROKEN" in kind else SOLID | KERB * is_edge
         parts.append(pieces[:-1:2] if "BROKEN" in kind else pieces)
     return index_shapes(np.concatenate(parts))
@@ -46,11 +48,16 @@ def read_lights(lights: dict[Any, Any], frames: int, origin: np.ndarray) -> tupl
     colours, stops = np.zeros((frames, len(lights)), np.int64), {}
     for number, (name, light) in enumerate(lights.items()):
         states = np.asarray(light["state"]["object_state"])
-        colours[:, number] = [COLOURS.get(str(state).rpartition("_")[2], NO_LIGHT) for state in states]
+        colours[:, number] = [_colour(str(state)) for state in states]
         point = np.asarray(light["stop_point"] if "stop_point" in light else light["state"]["stop_point"], float)
         point = np.atleast_2d(point)  # older sets give one for each frame, which is zero where it is unknown
         stops[str(light.get("lane") or name)] = number, point[np.abs(point).sum(axis=1).argmax(), :2] - origin
     return colours, stops
+
+
+def _colour(state: str) -> int:
+    """Return a light's colour. As in MetaDrive, a flashing red one has none, since a car may go on after stopping."""
+    return NO_LIGHT if state.endswith("FLASHING_STOP") else COLOURS.get(state.rpartition("_")[2], NO_LIGHT)
 
 
 def read_lanes(features: Features, stops: Stops) -> IndexedShapes:

@@ -5,14 +5,12 @@ import math
 import numpy as np
 
 from parenv.envs.jit.decorators import kernel, rule
-from parenv.envs.scenes.records import GOAL_RADIUS, OUTCOME
+from parenv.envs.scenes.records import GOAL_RADIUS, OUTCOME, Rules
 from parenv.envs.scenes.scene import Scene
 from parenv.envs.traffic.contact import lines_touched, overlap
 from parenv.envs.traffic.grid import IndexedShapes
 from parenv.envs.traffic.records import INDEX, KERB, Record, Rectangle
 
-TERMINAL_REWARD = 10.0
-"""The reward for reaching the goal, and the penalty for a crash or for leaving the road."""
 Bodies = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Each body in the previous frame, each in this frame, and a mask of those that are in both."""
 
@@ -30,17 +28,30 @@ def initial_outcomes(scene: Scene) -> np.ndarray:
 
 @kernel
 def score_cars(
-    lines: IndexedShapes, bodies: Bodies, logged: np.ndarray, in_log: np.ndarray, cars: np.ndarray, outcomes: np.ndarray
+    rules: Rules,
+    lines: IndexedShapes,
+    bodies: Bodies,
+    logged: np.ndarray,
+    in_log: np.ndarray,
+    cars: np.ndarray,
+    outcomes: np.ndarray,
 ) -> None:
     """Update the `outcomes` of the tracks `cars`. The other arrays are [tracks]."""
     everyone = np.arange(len(outcomes), dtype=INDEX)
     for track in cars:
-        score_car(lines, bodies, everyone, track, logged[track], in_log[track], outcomes[track])
+        score_car(rules, lines, bodies, everyone, track, logged[track], in_log[track], outcomes[track])
 
 
 @rule
 def score_car(
-    lines: IndexedShapes, bodies: Bodies, others: np.ndarray, own: int, logged: Record, in_log: bool, out: Record
+    rules: Rules,
+    lines: IndexedShapes,
+    bodies: Bodies,
+    others: np.ndarray,
+    own: int,
+    logged: Record,
+    in_log: bool,
+    out: Record,
 ) -> None:
     """Update the outcome `out` of the body `own`. If it is `in_log` in this frame, `logged` is where the log has it.
 
@@ -48,20 +59,22 @@ def score_car(
     have boxes that overlap, and no car can avoid one that appears on top of it.
     """
     before, now, staying = bodies
-    car = now[own]
+    car, crashes = now[own], False
     for entry in range(len(others)):
         other = others[entry]
         if staying[other] and overlap(car, now[other]) and not overlap(before[own], before[other]):
+            crashes = True
             out.crash_vehicle |= now[other].vehicle
             out.crash_object |= not now[other].vehicle
     out.crash = out.crash_vehicle or out.crash_object
     out.out_of_road = not out.leaves_road and _crosses_edge(lines, before[own], car)
-    failed = out.crash or out.out_of_road
     distance = math.hypot(out.goal_x - car.x, out.goal_y - car.y)
-    out.arrive_dest = distance < GOAL_RADIUS and not failed
-    out.terminated = out.arrive_dest or failed
+    out.arrive_dest = distance < GOAL_RADIUS and not (crashes or out.out_of_road)
+    out.terminated = out.arrive_dest or out.out_of_road or (crashes and rules.crash_done > 0)
     out.step_reward = math.hypot(out.goal_x - before[own].x, out.goal_y - before[own].y) - distance
-    out.reward = TERMINAL_REWARD if out.arrive_dest else -TERMINAL_REWARD if failed else out.step_reward
+    out.reward = rules.success_reward if out.arrive_dest else rules.driving_reward * out.step_reward
+    if crashes or out.out_of_road:
+        out.reward = -rules.crash_penalty if crashes else -rules.out_of_road_penalty
     out.episode_reward += out.reward
     out.episode_length += 1
     out.velocity = car.speed

@@ -6,32 +6,47 @@ import numpy as np
 from gymnasium import spaces
 
 from parenv.envs.jit.decorators import kernel, rule
+from parenv.envs.scenes.collision_times import write_collision_times
 from parenv.envs.scenes.records import NO_LIGHT, Sensors
 from parenv.envs.scenes.roads import LANE_MARGIN, LIGHT_RANGE
 from parenv.envs.traffic.grid import IndexedShapes, cell_at, entries
 from parenv.envs.traffic.options import with_sensor_layout
-from parenv.envs.traffic.rays import scan_bodies, scan_lines
-from parenv.envs.traffic.records import BROKEN, INDEX, SOLID, Record
+from parenv.envs.traffic.rays import distance_to_line, scan_bodies, scan_lines
+from parenv.envs.traffic.records import BROKEN, INDEX, KERB, SOLID, STEP_SECONDS, Record
 
-LIDAR_RANGE, SIDE_RANGE, LINE_RANGE, NEIGHBOUR_RANGE = 30.0, 8.0, 3.0, 50.0
-SPEED_SCALE, GOAL_SCALE, SIZE_SCALE = 40.0, 50.0, 20.0
+LIDAR_RANGE, SIDE_RANGE, LINE_RANGE, EDGE_RANGE, NEIGHBOUR_RANGE = 30.0, 8.0, 3.0, 30.0, 50.0
+SPEED_SCALE, GOAL_SCALE, SIZE_SCALE, TIME_SCALE, ACCELERATION_SCALE = 40.0, 50.0, 20.0, 5.0, 4.0
 MIN_ALIGNMENT = 0.7
 """The least cosine of the angle between a car and a lane that it is on."""
 
 GOAL, LIGHT, BEAMS = 4, 8, 12
 """The index at which each part of the observation starts. Motion and size come first, and the neighbours last."""
-NEIGHBOUR = 7
-"""The number of values for each neighbour."""
+NEIGHBOUR, CLOCK = 7, 3
+"""The number of values for each neighbour, and for the time that is left."""
 
-View = tuple[IndexedShapes, IndexedShapes, np.ndarray, np.ndarray]
-"""All that there is to observe in one frame: the lines, the lanes, the lights' states and the bodies."""
+View = tuple[IndexedShapes, IndexedShapes, np.ndarray, np.ndarray, int]
+"""All that there is to observe in one frame: the lines, the lanes, the lights, the bodies and the frames to come."""
 
 
 def observation_space(sensors: Sensors) -> spaces.Box:
     """Return the observation space of a car with these sensors."""
-    lidar, side, line, nearest, _ = sensors
-    space = spaces.Box(-1.0, 1.0, (BEAMS + lidar + side + line + NEIGHBOUR * nearest,), np.float32)
-    return with_sensor_layout(space, lidar, side, line, nearest)
+    high = np.ones(extra_columns(sensors).stop + NEIGHBOUR * sensors.nearest, np.float32)
+    high[extra_columns(sensors)] = np.inf
+    counts = {
+        "edge beams": sensors.edge,
+        "collision times": sensors.collision,
+        "values for the time left": sensors.clock,
+    }
+    more = "".join(
+        f", with {count} {name}" for name, count in (counts | {"extra values": sensors.extra}).items() if count
+    )
+    return with_sensor_layout(spaces.Box(-high, high), sensors.lidar, sensors.side, sensors.line, sensors.nearest, more)
+
+
+def extra_columns(sensors: Sensors) -> slice:
+    """Return the place of the user's own values in an observation."""
+    start = BEAMS + sensors.lidar + sensors.side + sensors.line + sensors.edge + sensors.collision + sensors.clock
+    return slice(start, start + sensors.extra)
 
 
 @kernel
@@ -53,7 +68,7 @@ def observe_car(
     `others` are the indices, in any order, of at least the other bodies within range. Lidar hits all of them, whatever
     their height.
     """
-    lines, lanes, lights, bodies = view
+    lines, lanes, lights, bodies, frames_left = view
     obs[0], obs[1] = _clip(car.speed / SPEED_SCALE), _clip(car.turn_rate)
     obs[2], obs[3] = _clip(2 * car.half_length / SIZE_SCALE), _clip(2 * car.half_width / SIZE_SCALE)
 
@@ -63,7 +78,7 @@ def observe_car(
     obs[GOAL + 2], obs[GOAL + 3] = distance / (distance + GOAL_SCALE), _clip(left / SIZE_SCALE)
 
     obs[LIGHT] = obs[LIGHT + 1] = obs[LIGHT + 2] = obs[LIGHT + 3] = 0.0
-    lane = _lane_under(lanes, car)
+    lane = lane_under(lanes, car)
     if lane >= 0:
         write_light(car, lanes.pieces[lane], lights, obs)
 
@@ -73,7 +88,22 @@ def observe_car(
         pose = car.x, car.y, car.ux, car.uy
         scan_bodies(pose, bodies, others, sensors.directions, LIDAR_RANGE, obs[BEAMS:side_start])
     scan_lines(car, lines, SOLID, SIDE_RANGE, obs[side_start:line_start])
-    scan_lines(car, lines, SOLID | BROKEN, LINE_RANGE, obs[line_start : line_start + sensors.line])
+    edge_start = line_start + sensors.line
+    scan_lines(car, lines, SOLID | BROKEN, LINE_RANGE, obs[line_start:edge_start])
+    for beam in range(sensors.edge):
+        angle = car.heading + math.pi * (0.5 - (beam + 0.5) / sensors.edge)
+        to_edge = distance_to_line(lines, KERB, car.x, car.y, math.cos(angle), math.sin(angle), EDGE_RANGE)
+        obs[edge_start + beam] = to_edge / EDGE_RANGE
+
+    clock_start = edge_start + sensors.edge + sensors.collision
+    write_collision_times(car, bodies, others, NEIGHBOUR_RANGE, obs[edge_start + sensors.edge : clock_start])
+    if sensors.clock:
+        seconds = (frames_left + 1) * STEP_SECONDS
+        obs[clock_start], obs[clock_start + 1] = (
+            seconds / (seconds + TIME_SCALE),
+            _clip(distance / seconds / SPEED_SCALE),
+        )
+        obs[clock_start + 2] = _clip(2 * (distance - car.speed * seconds) / seconds**2 / ACCELERATION_SCALE)
     _write_neighbours(car, bodies, others, obs[len(obs) - NEIGHBOUR * sensors.nearest :])
 
 
@@ -86,7 +116,7 @@ def write_light(car: Record, lane: Record, lights: np.ndarray, out: np.ndarray) 
 
 
 @rule
-def _lane_under(lanes: IndexedShapes, car: Record) -> int:
+def lane_under(lanes: IndexedShapes, car: Record) -> int:
     """Return the index of the nearest piece of lane that runs the car's way, or -1."""
     column, row = cell_at(lanes.grid, car.x, car.y)
     found, nearest = -1, LANE_MARGIN

@@ -22,7 +22,7 @@ class Tracks(NamedTuple):
     Attributes:
         bodies: [frames, tracks] of `BODY`.
         present: [frames, tracks]. A moving vehicle is present from its first valid frame to its last, with gaps filled.
-        moving: The tracks of the moving vehicles, in the order in which they appear.
+        moving: The tracks of the moving vehicles, in order of appearance. A `SceneSet` leaves only the drivers.
         first, last: [tracks], the first and the last frame in which each is present.
     """
 
@@ -37,9 +37,13 @@ class Tracks(NamedTuple):
         return np.ascontiguousarray(self.bodies[self.first[track] : self.last[track] + 1, track])
 
 
-def read_tracks(tracks: dict[Any, Any], frames: int) -> tuple[Tracks, np.ndarray]:
-    """Convert a scene's tracks. Also return the point that they are measured from, in the file's coordinates."""
-    logs = [(name, track["type"] == "VEHICLE", _valid_part(track, frames)) for name, track in tracks.items()]
+def read_tracks(tracks: dict[Any, Any], frames: int) -> tuple[Tracks, np.ndarray, list[str]]:
+    """Convert a scene's tracks. Also return the point in the file's coordinates that they are from, and their ids.
+
+    As in MetaDrive, tracks of the type OTHER are left out.
+    """
+    known = {name: track for name, track in tracks.items() if track["type"] != "OTHER"}
+    logs = [(name, track["type"] == "VEHICLE", _valid_part(track, frames)) for name, track in known.items()]
     logs = [(name, vehicle, log) for name, vehicle, log in logs if len(log["frames"])]
     origin = np.median([log["position"][0, :2] for *_, log in logs] or [np.zeros(2)], axis=0)
     bodies, present = np.zeros((frames, len(logs)), BODY), np.zeros((frames, len(logs)), bool)
@@ -66,7 +70,8 @@ def read_tracks(tracks: dict[Any, Any], frames: int) -> tuple[Tracks, np.ndarray
         body["vehicle"] = vehicle
     first, last = present.argmax(axis=0), frames - 1 - present[::-1].argmax(axis=0)
     moving = np.flatnonzero(moves)
-    return Tracks(bodies, present, moving[first[moving].argsort(kind="stable")], first, last), origin
+    in_order = moving[first[moving].argsort(kind="stable")]
+    return Tracks(bodies, present, in_order, first, last), origin, [str(name) for name, *_ in logs]
 
 
 def derivatives(series: np.ndarray) -> np.ndarray:

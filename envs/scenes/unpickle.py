@@ -44,9 +44,11 @@ def _from_bytes(data: bytes, kind: _Dtype, shape: tuple[int, ...], order: Any) -
     return np.frombuffer(data, kind.dtype).reshape(shape, order=order)
 
 
-def _from_buffer(data: bytes, kind: _Dtype, shape: tuple[int, ...], order: str, *axes: object) -> _Array:
+def _from_buffer(data: bytes, kind: _Dtype, shape: tuple[int, ...], order: str, axes: Any = None) -> _Array:
     array = _Array()
     array.__setstate__((1, shape, kind, order == "F", bytes(memoryview(data))))
+    if axes is not None:  # From NumPy 2.4 on, an array with permuted axes is stored in the order of its memory.
+        array._content = array._content.transpose(axes)
     return array
 
 

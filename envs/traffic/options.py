@@ -46,7 +46,7 @@ def check_number(name: str, value: object, low: float = -math.inf, high: float =
         raise ValueError(f"{name} must be {wanted}, not {value!r}")
 
 
-def with_sensor_layout(space: Box, lidar: int, side: int, line: int, nearest: int = 0) -> Box:
+def with_sensor_layout(space: Box, lidar: int, side: int, line: int, nearest: int = 0, more: str = "") -> Box:
     """Label an observation space with its sensors, so that data from other sensors of the same width is refused."""
-    space.layout = f"beams=({lidar}, {side}, {line}) and {nearest} nearest vehicles"  # type: ignore[attr-defined]
+    space.layout = f"beams=({lidar}, {side}, {line}) and {nearest} nearest vehicles{more}"  # type: ignore[attr-defined]
     return space

@@ -62,7 +62,7 @@ def scan_lines(car: Record, lines: IndexedShapes, kinds: int, max_range: float, 
     dx, dy = -math.sin(car.heading), math.cos(car.heading)
     cos, sin = math.cos(math.tau / len(out)), math.sin(math.tau / len(out))
     for beam in range(len(out)):
-        out[beam] = _to_line(lines, kinds, car.x, car.y, dx, dy, max_range) / max_range
+        out[beam] = distance_to_line(lines, kinds, car.x, car.y, dx, dy, max_range) / max_range
         dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
 
 
@@ -79,7 +79,9 @@ def _beams_through(pose: Pose, x: float, y: float, radius: float, max_range: flo
 
 
 @rule
-def _to_line(lines: IndexedShapes, kinds: int, x: float, y: float, dx: float, dy: float, max_range: float) -> float:
+def distance_to_line(
+    lines: IndexedShapes, kinds: int, x: float, y: float, dx: float, dy: float, max_range: float
+) -> float:
     """Return the distance along a ray to the nearest line, or `max_range`.
 
     It walks the grid cell by cell (Amanatides and Woo 1987), and stops once nothing nearer can follow.
@@ -107,8 +109,8 @@ def _to_rectangle(shape: Record, x: float, y: float, dx: float, dy: float) -> fl
     along, across = dx * ux + dy * uy, dx * uy - dy * ux
     if abs(x * dy - y * dx) > shape.half_length * abs(across) + shape.half_width * abs(along):  # it passes beside
         return math.inf
-    near, far = _slab(x * ux + y * uy, along, shape.half_length, -math.inf, math.inf)
-    near, far = _slab(x * uy - y * ux, across, shape.half_width, near, far)
+    near, far = slab(x * ux + y * uy, along, shape.half_length, -math.inf, math.inf)
+    near, far = slab(x * uy - y * ux, across, shape.half_width, near, far)
     return near if 0 <= near <= far else math.inf  # as in Bullet, a ray that starts inside hits nothing
 
 
@@ -118,12 +120,12 @@ def _to_box(box: Record, x: float, y: float, dx: float, dy: float) -> float:
     near, far = -math.inf, math.inf
     for axis in range(3):
         ux, uy, uz = box.axes[axis, 0], box.axes[axis, 1], box.axes[axis, 2]
-        near, far = _slab(x * ux + y * uy + z * uz, dx * ux + dy * uy, box.half[axis], near, far)
+        near, far = slab(x * ux + y * uy + z * uz, dx * ux + dy * uy, box.half[axis], near, far)
     return near if 0 <= near <= far else math.inf
 
 
 @rule
-def _slab(start: float, rate: float, half: float, near: float, far: float) -> tuple[float, float]:
+def slab(start: float, rate: float, half: float, near: float, far: float) -> tuple[float, float]:
     """Narrow the stretch of a ray from `near` to `far` to where `start + t * rate` is within `half` of 0."""
     if rate == 0:
         return (near, far) if abs(start) <= half else (math.inf, -math.inf)

@@ -5,7 +5,7 @@ from typing import Any
 from parenv.errors import Failure, WorkerError
 from parenv.workers.protocol import EMPTY_STEP, Command, Response, Worker
 
-_ACTIVITIES = {"step": "step", "reset": "reset", "apply": "a call", "work": "a rollout"}
+_ACTIVITIES = {"step": "step", "reset": "reset", "apply": "a call", "work": "rollout"}
 
 
 class WorkerHandle:

@@ -47,7 +47,12 @@ INTERRUPTED = "an earlier call failed or was interrupted, so the envs may be out
 _SIGNALLING, _WAITING = "signalling", "waiting"
 """The stages of a step that skips the handles. Ctrl-C in the first leaves it unknown which signals have passed."""
 _CLOSED = "the vector env was closed in the middle of this call"
-_WAIT_METHODS = {"step": "step_wait() or recv()", "reset": "reset_wait()", "apply": "call_wait()", "work": "update()"}
+_WAIT_METHODS = {
+    "step": "step_wait() or recv()",
+    "reset": "reset_wait()",
+    "apply": "call_wait()",
+    "work": "the collector's wait()",
+}
 
 Handles = Sequence[WorkerHandle]
 

@@ -113,6 +113,44 @@ def test_overlapped_rollouts_come_from_the_weights_of_one_update_earlier():
         assert not torch.allclose(batch.value, new, atol=1e-3)
 
 
+def test_overlapped_workers_go_on_for_as_long_as_the_policy_learns(monkeypatch):
+    monkeypatch.setattr("parenv.workers.protocol.JOB_SECONDS", 1e-4)
+    monkeypatch.setattr("parenv.jobs.JOB_SECONDS", 1e-4)
+
+    class Slow(PPO):
+        def gradient_step(self, group, indices):
+            time.sleep(0.03)
+
+        def update(self):  # It leaves out the collector's `wait`, which the next `collect` makes up for.
+            self.collector.collect()
+            self.update_policy("agent")
+
+    env = Counter(lambda *_: time.sleep(0.001))
+    with parenv.ThreadVecEnv([lambda: env]) as envs:
+        updates = Slow(envs, IN_WORKERS(overlap=True, epochs=60), seed=0).train(steps=100)
+        for rollouts in (2, 3):
+            next(updates)
+            assert env.steps == 8 * rollouts
+
+
+class Scaled(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(4, 8)
+        self.scale = 1.0
+        self.register_buffer("offset", torch.ones(1, dtype=torch.bfloat16))
+
+    def forward(self, obs):
+        return super().forward(obs) * self.scale + self.offset
+
+
+def test_the_workers_follow_every_change_to_a_users_network():
+    with parenv.make_vec(CARTPOLE, 5, "serial", num_workers=2) as envs:
+        agent = PPO(envs, IN_WORKERS(), seed=0, network=(network := Scaled()))
+        agent.learn(steps=100)
+        network.scale = 3.0
+        assert_agrees_with_the_central_policy(agent)
+
+
 @pytest.mark.parametrize("kind", ["ppo", "gail"])
 def test_a_run_on_a_compiled_game_resumes_bit_for_bit(kind):
     make = partial(small, kind, settings={"collect_in_workers": True}, num_workers=2, max_episode_steps=23)
@@ -124,8 +162,8 @@ def test_a_run_on_a_compiled_game_resumes_bit_for_bit(kind):
 
 
 def test_a_zero_sum_game_is_recognised_and_rated():
-    with parenv.make_vec(tictactoe.raw_env, 8, "serial", num_workers=2) as envs:
-        run = Run(PPO(envs, IN_WORKERS(), seed=0), quiet(steps=600), "run")
+    with parenv.make_vec(tictactoe.raw_env, 8, "serial", num_workers=8) as envs:
+        run = Run(PPO(envs, IN_WORKERS(), seed=0), quiet(steps=400), "run")
         run.train()
     assert run.measure == "rating"
 
@@ -165,7 +203,7 @@ def test_the_timeout_is_for_a_step_and_not_for_a_rollout():
     with parenv.SubprocVecEnv([slow], timeout=1) as envs:
         updates = PPO(envs, IN_WORKERS(), seed=0).train(steps=100)
         assert next(updates).steps == 8
-        with pytest.raises(WorkerError, match=r"hung during a rollout(.|\n)*sleep_forever"):
+        with pytest.raises(WorkerError, match=r"hung during rollout(.|\n)*sleep_forever"):
             next(updates)
 
 
@@ -234,14 +272,14 @@ class TestOnRay:
             run = Run(agent, quiet(steps=300), tmp_path / "run", on_update=lambda _: check())
             (killer := threading.Thread(target=lose_a_node, daemon=True)).start()
             try:
-                with pytest.warns(RuntimeWarning, match="restart 1: .* was lost during a rollout"):
+                with pytest.warns(RuntimeWarning, match="restart 1: .* was lost during rollout"):
                     run.train()
             finally:
                 killer.join(60)
                 two_nodes.add_far_node()
         assert (run.status, run.progress.episodes) == ("finished", 0)
 
-    def test_by_default_it_gives_way_if_the_workers_cannot_run_the_policy(self):
+    def test_by_default_it_falls_back_if_the_workers_cannot_run_the_policy(self):
         network = OnlyHere(2, 4)
         network.pid = os.getpid()
         with parenv.make_vec(Counter, 2, "ray") as envs:
@@ -250,7 +288,7 @@ class TestOnRay:
             with pytest.raises(ModuleNotFoundError, match="leave collect_in_workers"):
                 PPO(envs, IN_WORKERS(), network=network).learn(steps=16)
 
-    def test_by_default_it_gives_way_if_an_env_fails_more_often_than_rollouts_end(self, monkeypatch):
+    def test_by_default_it_falls_back_if_an_env_fails_more_often_than_rollouts_end(self, monkeypatch):
         monkeypatch.setattr("parenv.workers.restart.MAX_FAILURES", 2)
         fragile = partial(Counter, at_step(30, partial(divmod, 1, 0)))
         with parenv.RayVecEnv([fragile], on_error="restart") as envs, warnings.catch_warnings(record=True) as caught:

@@ -52,10 +52,11 @@ def light(lane, point, states):
     }
 
 
-def scene(*tracks, features=None, lights=()):
+def scene(*tracks, features=None, lights=(), **metadata):
     return {
         "length": FRAMES,
         "metadata": {
+            **metadata,
             "ts": np.arange(FRAMES) / 10,
             "object_summary": {n: {"type": t["type"]} for n, t in enumerate(tracks)},
         },

@@ -105,6 +105,7 @@ def test_plain_data_reads_as_pickle_would_read_it(protocol, tmp_path):
     arrays = [
         np.arange(6, dtype=">f4").reshape(2, 3),
         np.asfortranarray(np.arange(6).reshape(2, 3)),
+        np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2),
         np.array([True, False]),
         np.array(["go", "stop"]),
         np.array(["go", None], object),
@@ -188,7 +189,7 @@ def test_the_envs_own_options_leave_the_drives_as_they_are(tmp_path):
 
 
 def test_a_wrong_folder_or_option_is_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"no .*dataset_summary\.pkl; give the folder"):
+    with pytest.raises(FileNotFoundError, match=r"no \.pkl scene .* no dataset_summary\.pkl; give the folder"):
         drives(tmp_path)
     with pytest.raises(ValueError, match="lists no scene"):
         drives(write(tmp_path / "inner"))

@@ -295,7 +295,8 @@ def test_a_bad_map_file_is_named_and_never_run(corrupt, message, tmp_path, monke
 
 def test_the_threads_of_one_step_change_nothing(monkeypatch):
     monkeypatch.setattr("parenv.envs.drive.batch.CARS_PER_WAKE", 0.1)
-    monkeypatch.setattr("parenv.envs.drive.factory.usable_cores", lambda: 3)
+    monkeypatch.setattr("parenv.envs.drive.factory.usable_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
     threaded, plain = drive.make(num_worlds=7, **SMALL), drive.make(num_worlds=7, num_workers=1, **SMALL)
     assert (threaded.metadata["num_threads"], plain.metadata["num_threads"]) == (3, 1)
     assert_identical(threaded.reset(seed=0), plain.reset(seed=0))

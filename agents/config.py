@@ -35,7 +35,7 @@ class AgentConfig:
     """A read-only view of those presets, by env."""
     FIXED: ClassVar[tuple[str, ...]] = (
         *("net", "hidden", "activation", "convolutions"),
-        *("normalize_observations", "normalize_images", "nearness", "categories"),
+        *("normalize_observations", "normalize_images", "nearness", "categories", "set_shape"),
     )
     """The settings that shape the networks or the replay buffer, and so cannot change when a run is resumed."""
     READ_ONCE: ClassVar[tuple[str, ...]] = ("accelerate", "graphs", "bfloat16", "clip_rewards")
@@ -61,6 +61,9 @@ class AgentConfig:
     """Above 0, the network also gets exp(-|x| / nearness) for each x of a vector, which magnifies small distances."""
     categories: int | None = None
     """A small Box of integers holds codes below this number, whatever its bounds. They are one-hot and standardised."""
+    set_shape: tuple[int, ...] = ()
+    """(count, width), if a vector ends in a set, such as a car's neighbours. One small network encodes each member, and
+    the results are max-pooled (Zaheer et al. 2017), so their order does not matter."""
     net: Net = "auto"
     """The network. "auto" is a CNN for images and an MLP for the rest. "afterstates" is PPO's n-tuple network."""
     hidden: tuple[int, ...] = (64, 64)
@@ -91,6 +94,10 @@ class AgentConfig:
         for name in (field.name for field in fields(self) if field.type is bool):
             check_choice(name, getattr(self, name), [False, True])
         self._check_widths("hidden")
+        if not (isinstance(self.set_shape, tuple | list) and len(self.set_shape) in (0, 2)):
+            raise ValueError(f"set_shape is the number of members and the values in each, not {self.set_shape!r}")
+        if self.set_shape:
+            self._check_widths("set_shape")
         self._check_counts("eval_episodes", "eval_max_steps")
         self._check_counts(*(name for name in ("eval_every", "categories") if getattr(self, name) is not None))
         self._check_numbers("learning_rate", most=MAX_FACTOR)

@@ -12,14 +12,10 @@ from parenv.agents import C51, GAIL, PPO, UNSEEN_SEED, C51Config, Demonstrations
 from parenv.agents import Job, Policy, PPOConfig, Run, RunConfig, call_on_main, continue_on_main, evaluate, from_dataset
 from parenv.agents import load, record_video, train_in_terminal
 from parenv.envs.metadrive import CRASHES, ending_rates, require_metadrive
-from parenv.envs.scenes import (
-    ConstantVelocity,
-    SceneSet,
-    evaluate_logs,
-    evaluate_scenes,
-    recorded_drives,
-    write_crossroads,
-)
+from parenv.envs.scenes import ConstantVelocity, SceneResults, SceneSet, evaluate_logs, evaluate_scenes, format_table
+from parenv.envs.scenes import recorded_drives, write_crossroads
+
+EXTRA_SENSORS = {"edge_beams": 13, "collision_times": True, "time_left": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +28,20 @@ class Flags(ImitationFlags):
     """After --sim drive, train for this long in MetaDrive itself."""
     scenes: Path | None = None
     """A ScenarioNet data set to drive in, in place of a map. GAIL imitates its drivers."""
-    test_scenes: int = 4
-    """This many scenes, the last by file name, are kept for evaluation."""
-    demo_scenes: int = 200
-    """GAIL imitates the drivers of at most this many scenes."""
-    nearest_vehicles: int = 10
-    """In scenes, a car also sees this many other vehicles."""
+    test_scenes: int | None = None
+    """This many scenes, the last by file name, are kept for evaluation. By default it is a fifth, and at least 4."""
+    demo_scenes: int | None = None
+    """GAIL imitates the drivers of only this many scenes."""
+    demo_megabytes: float = 500.0
+    """GAIL imitates a random sample of the scenes if their observations would take more memory than this."""
+    extra_sensors: bool = True
+    """In scenes, a car also senses the roads' edges, times to collision and the time left, and has fewer beams."""
+    nearest_vehicles: int | None = None
+    """In scenes, a car also sees this many other vehicles: by default 3, or 10 with --no-extra-sensors."""
+    set_encoder: bool = False
+    """In scenes, encode those vehicles as a set."""
+    kl_weight: float = 0.0
+    """For GAIL: the weight of the KL divergence from the cloned policy."""
     map: str = "roundabout"
     """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks. With
     --sim drive, one of the first four, or an exported .npz file, which is then not evaluated in MetaDrive."""
@@ -69,13 +73,18 @@ def main(flags: Flags) -> None:
     if in_scenes and flags.scenes is None:
         call_on_main(print, "There are no --scenes or --demos, so these are made-up cars at a crossroads.")
         out = flags.folder("crossroads")
-        flags = replace(flags, out=out, scenes=call_on_main(write_crossroads, out / "scenes", 20 + flags.test_scenes))
-    job = make_job(flags)
+        count = 20 + (held_out := flags.test_scenes or 4)
+        folder = call_on_main(write_crossroads, out / "scenes", count)
+        flags = replace(flags, out=out, scenes=folder, test_scenes=held_out)
     demos = flags.demos and Demonstrations.load(flags.demos)
+    if in_scenes and demos:  # A car must observe what the recorded ones did.
+        layouts = (getattr(group.observation_space, "layout", "") for group in demos.groups.values())
+        flags = replace(flags, extra_sensors=any("time left" in layout for layout in layouts))
+    job = make_job(flags)
     if flags.agent == "gail" and demos is None:
-        first = (0, min(job.train_args["scene_range"][1], flags.demo_scenes))
-        sensors = {"beams": flags.beams, "nearest_vehicles": flags.nearest_vehicles}
-        demos = from_dataset(recorded_drives(flags.scenes, scene_range=first, **sensors))
+        count = job.train_args["scene_range"][1]
+        options = job.env_args | {"scene_range": (0, min(count, flags.demo_scenes or count))}
+        demos = from_dataset(recorded_drives(**options, max_megabytes=flags.demo_megabytes, seed=flags.seed))
     path = train(job, flags.run_config, flags.out, demos, start=None)
     continue_on_main()  # Under torchrun, the other ranks exit here.
 
@@ -86,9 +95,13 @@ def main(flags: Flags) -> None:
             baselines["behaviour cloning"] = cloned = GAIL(envs, demos, seed=flags.seed, device=flags.device)
             cloned.clone(flags.clone_updates or Flags.clone_updates)
     metadrive = "stock MetaDrive" if flags.eval_stock else "MetaDrive's fast path"
-    report(flags, job, policy, baselines, "the batched simulator" if flags.sim == "drive" else metadrive)
-    with parenv.make_vec(job.target, 1, render_mode="rgb_array", **job.env_args) as envs:
-        print("Wrote", record_video(policy, envs, path / "cars.gif", max_steps=300, every=2))
+    results = report(flags, job, policy, baselines, "the batched simulator" if flags.sim == "drive" else metadrive)
+    if results is not None:
+        results.write_csv(path / "cars.csv")
+        print("Wrote", path / "cars.csv", "and", results.write_video(path / "cars.gif"))
+    else:
+        with parenv.make_vec(job.target, 1, render_mode="rgb_array", **job.env_args) as envs:
+            print("Wrote", record_video(policy, envs, path / "cars.gif", max_steps=300, every=2))
     if flags.sim == "metadrive":
         return
 
@@ -130,21 +143,22 @@ def train(job: Job, budget: RunConfig, out: Path | None, demos: Demonstrations |
     return run.path
 
 
-def report(flags: Flags, job: Job, policy: Policy, baselines: dict[str, Any], where: str) -> None:
+def report(flags: Flags, job: Job, policy: Policy, baselines: dict[str, Any], where: str) -> SceneResults | None:
     """Evaluate a policy on unseen seeds of the map, or beside the baselines in the test scenes."""
     env_args = job.env_args | ({"fast": not flags.eval_stock} if job.env == "metadrive" else {})
     if flags.scenes:
-        print(f"In the last {flags.test_scenes} scenes, which training never saw, in {where}:")
-        print(f"{'the logs':>19}:", evaluate_logs(**env_args))
-        for name, driver in (baselines | {flags.agent.upper(): policy}).items():
-            print(f"{name:>19}:", evaluate_scenes(driver, env=job.target, **env_args))
-        return
+        drivers = baselines | {flags.agent.upper(): policy}
+        results = {name: evaluate_scenes(driver, env=job.target, **env_args) for name, driver in drivers.items()}
+        print(f"In the last {len(results[flags.agent.upper()].scenes)} scenes, which training never saw, in {where}:")
+        print(format_table({"the logs": evaluate_logs(**env_args)} | results))
+        return results[flags.agent.upper()]
     episodes = math.ceil(flags.eval_cars / 100)  # An episode has about 100 cars or more.
     with parenv.make_vec(job.target, min(episodes, job.off_cluster.with_counts().num_envs), **env_args) as envs:
-        results = []
-        while sum(len(result.returns) for result in results) < flags.eval_cars:
-            results.append(evaluate(policy, envs, envs.num_worlds, seed=UNSEEN_SEED + len(results) * envs.num_worlds))
-        print(f"On unseen seeds, in {where}:", summary(results))
+        rounds = []
+        while sum(len(each.returns) for each in rounds) < flags.eval_cars:
+            rounds.append(evaluate(policy, envs, envs.num_worlds, seed=UNSEEN_SEED + len(rounds) * envs.num_worlds))
+        print(f"On unseen seeds, in {where}:", summary(rounds))
+    return None
 
 
 def summary(results: list[Evaluation]) -> str:
@@ -157,31 +171,48 @@ def summary(results: list[Evaluation]) -> str:
 
 def make_job(flags: Flags) -> Job:
     """Describe the envs and the agent. The run keeps this, for `parenv eval`, `play` and `train --resume`."""
-    road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
-    env_args = {"map": road, "num_agents": flags.num_agents, "beams": flags.beams}
     train_args = {} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing}
+    changes = {"kl_weight": flags.kl_weight} if flags.kl_weight else {}
     if flags.scenes:
         total = len(SceneSet(flags.scenes))
-        if not 0 < (split := total - flags.test_scenes) < total:
+        split = total - (max(4, total // 5) if flags.test_scenes is None else flags.test_scenes)
+        if not 0 < split < total:
             raise ValueError(f"{flags.scenes} has {total} scenes, and training and --test-scenes each need one or more")
-        list(SceneSet(flags.scenes, (split, total)))  # A bad test scene is found now, and not after the training.
-        env_args |= {"scenes": str(flags.scenes.resolve()), "nearest_vehicles": flags.nearest_vehicles}
-        env_args["scene_range"] = (split, total)
+        SceneSet(flags.scenes, (split, total)).infos  # noqa: B018 (a bad test scene is found now, not after training)
+        env_args = {"scenes": str(flags.scenes.resolve()), "scene_range": (split, total)} | scene_sensors(flags)
         train_args["scene_range"] = (0, split)
+        changes |= {"set_shape": (env_args["nearest_vehicles"], 7)} if flags.set_encoder else {}
     else:
+        road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
+        env_args = {"map": road, "beams": flags.beams}
+        if flags.sim == "metadrive":
+            env_args |= {"map": int(road) if road.isdigit() else road, "sensor_every": flags.sensor_every}
         train_args |= {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
-    if flags.sim == "metadrive":
-        env_args |= {"map": int(road) if road.isdigit() else road, "sensor_every": flags.sensor_every}
-        changes = {"v_min": -flags.penalty - 5} if flags.agent == "c51" else {"first_ready": flags.first_ready}
-    else:
-        changes = {"v_min": -flags.penalty - 15} if flags.agent == "c51" else {}  # Idling has a penalty here too.
+    env_args["num_agents"] = flags.num_agents
+    if flags.agent == "c51":
+        changes["v_min"] = -flags.penalty - (5 if flags.sim == "metadrive" else 15)  # Here idling has a penalty too.
+    elif flags.sim == "metadrive":
+        changes["first_ready"] = flags.first_ready
     job = Job(env=flags.sim, agent=flags.agent, num_envs=flags.num_worlds, backend=flags.backend)
     return flags.apply(replace(job, env_args=env_args, train_args=train_args, changes=changes)).with_preset()
 
 
+def scene_sensors(flags: Flags) -> dict[str, Any]:
+    """Return the options that say what a car observes in scenes."""
+    nearest = flags.nearest_vehicles
+    if flags.extra_sensors:
+        return {
+            "beams": flags.beams or (48, 0, 0),
+            "nearest_vehicles": 3 if nearest is None else nearest,
+        } | EXTRA_SENSORS
+    return {"beams": flags.beams, "nearest_vehicles": 10 if nearest is None else nearest}
+
+
 def check(flags: Flags, in_scenes: bool) -> None:
     """Find the mistakes in the flags before any training."""
-    flags.check_counts("eval_cars", "demo_scenes")
+    flags.check_counts("eval_cars", *([] if flags.demo_scenes is None else ["demo_scenes"]))
+    if flags.agent != "gail":
+        flags.refuse(["kl_weight"], "without --agent gail")
     if flags.map.endswith(".npz"):
         flags.refuse(["fine_tune_minutes", "eval_stock"], "on a map file, which MetaDrive cannot load")
     if in_scenes:
@@ -190,7 +221,8 @@ def check(flags: Flags, in_scenes: bool) -> None:
         if flags.agent == "c51":
             raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")
     else:
-        flags.refuse(["test_scenes", "demo_scenes", "nearest_vehicles"], "without --scenes")
+        for_scenes = "test_scenes", "demo_scenes", "demo_megabytes", "extra_sensors", "nearest_vehicles", "set_encoder"
+        flags.refuse(for_scenes, "without --scenes")
     if flags.sim == "drive":
         flags.refuse(["sensor_every"], "with --sim drive")
         if flags.fine_tune_minutes:

@@ -210,8 +210,9 @@ def test_metadrive_trains_with_c51(drive, tmp_path):
 @needs_metadrive
 def test_metadrive_makes_up_scenes_for_gail_and_compares_it_with_both_baselines(drive, tmp_path):
     out = drive("--agent gail --num-worlds 1 --clone-updates 10 --demo-scenes 2 --test-scenes 1 --steps 100 --out run")
-    drivers = re.findall(r"(\w[\w ]*): \d+ cars, goals .* m from the log", out)
-    assert drivers == ["the logs", "constant velocity", "behaviour cloning", "GAIL"], out
+    assert re.search(
+        r"the logs \| constant velocity \| behaviour cloning \| +GAIL \|\n.*\n\| cars .*\n\| goals", out
+    ), out
     assert (tmp_path / "run/cars.gif").exists()
 
 

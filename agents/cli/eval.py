@@ -46,6 +46,12 @@ class Eval(Saved):
     """In scenes, write a line for each car to this file."""
     trajectories: Path | None = None
     """In scenes, write each car's poses to this .npz file."""
+    video: Path | None = None
+    """In scenes, write a .gif or .mp4 of the policy beside the log."""
+    scene: str | None = None
+    """For --video: the scene's number or its file's name. By default, it is the one in which the most cars failed."""
+    follow: str | None = None
+    """For --video: the id of a track to stay on."""
     baselines: bool = False
     """In scenes, also score constant velocity and the logged drivers."""
 
@@ -53,12 +59,15 @@ class Eval(Saved):
 def main(argv: Sequence[str]) -> None:
     """Run the command."""
     given = flags.parse(Eval, "eval", argv)
+    if (given.scene or given.follow) and not given.video:
+        raise ValueError("--scene and --follow choose what a video shows; add --video FILE, or give --scenes DIR")
     has_own_scenes = "scenes" in given.job().env_args and given.job().preset.family == "driving"
     if given.scenes is not None or (has_own_scenes and not (given.episodes or given.against)):
         return _evaluate_scenes(given)
-    if given.csv or given.trajectories or given.baselines:
+    if given.csv or given.trajectories or given.video or given.baselines:
         raise ValueError(
-            "--csv, --trajectories and --baselines are for whole data sets; give --scenes DIR, and no --episodes"
+            "--csv, --trajectories, --video and --baselines are for whole data sets; "
+            "give --scenes DIR, and no --episodes"
         )
     episodes = given.job().preset.eval_episodes if given.episodes is None else given.episodes
     check_count("--episodes", episodes)
@@ -92,7 +101,7 @@ def _evaluate_scenes(given: Eval) -> None:
     if given.scenes is not None:  # The run's own choice of scenes was made for its own data set.
         options = {name: value for name, value in options.items() if name not in CHOICE_OF_SCENES}
         options |= keywords(given.env_arg) | {"scenes": given.scenes}
-    for path in filter(None, (given.csv, given.trajectories)):
+    for path in filter(None, (given.csv, given.trajectories, given.video)):
         if path.is_dir():
             raise ValueError(f"{path} is a folder; name a file")
     policy = given.policy()
@@ -112,6 +121,8 @@ def _evaluate_scenes(given: Eval) -> None:
         results["constant velocity"] = scenes.evaluate_scenes(scenes.ConstantVelocity(), env=job.target, **continuous)
         results["the logs"] = scenes.evaluate_logs(**options)
     print(scenes.format_table(results))
+    if given.video:
+        print("Wrote", own.write_video(given.video, given.scene, given.follow))
 
 
 def _opponent(name: str, given: Eval, envs: VectorEnv) -> Actor:

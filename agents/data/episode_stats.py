@@ -13,6 +13,9 @@ from parenv.agents.distributed import Ranks
 from parenv.batch.autoreset import RESTARTED
 
 RECENT_EPISODES = 100
+RECENT_EPISODES_PER_ROW = 8
+"""In a world of many agents, how one ends depends on when: time-outs all come last, for example. So rolling statistics
+must span several episodes of every world, or they would follow the worlds' clocks."""
 ZERO_SUM_GAMES = 20
 """An env counts as zero-sum once this many games have had rewards, and each game's have added up to 0."""
 VECTOR_INFO_KEYS = ("active", "rows", RESTARTED)
@@ -96,7 +99,9 @@ class EpisodeStats:
         self.is_opponent: np.ndarray | None = None
         """True for the rows that do not learn. Their episodes count only in `returns_by_policy`."""
         self.returns_by_policy: defaultdict[str, deque[float]] = defaultdict(partial(deque, maxlen=RECENT_EPISODES))
-        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.window = max(RECENT_EPISODES, RECENT_EPISODES_PER_ROW * num_rows * (rows_per_world > 1))
+        """The number of episodes that rolling statistics cover by default."""
+        self.recent_returns: deque[float] = deque(maxlen=self.window)
         self.running = RunningEpisodes(num_rows)
         self._rows = np.arange(num_rows)
         self.finished: list[FinishedEpisodes] | None = None
@@ -138,7 +143,7 @@ class EpisodeStats:
 
     def add_finished(self, episodes: FinishedEpisodes) -> None:
         """Count episodes that have finished."""
-        self.recent_returns.extend(episodes.returns[-RECENT_EPISODES:].tolist())
+        self.recent_returns.extend(episodes.returns[-self.window :].tolist())
         self.episodes += len(episodes.returns)
         if self.finished is not None:
             self.finished.append(episodes)

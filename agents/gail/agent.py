@@ -1,5 +1,6 @@
 """Generative adversarial imitation learning (Ho and Ermon 2016): PPO, with rewards from a discriminator."""
 
+import copy
 import os
 import statistics
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 from gymnasium.vector import VectorEnv
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from parenv.agents.data.demonstrations import Demonstrations
@@ -35,6 +36,8 @@ class GAIL(PPO):
     Args:
         demonstrations: What the expert did, or the path of a file of it. With a `policy_mapping`, a policy imitates
             all the recorded agents that have its spaces.
+        discriminator: Your own torso for the discriminator, given as `network` is. Its input is a tuple of the encoded
+            observation, the encoded action, and [batch, 1] flags of terminal states. parenv adds the last layer.
 
     Attributes:
         discriminators: Each group's discriminator.
@@ -53,6 +56,7 @@ class GAIL(PPO):
         seed: int | None = None,
         device: str = "auto",
         network: Network | None = None,
+        discriminator: Network | None = None,
         eval_envs: VectorEnv | None = None,
         policy_mapping: Callable[[Any], str] | None = None,
         frozen: Frozen | None = None,
@@ -66,6 +70,7 @@ class GAIL(PPO):
                 "get them from record, from_dataset or from_minari"
             )
         self.demonstrations = demonstrations
+        self._discriminator_network = discriminator
         self._by_env_group = demonstrations.for_groups(RowView(envs).groups)
         players: dict[str, Any] = {"eval_envs": eval_envs, "policy_mapping": policy_mapping, "frozen": frozen}
         super().__init__(envs, config, seed=seed, device=device, network=network, distributed=distributed, **players)
@@ -79,7 +84,10 @@ class GAIL(PPO):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.sampling_seed + 1)
             for name, expert in self._experts.items():
-                discriminator = Discriminator(expert.observation_space, expert.action_space, self.config)
+                network = self._discriminator_network
+                if isinstance(network, nn.Module) and len(self._experts) > 1:
+                    network = copy.deepcopy(network)
+                discriminator = Discriminator(expert.observation_space, expert.action_space, self.config, network)
                 share_normalizers(discriminator, self.ranks)
                 self.discriminators[name] = discriminator.to(self.device)
                 self._discriminator_optimizers[name] = self._accelerator.adam(discriminator)

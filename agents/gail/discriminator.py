@@ -13,7 +13,7 @@ from parenv.agents.config import Net
 from parenv.agents.data.trajectories import Trajectories
 from parenv.agents.gail.config import GAILConfig
 from parenv.agents.nets.encoders import Encoder
-from parenv.agents.nets.torsos import build_torso, features, linear
+from parenv.agents.nets.torsos import Network, build_torso, features, linear
 from parenv.agents.ppo.buffer import RolloutBuffer
 from parenv.agents.spaces import leaves, to_tensors
 
@@ -69,16 +69,22 @@ def policy_samples(buffer: RolloutBuffer, absorbing: bool, like: Samples) -> Sam
 class Discriminator(nn.Module):
     """Predicts the logit of the probability that a sample is the expert's. A group's agents share one."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, config: GAILConfig) -> None:
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        config: GAILConfig,
+        network: Network | None = None,
+    ) -> None:
         super().__init__()
         self._use_actions = config.use_actions
         self._obs_leaves = len(list(leaves(observation_space)))
         space = spaces.Tuple((observation_space, action_space, spaces.MultiBinary(1)))
-        self.encoder = Encoder(space, replace(config, normalize_observations=True))
+        self.encoder = Encoder(space, replace(config, normalize_observations=True, set_shape=()))
         net: Net = "mlp" if config.net == "mlp" else "auto"
         # A new tanh network is an odd function, and slow to learn that an action suits one state and not its opposite.
         shape = replace(config, hidden=config.discriminator_hidden, activation="relu", net=net)
-        self.trunk, width = build_torso(self.encoder, shape, None)
+        self.trunk, width = build_torso(self.encoder, shape, network)
         if config.spectral_norm:
             for layer in list(self.trunk.modules()):
                 if isinstance(layer, nn.Linear | nn.Conv2d):
@@ -102,5 +108,5 @@ class Discriminator(nn.Module):
         count = len(encoded[0]) // 2
         mix = torch.rand(count, generator=generator, device=encoded[0].device)
         between = [x[:count].lerp(x[count:], mix.view(-1, *[1] * (x.ndim - 1))).requires_grad_() for x in encoded]
-        grads = torch.autograd.grad(self(between).sum(), between, create_graph=True)
+        grads = torch.autograd.grad(self(between).sum(), between, create_graph=True, materialize_grads=True)
         return torch.stack([grad.square().sum() for grad in grads]).sum() / count

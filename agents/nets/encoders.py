@@ -28,6 +28,8 @@ class Encoder(nn.Module):
         self.space = space
         self.frozen = False
         """If true, `update` leaves the normalisers unchanged."""
+        if config.set_shape and not (isinstance(space, spaces.Box) and len(space.shape) == 1):
+            raise ValueError(f"set_shape needs observations that are one vector, and these are {space}; leave it out")
         self.parts = nn.ModuleList(_part(leaf, config) for leaf, _ in leaves(space))
         if not self.parts:
             raise ValueError(f"the observation space {space} has no parts; give it one, even if it is a constant")
@@ -130,6 +132,23 @@ class _StandardizedCodes(Standardized):
         return self.codes(raw)
 
 
+class VectorWithSet(Standardized):
+    """This standardises a vector but for the set at its end, whose members must all keep one scale."""
+
+    def __init__(self, size: int, config: AgentConfig) -> None:
+        self.count, self.width = config.set_shape
+        self.start = size - self.count * self.width
+        if self.start < 1:
+            raise ValueError(f"set_shape={config.set_shape} must cover only the end of an observation of {size} values")
+        super().__init__((self.start,), config.nearness)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return torch.cat([super().forward(raw), raw[:, self.start :].float()], dim=1)
+
+    def features(self, raw: Tensor) -> Tensor:
+        return super().features(raw[:, : self.start])
+
+
 def _part(leaf: Space, config: AgentConfig) -> nn.Module:
     """Choose the module that encodes one leaf."""
     if isinstance(leaf, spaces.Discrete):
@@ -138,6 +157,8 @@ def _part(leaf: Space, config: AgentConfig) -> nn.Module:
         return OneHot(leaf.start, int(leaf.nvec.max()))
     if not isinstance(leaf, spaces.Box) or leaf.dtype == bool:
         return _Scaled(1.0)
+    if config.set_shape:
+        return VectorWithSet(leaf.shape[0], config)
     if config.normalize_images and is_image(leaf):
         return Standardized(leaf.shape, config.nearness, stride=IMAGE_STRIDE)
     if leaf.low.dtype.kind in "iu":

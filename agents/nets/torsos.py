@@ -10,7 +10,7 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.nets.encoders import Encoder
+from parenv.agents.nets.encoders import Encoder, VectorWithSet
 from parenv.agents.spaces import is_image, leaves, nest
 from parenv.limits import check_fits
 
@@ -20,6 +20,7 @@ Network = nn.Module | Callable[[Space], nn.Module]
 ATARI_SIDE = 36
 """The smallest image that the three strided convolutions of Mnih et al. (2015) fit."""
 MAX_TOKENS = 512
+SET_FEATURES = 32
 
 
 class NetworkInputError(ValueError):
@@ -138,6 +139,20 @@ class _CellTransformer(nn.Module):
         return self.blocks(self.embed(grid.flatten(2).transpose(1, 2)) + self.positions)
 
 
+class _SetEncoder(nn.Module):
+    """`_SetEncoder` replaces the set at the end of a vector with the largest of each of its members' features."""
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.count, self.width = count, width
+        self.member = nn.Sequential(linear(width, SET_FEATURES), nn.ReLU(), linear(SET_FEATURES, SET_FEATURES))
+
+    def forward(self, leaf: Tensor) -> Tensor:
+        start = leaf.shape[1] - self.count * self.width
+        members = leaf[:, start:].unflatten(1, (self.count, self.width))
+        return torch.cat([leaf[:, :start], self.member(members).max(dim=1).values], dim=1)
+
+
 class _Custom(nn.Module):
     """This gives the user's module its input in the form of the space: a tensor, or a dictionary or tuple of them."""
 
@@ -152,7 +167,10 @@ class _Custom(nn.Module):
 
 def _built_in(encoder: Encoder, example: Sequence[Tensor], config: AgentConfig) -> nn.Module:
     branches: list[nn.Module] = []
-    for (leaf, _), encoded in zip(leaves(encoder.space), example, strict=True):
+    for (leaf, _), part, encoded in zip(leaves(encoder.space), encoder.parts, example, strict=True):
+        if isinstance(part, VectorWithSet):
+            branches.append(_SetEncoder(part.count, part.width))
+            continue
         shape = leaf.shape or ()
         is_grid = len(shape) >= 2 and encoded.ndim <= 4
         if not is_grid or config.net == "mlp" or (config.net == "auto" and not is_image(leaf)):

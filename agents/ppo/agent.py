@@ -4,6 +4,7 @@ Read it from the top: `update` collects a rollout, `update_policy` estimates its
 `gradient_step` takes one optimizer step, and `loss` is the one place to change the loss.
 """
 
+import copy
 from functools import partial
 from typing import Any
 
@@ -32,6 +33,7 @@ class PPO(Agent):
     Attributes:
         buffers: Each group's `RolloutBuffer`.
         optimizers: Each group's Adam. A subclass's `setup` may put any other optimizer here.
+        references: With `kl_weight`, a frozen copy of each group's model, which is taken at the first update.
     """
 
     config_class = PPOConfig
@@ -46,6 +48,7 @@ class PPO(Agent):
         self.collector = self._accelerator.rollout_collector(self.config)
         self.buffers = self.collector.buffers
         self.pool = OpponentPool(self) if self.config.pool_size else None
+        self.references: dict[str, ActorCriticModel] = {}
         self.optimizers = {
             name: self._accelerator.adam(buffer.model, eps=1e-5) for name, buffer in self.buffers.items()
         }
@@ -55,6 +58,8 @@ class PPO(Agent):
         if self.config.final_noise is not None:
             for buffer in self.buffers.values():
                 buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done, self.config.initial_noise)
+        if self.config.kl_weight and not self.references:
+            self.references = self._copy_models()
         if self.pool is not None:
             self.pool.refresh()
         self.collector.collect()
@@ -70,6 +75,8 @@ class PPO(Agent):
         num_samples = int(self.ranks.all_reduce(buffer.valid.sum()))
         if num_samples < 2:
             return
+        if self.config.kl_weight:
+            self.pull_towards(self.references[group], buffer, valid)
         num_minibatches = max(1, round(num_samples / self.ranks.world_size / self.config.minibatch_size))
 
         # The normalisers change after the epochs, so that those agree with the rollout on the probabilities. The first
@@ -90,6 +97,18 @@ class PPO(Agent):
         buffer.compute_gae(self.config.gamma, self.config.gae_lambda, self.scaled_rewards(buffer))
         _, mean, variance = weighted_moments(buffer.advantage.flatten(), buffer.valid.flatten(), self.ranks)
         buffer.advantage.sub_(mean).div_(variance.sqrt() + 1e-8)
+
+    @torch.no_grad()
+    def pull_towards(self, reference: ActorCriticModel, buffer: RolloutBuffer, valid: Tensor) -> None:
+        """Lower the advantage of each action by how much likelier the policy finds it than `reference` does.
+
+        The policy gradient of that term is the gradient of KL(policy, reference), so it suits every distribution.
+        """
+        for indices in valid.split(self.config.minibatch_size) if len(valid) else ():
+            batch = buffer.minibatch(indices)
+            log_ratio = batch.log_prob - reference.evaluate_actions(batch.obs, batch.mask, batch.action)[0]
+            buffer.advantage.view(-1)[indices] -= self.config.kl_weight * log_ratio
+            self.log_losses(reference_kl=log_ratio.mean())
 
     def scaled_rewards(self, buffer: RolloutBuffer) -> Tensor:
         """Return the rewards [steps, rows] to learn from, after `survival`, `max_reward` and `normalize_rewards`."""
@@ -154,10 +173,23 @@ class PPO(Agent):
     def training_state(self) -> dict[str, Any]:
         """Return the random state and the optimizers' state."""
         optimizers = {name: optimizer_state(optimizer) for name, optimizer in self.optimizers.items()}
-        return super().training_state() | {"optimizers": optimizers}
+        references = {name: model.state_dict() for name, model in self.references.items()}
+        return (
+            super().training_state() | {"optimizers": optimizers} | ({"references": references} if references else {})
+        )
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         """Put back what `training_state` gave."""
         super().load_training_state(state)
         for name, optimizer in self.optimizers.items():
             load_optimizer_state(optimizer, state["optimizers"][name])
+        self.references = self._copy_models() if "references" in state else {}
+        for name, model in self.references.items():
+            model.load_state_dict(state["references"][name])
+
+    def _copy_models(self) -> dict[str, ActorCriticModel]:
+        kept = {id(self.ranks): self.ranks}  # The normalisers refer to the ranks, which cannot be copied.
+        return {
+            name: copy.deepcopy(buffer.model, kept.copy()).requires_grad_(False)
+            for name, buffer in self.buffers.items()
+        }

@@ -34,6 +34,8 @@ class PPOConfig(AgentConfig):
     """The clipping range of the probability ratio, past which an update gains nothing."""
     entropy_weight: float = 0.01
     """The weight of the entropy bonus, which keeps the policy random."""
+    kl_weight: float = 0.0
+    """The weight of the KL divergence from the policy as it was when training began, such as a cloned one."""
     value_weight: float = 0.5
     """The weight of the value loss."""
     normalize_rewards: bool = True
@@ -84,14 +86,17 @@ class PPOConfig(AgentConfig):
             raise ValueError("net='afterstates' has no features for an rnn to read; use net='mlp', or leave rnn out")
         if self.rnn and self.graphs:
             raise ValueError("an rnn learns from sequences of varying lengths, which no graph holds; leave graphs off")
+        if self.rnn and self.kl_weight:
+            raise ValueError("kl_weight needs a reference policy with no memory; leave out rnn, or kl_weight")
         self._check_numbers("clip")
-        self._check_numbers("entropy_weight", "value_weight", most=MAX_FACTOR)
+        self._check_numbers("entropy_weight", "kl_weight", "value_weight", most=MAX_FACTOR)
         self._check_numbers("gae_lambda", "pool_fraction", most=1)
         check_choice("tuple_cells", self.tuple_cells, [4, 5, 6])
         if self.max_reward is not None:
             self._check_numbers("max_reward")
-        if self.final_noise is not None and not (isinstance(self.final_noise, Real) and self.final_noise > 0):
-            raise ValueError(f"final_noise must be a positive number or None, not {self.final_noise!r}")
+        for name in ("initial_noise", "final_noise")[: 1 if self.final_noise is None else 2]:
+            if not (isinstance(noise := getattr(self, name), Real) and float(noise) > 0):
+                raise ValueError(f"{name} must be a positive number, not {noise!r}")
         if self.central_critic and self.share_trunk:
             raise ValueError(
                 "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"

@@ -1,6 +1,7 @@
 """PPO's actor and critic."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ class ActorCritic(ActorCriticModel):
         self.actor = linear(width, self.head.width, gain=0.01)
         self.critic_trunk: nn.Module | None = None
         if spaces.state is not None:
-            self.critic_encoder = Encoder(spaces.inputs, config)
+            self.critic_encoder = Encoder(spaces.inputs, replace(config, set_shape=()))
             self.critic_trunk, width = build_torso(self.critic_encoder, config, None)
         elif not (share_trunk or isinstance(network, nn.Module)):
             self.critic_trunk, width = build_torso(self.encoder, config, network)

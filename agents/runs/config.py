@@ -16,7 +16,8 @@ class RunConfig(Budget):
     """This holds a run's budget, and how to save and show it. The budget covers the whole run, across resumes."""
 
     window: int = 100
-    """The rolling statistics cover this many of the latest episodes."""
+    """The rolling statistics cover this many of the latest episodes. In a multi-agent env, the default grows to 8
+    for each row, so that it spans several episodes of every world."""
     patience: int | None = None
     """Stop early when the rolling mean return, or the evaluations, have not improved for this many episodes."""
     min_improvement: float = 0.01

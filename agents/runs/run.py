@@ -254,7 +254,8 @@ class Run:
         finished = self.agent.episode_stats.finished = []
         progress = self.agent._next(earlier, self.config, in_run=True)
         if finished:
-            self.statistics = rolled(self.statistics, finished, self.config.window)
+            window = self.agent.episode_stats.window if self.config.window == RunConfig.window else self.config.window
+            self.statistics = rolled(self.statistics, finished, window)
         self.progress = progress = replace(progress, mean_return=self.statistics.mean_return)
         self._judge()
         if self._on_episode is not None:

@@ -115,6 +115,7 @@ def _score(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, st
     bodies = state.before[world], shared.grid.bodies[world], state.staying[world]
     score_car(params.rules, lines, bodies, others, index, pack.bodies[logged], pack.present[logged], outcome)
     outcome.max_step = clock.frame == scene.frames - 1 and not outcome.terminated
+    outcome.terminated |= outcome.max_step and params.sensors.clock > 0
     if outcome.terminated or outcome.max_step:
         slot.status = ENDED
 

@@ -9,7 +9,7 @@ from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.demonstrations import recorded_drives
 from parenv.envs.scenes.dynamics import COAST
 from parenv.envs.scenes.extras import Cars
-from parenv.envs.scenes.results import SceneResults, format_table
+from parenv.envs.scenes.results import SceneResults, format_table, write_log_video
 from parenv.envs.scenes.scene import SceneInfo
 
 __all__ = [
@@ -24,4 +24,5 @@ __all__ = [
     "format_table",
     "recorded_drives",
     "write_crossroads",
+    "write_log_video",
 ]

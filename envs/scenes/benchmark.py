@@ -61,9 +61,10 @@ def evaluate_scenes(
     if num_worlds is not None:
         check_count("num_worlds", num_worlds)
     count = min(len(numbers), num_worlds or (32 if env == SIMULATOR else usable_cores()))
-    results = SceneResults()
+    results = SceneResults(scene_set)
     bar = tqdm(desc="Driving", total=len(numbers), unit="scene", delay=2, leave=False, disable=None)
-    with bar, make_vec(env, count, scenes=scenes, **options | {"poses": True}) as envs:
+    options["poses"] = True
+    with bar, make_vec(env, count, scenes=scenes, **options) as envs:
         playing = _Acting(driver, envs) if player is None else player(driver, envs)
         for start in range(0, len(numbers), count):
             batch = numbers[start : start + count]
@@ -79,7 +80,7 @@ def evaluate_logs(scenes: str | os.PathLike[str], **options: Any) -> SceneResult
     Their collisions and red lights show how much of a policy's are the data's noise, or lawful turns on red.
     """
     parsed = _parse(options)
-    scene_set, results = parsed.open(scenes), SceneResults()
+    results = SceneResults(scene_set := parsed.open(scenes))
     for number in _with_drivers(scene_set):
         scene = scene_set.read(number, with_features=False)
         results.add(scene, _replay(scene, parsed.rules))

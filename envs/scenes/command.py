@@ -13,6 +13,7 @@ from tyro.conf import Positional
 from parenv import flags
 from parenv.envs.scenes.cache import cache_folder, is_converted, load_info
 from parenv.envs.scenes.dataset import SceneSet
+from parenv.envs.scenes.results import write_log_video
 from parenv.envs.traffic.records import STEP_SECONDS
 from parenv.flags import Pairs
 from parenv.limits import usable_cores
@@ -32,12 +33,21 @@ class Scenes:
     """An option that chooses scenes or drivers, as the envs take it: split=test, drivers=ego, skip_damaged=True."""
     names: bool = False
     """Print only the files' names, as the option scene_list takes them."""
+    video: Path | None = None
+    """Write a .gif or .mp4 of one scene's log, in place of the list."""
+    scene: str = "0"
+    """For --video: the scene's number or its file's name."""
+    follow: str | None = None
+    """For --video: the id of a track to stay on."""
 
 
 def main(argv: Sequence[str]) -> None:
     """Run the command."""
     given = flags.parse(Scenes, "scenes", argv)
     options = keywords(given.env_arg)
+    if given.video is not None:
+        print("Wrote", write_log_video(SceneSet(given.folder, **options), given.scene, given.video, given.follow))
+        return
     _convert_all(SceneSet(given.folder, options.get("scene_range")).paths)
     infos = SceneSet(given.folder, **options).infos
     if given.names:

@@ -85,6 +85,17 @@ class SceneSet:
         drivers = np.array([vehicle.track for vehicle in info.vehicles], np.int64)
         return scene._replace(tracks=scene.tracks._replace(moving=drivers), info=info)
 
+    def find(self, scene: int | str) -> int:
+        """Return the number of a scene, given that or its file's name."""
+        names = [path.name for path in self.paths]
+        if scene in names:
+            return names.index(str(scene))
+        if str(scene).isdecimal() and int(scene) < len(names):
+            return int(scene)
+        raise ValueError(
+            f"{scene!r} is neither a file's name nor a number below {len(names):,}; `parenv scenes` lists them"
+        )
+
     @cached_property
     def infos(self) -> list[SceneInfo]:
         """What is known of each scene. This converts those that have not been, with a progress bar in a terminal."""

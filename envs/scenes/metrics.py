@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from parenv.envs.jit.decorators import kernel
-from parenv.envs.scenes.poses import path_to_goal
+from parenv.envs.scenes.poses import bodies_of, path_to_goal
 from parenv.envs.scenes.records import RED
 from parenv.envs.scenes.scene import Scene
 from parenv.envs.scenes.sensing import lane_under
 from parenv.envs.traffic.grid import IndexedShapes
-from parenv.envs.traffic.records import BODY, STEP_SECONDS
+from parenv.envs.traffic.records import STEP_SECONDS
 
 HORIZONS = (1, 3, 5, 8)
 """The seconds after a car appears at which its errors are also given."""
@@ -23,13 +23,11 @@ def car_metrics(scene: Scene, track: int, poses: np.ndarray) -> dict[str, float]
     a car that has ended counts as standing where it did, and the errors are NaN if its log is shorter.
     """
     log, steps = scene.tracks.path(track), len(poses) - 1
-    bodies = np.zeros(len(poses), BODY)
-    bodies["x"], bodies["y"] = (poses[:, :2] - scene.origin).T
-    bodies["ux"], bodies["uy"] = np.cos(poses[:, 2]), np.sin(poses[:, 2])
+    bodies = bodies_of(scene, track, poses)
     held = bodies[np.arange(len(log)).clip(max=steps)]
     errors = np.hypot(held["x"] - log["x"], held["y"] - log["y"])[1:]
     lights = scene.lights[scene.tracks.first[track] :]
-    metrics = {"red_light": _runs_red_light(scene.lanes, lights, bodies), "steps": steps}
+    metrics: dict[str, float] = {"red_light": _runs_red_light(scene.lanes, lights, bodies), "steps": steps}
     metrics |= {"ade": errors[:steps].mean(), "fde": errors[:steps][-1]}
     for seconds in HORIZONS:
         count = round(seconds / STEP_SECONDS)

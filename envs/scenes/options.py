@@ -29,7 +29,8 @@ class SceneOptions(Selection):
         nearest_vehicles: The number of other vehicles that a car observes.
         edge_beams: The number of beams, over the front half of a car, that see only the roads' edges.
         collision_times: Observe the time to collision, at the present velocity and at some velocities near it.
-        time_left: Observe the time until the scene ends, and what it takes to reach the goal by then.
+        time_left: Observe the time until the scene ends, and what it takes to reach the goal by then. Running out
+            of time is then part of the task, so it also terminates (Pardo et al. 2018).
         extra_observation: A function of `Cars` that returns more values [cars, values] to observe.
         extra_reward: A function of `Cars` and the actions that they have just taken, that returns [cars] to add.
         replay_share: The share of the drivers that follow the log, and are not agents.

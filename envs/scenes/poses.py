@@ -23,3 +23,12 @@ def path_to_goal(scene: Scene, track: int) -> np.ndarray:
     path = scene.tracks.path(track)
     is_there = np.hypot(path["x"] - path["x"][-1], path["y"] - path["y"][-1]) < GOAL_RADIUS
     return path[: is_there.argmax() + 1]
+
+
+def bodies_of(scene: Scene, track: int, poses: np.ndarray) -> np.ndarray:
+    """Return a vehicle's bodies at some `poses` [n, 4]: x and y in the file's coordinates, heading and speed."""
+    bodies = scene.tracks.path(track)[:1].repeat(len(poses))
+    bodies["x"], bodies["y"] = (poses[:, :2] - scene.origin).T
+    bodies["heading"], bodies["speed"] = poses[:, 2:].T
+    bodies["ux"], bodies["uy"] = np.cos(poses[:, 2]), np.sin(poses[:, 2])
+    return bodies

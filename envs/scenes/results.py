@@ -2,6 +2,7 @@
 
 import csv
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.metrics import HORIZONS, car_metrics, logged_speeds, wasserstein_distance
 from parenv.envs.scenes.scene import Scene
 from parenv.envs.traffic.records import STEP_SECONDS
+from parenv.errors import require_extra
 from parenv.files import replacing
+from parenv.options import check_choice
+from parenv.video import SUFFIXES, save_video
 
 ENDINGS = ("arrive_dest", "crash", "out_of_road", "max_step")
 RATES = {"goals": "arrive_dest", "collisions": "crash", "off-road": "out_of_road", "red lights": "red_light"}
@@ -24,10 +29,12 @@ class SceneResults:
     """How each car of a data set drove. Printing it gives one line of `summary`.
 
     Attributes:
+        scenes: The scenes that were driven.
         cars: A dictionary for each car, in the order of the scenes and then of the vehicles. These are the CSV's lines.
         trajectories: For each car, its x, y, heading and speed [steps + 1, 4], from its `first_frame` on.
     """
 
+    scenes: SceneSet = field(repr=False)
     cars: list[dict[str, Any]] = field(default_factory=list)
     trajectories: list[np.ndarray] = field(default_factory=list)
     _logged_speeds: list[np.ndarray] = field(default_factory=list, repr=False)
@@ -78,9 +85,61 @@ class SceneResults:
         with replacing(Path(path)) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, scene=scene, track=track, poses=padded)
 
+    def write_video(
+        self, path: str | os.PathLike[str], scene: int | str | None = None, follow: str | None = None
+    ) -> Path:
+        """Write a .gif or .mp4 of one scene, with these drives beside the log, and return its path.
+
+        Args:
+            path: The file to write.
+            scene: A scene's number, or its file's name. By default, it is the one in which the most cars failed.
+            follow: The id of a track to stay on. By default, the view holds all the cars that are driving.
+        """
+        if scene is None:
+            failures = Counter({car["scene"]: 0 for car in self.cars})
+            failures.update(car["scene"] for car in self.cars if car["crash"] or not car["arrive_dest"])
+            scene = failures.most_common(1)[0][0]
+        name = self.scenes.paths[self.scenes.find(scene)].name
+        own = {
+            car["track"]: (poses, car)
+            for car, poses in zip(self.cars, self.trajectories, strict=True)
+            if car["scene"] == name
+        }
+        return _write_video(self.scenes, scene, path, own, follow)
+
     def _mean(self, key: str) -> float:
         values = np.array([car[key] for car in self.cars], float)
         return float(np.nanmean(values)) if not np.isnan(values).all() else np.nan
+
+
+def write_log_video(
+    scenes: SceneSet, scene: int | str, path: str | os.PathLike[str], follow: str | None = None
+) -> Path:
+    """Write a .gif or .mp4 of one scene's log, and return its path. `SceneResults.write_video` has the arguments."""
+    return _write_video(scenes, scene, path, None, follow)
+
+
+def _write_video(
+    scenes: SceneSet,
+    wanted: int | str,
+    path: str | os.PathLike[str],
+    cars: Mapping[str, Any] | None,
+    follow: str | None,
+) -> Path:
+    check_choice("the suffix of a video", Path(path).suffix.lower(), SUFFIXES)
+    require_extra("train", "PIL", "imageio")
+    from parenv.envs.scenes.video import scene_frames
+
+    scene = scenes.read(scenes.find(wanted), with_features=False)
+    tracks = {vehicle.id: vehicle.track for vehicle in scene.info.vehicles}
+    if not tracks:
+        raise ValueError(f"no vehicle drives in {scene.info.name}; choose another scene")
+    if follow is not None:
+        check_choice("the track to follow", str(follow), list(tracks))
+    drives = None if cars is None else {tracks[name]: drive for name, drive in cars.items()}
+    return save_video(
+        scene_frames(scene, drives, None if follow is None else tracks[str(follow)]), Path(path), 1 / STEP_SECONDS
+    )
 
 
 def format_table(results: Mapping[str, SceneResults]) -> str:

@@ -27,11 +27,14 @@ class Canvas:
         """Return a canvas with the same frame and a copy of the image."""
         return deepcopy(self)
 
+    def to_pixels(self, points: np.ndarray) -> np.ndarray:
+        """Return the column and the row [points, 2] of records that have an x and a y."""
+        return SIDE / 2 + (np.stack([points["x"], points["y"]], axis=1) - self._centre) * (self._scale, -self._scale)
+
     def draw(self, shapes: np.ndarray, colour: tuple[int, int, int], min_half_size: float = 0.0) -> Self:
         """Fill rectangles, each at least `min_half_size` metres and half a pixel from its centre to any side."""
         pixels = np.zeros(len(shapes), RECTANGLE)
-        pixels["x"] = SIDE / 2 + (shapes["x"] - self._centre[0]) * self._scale
-        pixels["y"] = SIDE / 2 - (shapes["y"] - self._centre[1]) * self._scale
+        pixels["x"], pixels["y"] = self.to_pixels(shapes).T
         pixels["ux"], pixels["uy"] = shapes["ux"], -shapes["uy"]
         for name in ("half_length", "half_width"):
             pixels[name] = np.maximum(np.maximum(shapes[name], min_half_size) * self._scale, 0.5)

@@ -4,6 +4,7 @@ import csv
 
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 from scipy import stats
 
 import parenv
@@ -12,6 +13,7 @@ from parenv.cli import main
 from parenv.envs import drive, metadrive
 from parenv.envs.scenes import COAST, ConstantVelocity, evaluate_logs, evaluate_scenes, recorded_drives
 from parenv.envs.scenes.metrics import wasserstein_distance
+from parenv.envs.traffic.canvas import RED
 from tests.envs.logs import FAR, FRAMES, light, line, real, scene, track, write
 from tests.helpers import HAS_METADRIVE
 
@@ -134,3 +136,38 @@ def test_the_command_writes_a_line_and_a_trajectory_for_each_car(folder, tmp_pat
     assert stored["poses"][4, 40] == pytest.approx([FAR[0], FAR[1] + 9, 0, 10], abs=1e-6)
     with pytest.raises(SystemExit, match="give --scenes DIR"):
         main(["eval", "run", "--episodes", "1", "--csv", "other.csv"])
+
+
+def test_a_video_shows_the_policys_crash_beside_a_log_that_has_none(folder, tmp_path):
+    results = evaluate_scenes(ConstantVelocity(), folder)
+    video = Image.open(results.write_video(tmp_path / "drive.gif", "sd_4.pkl"))
+    crash_marks = []
+    for frame in ImageSequence.Iterator(video):
+        is_red = (np.abs(np.asarray(frame.convert("RGB"), int) - RED) < 30).all(axis=2)
+        crash_marks.append([half.any() for half in np.hsplit(is_red, 2)])
+    assert crash_marks == [[frame >= results.cars[-1]["steps"], False] for frame in range(FRAMES)]
+    with pytest.raises(ValueError, match="the track to follow"):
+        results.write_video(tmp_path / "drive.gif", 4, follow="1")
+
+
+def test_the_command_replays_a_log(folder, tmp_path):
+    assert main(["scenes", str(folder), "--video", str(tmp_path / "log.gif"), "--scene", "3", "--follow", "1"]) == 0
+    video = Image.open(tmp_path / "log.gif")
+    assert (video.size, video.n_frames) == ((800, 800), FRAMES)
+
+
+def test_a_frozen_policys_rolling_statistics_do_not_follow_the_episode_clock(tmp_path):
+    """In each scene, ten cars arrive early and ten run out of time."""
+    logs = [*(track(0, 9 * y, 10, last=20) for y in range(10)), *(track(0, -9 * y, 1, gain=3) for y in range(1, 11))]
+    envs = drive.make(scenes=write(tmp_path / "set", scene(*logs)), num_worlds=16, beams=(0, 0, 0))
+    config = PPOConfig(hidden=(8,), rollout_steps=10, learning_rate=0, initial_noise=1e-3, final_noise=1e-3)
+    rates = []
+    run = Run(
+        PPO(envs, config, seed=0),
+        RunConfig(episodes=4000, display="none"),
+        tmp_path / "run",
+        on_update=lambda progress: rates.append(progress.episodes > 2560 and run.statistics.mean_infos["arrive_dest"]),
+    )
+    run.train()
+    assert list(filter(None, rates)) == pytest.approx([0.5] * len(list(filter(None, rates))), abs=0.05)
+    assert sum(map(bool, rates)) > 20

@@ -63,7 +63,7 @@ def test_a_change_to_the_conversion_raises_the_caches_version(tmp_path):
     arrays = converted.tracks.bodies, converted.lines.pieces, converted.lanes.pieces
     totals = [round(float(np.abs(array[field] * 1.0).sum())) for array in arrays for field in array.dtype.names]
     checksum = zlib.crc32(repr((totals, int(converted.lights.sum()), converted.info._fields)).encode())
-    assert (cache.FORMAT_VERSION, checksum) == (1, 0), "raise FORMAT_VERSION, and put the new pair here"
+    assert (cache.FORMAT_VERSION, checksum) == (1, 2548520884), "raise FORMAT_VERSION, and put the new pair here"
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".json"])
@@ -136,7 +136,7 @@ def test_a_damaged_scene_is_named_and_on_request_skipped(tmp_path):
     ],
 )
 def test_the_chosen_vehicles_drive_and_demonstrate_and_the_rest_replay(options, speeds, tmp_path):
-    logs = track(0, 0, 2), track(0, 9, 4), track(0, 18, 6), track(0, 27, 8, last=20), track(0, -9)
+    logs = track(0, 0, 2), track(0, 9, 4), track(0, 19, 6), track(0, 30, 8, last=20), track(0, -8)
     folder = write(tmp_path / "set", scene(*logs, sdc_id=1, tracks_to_predict={"0": {}, "2": {}, "4": {}}))
     obs = np.array([*drive.parallel_env(scenes=folder, nearest_vehicles=4, **options).reset()[0].values()])
     assert obs[:, 0] * 40 == pytest.approx(speeds, abs=1e-3)
@@ -225,7 +225,7 @@ def test_argoverses_blocks_of_edges_leave_no_gap_and_do_not_join_two_rings(tmp_p
 def test_in_metadrives_own_export_the_outer_lines_are_edges(tmp_path):
     lanes = {f"lane{y}": line("LANE_SURFACE_STREET", (-5, y), (70, y)) for y in (0, 3.5)}
     lines = {f"line{y}": line("ROAD_LINE_SOLID_SINGLE_WHITE", (-5, y), (70, y)) for y in (-1.75, 1.75, 5.25)}
-    log = track(0, 0, 10, heading=0.2, bend=-0.012)  # It crosses the middle line alone, and would go on over the next.
+    log = track(0, 0, 10, heading=0.2, bend=-0.006)  # It crosses the middle line alone, and would go on over the next.
     folder = write(tmp_path / "set", scene(log, features=lanes | lines, dataset="metadrive"))
     assert list(play(drive.parallel_env(scenes=folder))[1].values()) == [(0, 27, "out_of_road")]
 

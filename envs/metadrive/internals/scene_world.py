@@ -80,6 +80,7 @@ class SceneWorld(World):
         score_cars(self._options.rules, self._scene.lines, bodies, *logged, cars, self._outcomes)
         outcomes = self._outcomes[cars]
         outcomes["max_step"] = (self._frame == len(tracks.bodies) - 1) & ~outcomes["terminated"]
+        outcomes["terminated"] |= outcomes["max_step"] & self._options.time_left
 
         agents, observations = [self._agent_ids[track] for track in cars.tolist()], self._spawn_and_observe()
         if self._options.extra_reward is not None:

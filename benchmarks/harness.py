@@ -72,12 +72,12 @@ class Stepper:
     """A contender made of a function that takes one step, and returns how many agents acted in it."""
 
     def __init__(self, step: Callable[[], int], close: Callable[[], None]) -> None:
-        self._step, self.close = step, close
+        self.step, self.close = step, close
 
     def measure(self, seconds: float) -> float:
         steps, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:
-            steps += self._step()
+            steps += self.step()
         return steps / elapsed
 
 

@@ -37,18 +37,18 @@ class Flags(ImitationFlags):
     extra_sensors: bool = True
     """In scenes, a car also senses the roads' edges, times to collision and the time left, and has fewer beams."""
     nearest_vehicles: int | None = None
-    """In scenes, a car also sees this many other vehicles: by default 3, or 10 with --no-extra-sensors."""
-    set_encoder: bool = False
+    """In scenes, a car also sees this many other vehicles: by default 8, or 10 with --no-extra-sensors."""
+    set_encoder: bool = True
     """In scenes, encode those vehicles as a set."""
-    kl_weight: float = 0.0
-    """For GAIL: the weight of the KL divergence from the cloned policy."""
+    kl_weight: float | None = None
+    """For GAIL: the weight of the KL divergence from the cloned policy. By default it is 0.01 in scenes, and else 0."""
     map: str = "roundabout"
     """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks. With
     --sim drive, one of the first four, or an exported .npz file, which is then not evaluated in MetaDrive."""
     num_agents: int | None = None
     """The cars in each world. By default, as many as MetaDrive puts on the map."""
     num_worlds: int | None = None
-    """By default 32 with --sim drive, and in MetaDrive, where each has a process, one for each core."""
+    """By default 32 with --sim drive, or 64 in scenes. In MetaDrive, where each has a process, one for each core."""
     backend: Literal["auto", "ray"] = "auto"
     """With ray, the worlds run on a cluster: that of RAY_ADDRESS or `ray start`, or else a local one."""
     beams: Literal[52, 100] | None = None
@@ -92,7 +92,9 @@ def main(flags: Flags) -> None:
     baselines = {"constant velocity": ConstantVelocity()}
     if in_scenes and demos:
         with parenv.make_vec(job.target, 1, **job.env_args) as envs:
-            baselines["behaviour cloning"] = cloned = GAIL(envs, demos, seed=flags.seed, device=flags.device)
+            baselines["behaviour cloning"] = cloned = GAIL(
+                envs, demos, policy.config, seed=flags.seed, device=flags.device
+            )
             cloned.clone(flags.clone_updates or Flags.clone_updates)
     metadrive = "stock MetaDrive" if flags.eval_stock else "MetaDrive's fast path"
     results = report(flags, job, policy, baselines, "the batched simulator" if flags.sim == "drive" else metadrive)
@@ -172,7 +174,7 @@ def summary(results: list[Evaluation]) -> str:
 def make_job(flags: Flags) -> Job:
     """Describe the envs and the agent. The run keeps this, for `parenv eval`, `play` and `train --resume`."""
     train_args = {} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing}
-    changes = {"kl_weight": flags.kl_weight} if flags.kl_weight else {}
+    changes = {} if flags.kl_weight is None else {"kl_weight": flags.kl_weight}
     if flags.scenes:
         total = len(SceneSet(flags.scenes))
         split = total - (max(4, total // 5) if flags.test_scenes is None else flags.test_scenes)
@@ -181,7 +183,10 @@ def make_job(flags: Flags) -> Job:
         SceneSet(flags.scenes, (split, total)).infos  # noqa: B018 (a bad test scene is found now, not after training)
         env_args = {"scenes": str(flags.scenes.resolve()), "scene_range": (split, total)} | scene_sensors(flags)
         train_args["scene_range"] = (0, split)
-        changes |= {"set_shape": (env_args["nearest_vehicles"], 7)} if flags.set_encoder else {}
+        if flags.set_encoder and env_args["nearest_vehicles"]:
+            changes["set_shape"] = env_args["nearest_vehicles"], 7
+        if flags.agent == "gail" and flags.clone_updates:
+            changes.setdefault("kl_weight", 0.01)
     else:
         road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
         env_args = {"map": road, "beams": flags.beams}
@@ -202,8 +207,8 @@ def scene_sensors(flags: Flags) -> dict[str, Any]:
     nearest = flags.nearest_vehicles
     if flags.extra_sensors:
         return {
-            "beams": flags.beams or (48, 0, 0),
-            "nearest_vehicles": 3 if nearest is None else nearest,
+            "beams": flags.beams or (32, 0, 0),
+            "nearest_vehicles": 8 if nearest is None else nearest,
         } | EXTRA_SENSORS
     return {"beams": flags.beams, "nearest_vehicles": 10 if nearest is None else nearest}
 

@@ -273,7 +273,7 @@ PAGES = [page for page in MANUAL if "```python" in page.read_text()]
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path):
-    if page.name in ("metadrive.md", "scenes.md") and not HAS_METADRIVE:
+    if page.name == "metadrive.md" and not HAS_METADRIVE:
         pytest.skip("needs `python -m parenv.envs.metadrive.install`")
     blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
     assert run_script(tmp_path, "\n".join([*blocks, "print('finished')"])).endswith("finished\n")

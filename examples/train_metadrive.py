@@ -41,7 +41,7 @@ class Flags(ImitationFlags):
     set_encoder: bool = True
     """In scenes, encode those vehicles as a set."""
     kl_weight: float | None = None
-    """For GAIL: the weight of the KL divergence from the cloned policy. By default it is 0.01 in scenes, and else 0."""
+    """For GAIL: the weight of the KL divergence from the cloned policy. The default is 0.003 in scenes, or 0."""
     map: str = "roundabout"
     """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks. With
     --sim drive, one of the first four, or an exported .npz file, which is then not evaluated in MetaDrive."""
@@ -186,7 +186,7 @@ def make_job(flags: Flags) -> Job:
         if flags.set_encoder and env_args["nearest_vehicles"]:
             changes["set_shape"] = env_args["nearest_vehicles"], 7
         if flags.agent == "gail" and flags.clone_updates:
-            changes.setdefault("kl_weight", 0.01)
+            changes.setdefault("kl_weight", 0.003)
     else:
         road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
         env_args = {"map": road, "beams": flags.beams}

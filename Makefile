@@ -2,14 +2,22 @@
 # environments of their own, and bench-gpu uses the machine's.
 PYTHON ?= python3
 BIN := .venv/bin
+FAST_TESTS := tests/test_docstrings.py tests/test_layout.py tests/compat/test_api.py \
+	tests/parenv/test_wrappers.py tests/agents/test_losses.py tests/agents/test_rollouts.py tests/agents/test_presets.py
 
 
-.PHONY: demo test test-windows test-lowest pytest lint bench bench-gpu offline-packages
+.PHONY: demo docs test test-fast test-windows test-lowest pytest lint bench bench-gpu offline-packages
 
 demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
 
-test: lint pytest
+test: lint docs pytest
+
+test-fast: .venv/dev.installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not ray" $(FAST_TESTS)
+
+docs: .venv/dev.installed
+	$(BIN)/mkdocs build --strict
 
 test-windows:
 	PYTHON=$(PYTHON) .ci/test-windows $(ARGS)

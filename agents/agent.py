@@ -88,6 +88,7 @@ class Agent(ABC):
     algorithm_name: ClassVar[str]
     """The name in saved files. It is the class's own, unless it derives from an algorithm and keeps its model."""
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
+    """The dataclass of the algorithm's settings."""
     supports_ranks: ClassVar[bool] = False
     """Whether `update` averages its gradients over `self.ranks`."""
     _limit_threads: Callable[[], AbstractContextManager[None]] | None = None

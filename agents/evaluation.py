@@ -35,8 +35,11 @@ class Evaluation:
     """An evaluation has one entry for each episode of each agent. The arrays are [episodes]."""
 
     returns: np.ndarray
+    """The undiscounted sum of each episode's rewards."""
     lengths: np.ndarray
+    """The number of actions that the agent took."""
     rows: np.ndarray
+    """The row that the agent played in."""
     infos: dict[str, np.ndarray]
     """The numeric infos of each episode's last step, such as 2048's "score", with NaN where there is none."""
     by_policy: dict[str, np.ndarray] = field(default_factory=dict)

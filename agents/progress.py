@@ -14,11 +14,14 @@ class Progress:
     steps: int
     """The actions that agents have taken, in this call of `train` or in the whole of a `Run`."""
     seconds: float
+    """The time spent training."""
     done: float
     """The fraction of the budget that is spent. `fraction_done` is the same number."""
     episodes: int
+    """The episodes that have ended. In a multi-agent env, each agent has its own."""
     mean_return: float
-    """The mean return of the last 100 episodes, in the env's own rewards. It is NaN until one has ended."""
+    """The mean return of the last 100 episodes, or in a multi-agent env of 8 for each row if that is more. It is in
+    the env's own rewards, and is NaN until an episode has ended."""
     returns: dict[str, float] = field(default_factory=dict)
     """The same mean for each policy or group, if there are several. `mean_return` is over those that learn."""
     losses: dict[str, float]

@@ -174,7 +174,7 @@ def summary(results: list[Evaluation]) -> str:
 def make_job(flags: Flags) -> Job:
     """Describe the envs and the agent. The run keeps this, for `parenv eval`, `play` and `train --resume`."""
     train_args = {} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing}
-    changes = {} if flags.kl_weight is None else {"kl_weight": flags.kl_weight}
+    changes = {} if flags.kl_weight is None else {"reference_kl_weight": flags.kl_weight}
     if flags.scenes:
         total = len(SceneSet(flags.scenes))
         split = total - (max(4, total // 5) if flags.test_scenes is None else flags.test_scenes)
@@ -186,7 +186,7 @@ def make_job(flags: Flags) -> Job:
         if flags.set_encoder and env_args["nearest_vehicles"]:
             changes["set_shape"] = env_args["nearest_vehicles"], 7
         if flags.agent == "gail" and flags.clone_updates:
-            changes.setdefault("kl_weight", 0.003)
+            changes.setdefault("reference_kl_weight", 0.003)
     else:
         road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
         env_args = {"map": road, "beams": flags.beams}

@@ -2,10 +2,10 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -15,7 +15,7 @@ from parenv.backends import RayVecEnv, SerialVecEnv, ShmVecEnv, SubprocVecEnv, T
 from parenv.batch.protocol import Batch
 from parenv.batch.sources import CompiledSource, VectorSource
 from parenv.limits import usable_cores
-from parenv.options import OPTION_NAMES, Options, check_choice, check_keywords, check_num_envs
+from parenv.options import OPTION_NAMES, ObservationMode, Options, check_choice, check_keywords, check_num_envs
 from parenv.vector import VecEnv
 
 BACKENDS: dict[str, Callable[..., VecEnv]] = {
@@ -39,6 +39,20 @@ def make_vec(
     *,
     wrappers: Wrappers = (),
     vectorization_mode: str | gymnasium.VectorizeMode | None = None,
+    num_workers: int | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    copy: bool = True,
+    observation_mode: ObservationMode = "same",
+    timeout: float | None = None,
+    on_error: Literal["raise", "restart"] = "raise",
+    recycle_after: int | None = None,
+    max_agents: int | None = None,
+    caller_steps: bool = False,
+    pin_memory: bool = False,
+    shared_memory: bool = True,
+    context: str | None = None,
+    ray_address: str | None = None,
+    ray_resources: Mapping[str, float] | None = None,
     **kwargs: Any,
 ) -> VecEnv:
     """Make `num_envs` copies of an env.
@@ -51,8 +65,25 @@ def make_vec(
         wrappers: Applied to each env, in order. A compiled game that has wrappers runs as single envs.
         vectorization_mode: With "vector_entry_point", each worker holds one vector env: an id's own implementation, or
             what a function `env` makes from `num_envs`. The `wrappers` are then vector wrappers.
-        **kwargs: Those that `SubprocVecEnv` takes go to the vector env, and the rest to each env.
+        num_workers: The number of workers that share the envs. The default is one for each usable core.
+        autoreset_mode: "NextStep", "SameStep" or "Disabled", as in Gymnasium.
+        copy: Whether you may keep the observations. If false, they are views that the next step overwrites.
+        observation_mode: "same", "different" or a pair of spaces, as in Gymnasium.
+        timeout: The seconds that a worker may spend on one reset, step or call.
+        on_error: Whether a worker's failure is raised, or its envs are made again in a new worker.
+        recycle_after: The number of episodes after which a worker is replaced.
+        max_agents: The number of rows for each world, where `possible_agents` does not bound them.
+        caller_steps: This process steps the first worker's envs, so a crash in one of them ends the program.
+        pin_memory: With the backend "shm" and `copy=False`, page-lock the observations for a GPU.
+        shared_memory: If false, everything travels through sockets.
+        context: A `multiprocessing` start method. By default, a worker does not run your script.
+        ray_address: The Ray cluster to join, as `ray.init` takes it.
+        ray_resources: What to reserve for each Ray worker, such as {"CPU": 1, "GPU": 0.25}.
+        **kwargs: Each env's arguments. `AsyncVectorEnv`'s `max_concurrency` and `daemon` go to the vector env.
     """
+    # An option that is left at its default must not hide one in the env's spec.
+    named = {name: value for name, value in locals().items() if name in OPTION_NAMES}
+    kwargs |= {name: value for name, value in named.items() if value is not getattr(Options, name)}
     check_num_envs(num_envs)
     check_choice("backend", backend, ["auto", *BACKENDS])
     mode = getattr(vectorization_mode, "value", vectorization_mode)

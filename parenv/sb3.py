@@ -51,6 +51,7 @@ class VecEnvAdapter(sb3.VecEnv):
         self.metadata = envs.metadata | self.metadata
 
     def reset(self) -> sb3.VecEnvObs:
+        """Reset every env with the seeds and options that have been set, and return the observations."""
         seeds = seeds_by_world(self._seeds, self.num_envs)
         options = [each or None for each in self._options]
         self.vec_env._pool.send_reset(np.ones(self.num_envs, dtype=bool), seeds, options)
@@ -61,12 +62,14 @@ class VecEnvAdapter(sb3.VecEnv):
         return observations
 
     def step(self, actions: Any) -> sb3.VecEnvStepReturn:
+        """Step every env, and return the observations, rewards, dones and a list of infos."""
         # A subclass may have changed `step_async` or `step_wait`.
         if type(self) in (VecEnvAdapter, SubprocVecEnv) and _fit_shared_memory(actions, self.action_space):
             return self._convert(*self.vec_env.step(actions))
         return super().step(actions)
 
     def step_async(self, actions: Any) -> None:
+        """Start a step."""
         envs = self.vec_env
         actions = list(actions) if isinstance(actions, Iterator) else actions
         if envs.env_fns and not isinstance(actions, Mapping) and not _fit_shared_memory(actions, self.action_space):
@@ -77,6 +80,7 @@ class VecEnvAdapter(sb3.VecEnv):
             envs.send(actions)
 
     def step_wait(self) -> sb3.VecEnvStepReturn:
+        """Wait for the step that was started, and return what `step` does."""
         return self._convert(*self.vec_env.step_wait())
 
     def _convert(
@@ -104,6 +108,7 @@ class VecEnvAdapter(sb3.VecEnv):
         return observations, rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:
+        """Close the envs and end their workers."""
         self.vec_env.close()
 
     @property
@@ -112,9 +117,12 @@ class VecEnvAdapter(sb3.VecEnv):
         return self.vec_env.closed
 
     def get_images(self) -> Sequence[np.ndarray | None]:
+        """Return each env's frame, or None for each unless the render mode is "rgb_array"."""
         return list(self.vec_env.render()) if self.render_mode == "rgb_array" else [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
+        """Tell whether every env has an attribute."""
+
         def has_attribute(env: gymnasium.Env) -> bool:
             with contextlib.suppress(AttributeError):
                 get_attribute(env, attr_name)
@@ -124,15 +132,20 @@ class VecEnvAdapter(sb3.VecEnv):
         return all(self.vec_env._pool.apply(has_attribute, self._worlds(None)))
 
     def get_attr(self, attr_name: str, indices: sb3.VecEnvIndices = None) -> list[Any]:
+        """Return an attribute of the envs at `indices`, or of all."""
         return self.vec_env._pool.apply(get_attribute, self._worlds(indices), attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: sb3.VecEnvIndices = None) -> None:
+        """Set an attribute of the envs at `indices`, or of all."""
         self.vec_env._pool.set_attr(attr_name, dict.fromkeys(self._worlds(indices), value))
 
     def env_method(self, method_name: str, *args: Any, indices: sb3.VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        """Call a method of the envs at `indices`, or of all, and return the results."""
         return self.vec_env._pool.apply(call_attribute, self._worlds(indices), method_name, args, kwargs)
 
     def env_is_wrapped(self, wrapper_class: type[gymnasium.Wrapper], indices: sb3.VecEnvIndices = None) -> list[bool]:
+        """Tell for each env whether it has a wrapper of this class."""
+
         def is_wrapped(env: Any, wrapper: type) -> bool:
             while env is not None and not isinstance(env, wrapper):
                 env = getattr(env, "__dict__", {}).get("env")

@@ -45,6 +45,7 @@ class VecEnv(VectorEnv):
     groups: dict[str, Group]
     """The groups, by name. With several, observations, actions and action masks are dictionaries with these keys."""
     env_fns: Sequence[Callable[[], Any]] = ()
+    """The functions that made the envs. A compiled game has none."""
     state_space: Space | None
     """The space of one world's `state()`."""
 

@@ -112,7 +112,8 @@ class RecordVideo(_MultiAgentAwareWrapper):
         video_length: The number of steps in a video. With 0, it ends with the episode.
         name_prefix: The start of each file's name.
         fps: The frame rate. By default, it is the env's `metadata["render_fps"]`, or 30.
-        disable_logger, gc_trigger: These have no effect. They are for MoviePy, which only Gymnasium's uses.
+        disable_logger: This has no effect. It is for MoviePy, which only Gymnasium's wrapper uses.
+        gc_trigger: This has no effect either.
     """
 
     def __init__(

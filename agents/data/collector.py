@@ -23,13 +23,17 @@ class TimeStep(NamedTuple):
     """
 
     obs: Any
+    """The observations, as the envs batch them."""
     action_mask: Any
     """The env's masks, or None if its infos have none."""
     reward: np.ndarray
+    """The reward for each row's last action."""
     active: np.ndarray
     """True where an agent must act now. The actions of other rows are ignored."""
     terminated: np.ndarray
+    """True where an episode has reached a terminal state, whose value is 0."""
     truncated: np.ndarray
+    """True where an episode was cut short, so that its last observation still has a value."""
     restarted: np.ndarray
     """True where a worker's restart truncated the episode. That transition never happened, so do not learn from it."""
     state: np.ndarray | None = None

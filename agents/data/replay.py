@@ -39,17 +39,23 @@ class Transitions(NamedTuple):
     """A batch of n-step transitions. Each tensor is [batch, ...]. A target is `reward + discount * value(next_obs)`."""
 
     obs: list[Tensor]
+    """The raw observations, with a tensor for each array in the space."""
     action: Tensor
+    """The index of the action that was taken."""
     reward: Tensor
+    """The discounted sum of the rewards over the steps."""
     discount: Tensor
     """Gamma to the power of the number of steps, or 0 if the episode terminated."""
     next_obs: list[Tensor]
+    """The observations after those steps."""
     next_legal: Tensor
+    """True for the actions that are legal in `next_obs`."""
     weight: Tensor
     """The importance weights, which undo the bias of prioritised sampling. They are 1 without it."""
     error: Tensor
     """The loss writes each transition's error here, for its new priority. They are 1 until it does."""
     slots: Any
+    """Where the transitions are in the replay buffer."""
 
     def priorities(self, exponent: float) -> Tensor:
         """Return the new priorities, which are all above 0."""

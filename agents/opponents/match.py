@@ -19,7 +19,9 @@ class Match:
     """A match has one entry for each game. A side's return in a game is the mean over its agents."""
 
     returns: np.ndarray
+    """The policy's return in each game."""
     opponent_returns: np.ndarray
+    """The opponent's return in each game."""
     teams: np.ndarray
     """The number of the team that the policy played."""
 

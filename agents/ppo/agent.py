@@ -33,7 +33,7 @@ class PPO(Agent):
     Attributes:
         buffers: Each group's `RolloutBuffer`.
         optimizers: Each group's Adam. A subclass's `setup` may put any other optimizer here.
-        references: With `kl_weight`, a frozen copy of each group's model, which is taken at the first update.
+        references: With `reference_kl_weight`, a frozen copy of each group's model, which is taken at the first update.
     """
 
     config_class = PPOConfig
@@ -58,7 +58,7 @@ class PPO(Agent):
         if self.config.final_noise is not None:
             for buffer in self.buffers.values():
                 buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done, self.config.initial_noise)
-        if self.config.kl_weight and not self.references:
+        if self.config.reference_kl_weight and not self.references:
             self.references = self._copy_models()
         if self.pool is not None:
             self.pool.refresh()
@@ -75,7 +75,7 @@ class PPO(Agent):
         num_samples = int(self.ranks.all_reduce(buffer.valid.sum()))
         if num_samples < 2:
             return
-        if self.config.kl_weight:
+        if self.config.reference_kl_weight:
             self.pull_towards(self.references[group], buffer, valid)
         num_minibatches = max(1, round(num_samples / self.ranks.world_size / self.config.minibatch_size))
 
@@ -107,7 +107,7 @@ class PPO(Agent):
         for indices in valid.split(self.config.minibatch_size) if len(valid) else ():
             batch = buffer.minibatch(indices)
             log_ratio = batch.log_prob - reference.evaluate_actions(batch.obs, batch.mask, batch.action)[0]
-            buffer.advantage.view(-1)[indices] -= self.config.kl_weight * log_ratio
+            buffer.advantage.view(-1)[indices] -= self.config.reference_kl_weight * log_ratio
             self.log_losses(reference_kl=log_ratio.mean())
 
     def scaled_rewards(self, buffer: RolloutBuffer) -> Tensor:

@@ -37,11 +37,13 @@ class Minibatch(NamedTuple):
     mask: Tensor
     """True for the legal actions."""
     action: Tensor
+    """The action that was taken, flat and counted from zero."""
     log_prob: Tensor
     """The log probability of the action when it was taken."""
     value: Tensor
     """The value of the observation when the action was taken."""
     advantage: Tensor
+    """The advantage, standardised over the rollout."""
     returns: Tensor
     """The critic's target."""
 

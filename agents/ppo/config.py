@@ -34,7 +34,7 @@ class PPOConfig(AgentConfig):
     """The clipping range of the probability ratio, past which an update gains nothing."""
     entropy_weight: float = 0.01
     """The weight of the entropy bonus, which keeps the policy random."""
-    kl_weight: float = 0.0
+    reference_kl_weight: float = 0.0
     """The weight of the KL divergence from the policy as it was when training began, such as a cloned one."""
     value_weight: float = 0.5
     """The weight of the value loss."""
@@ -86,10 +86,12 @@ class PPOConfig(AgentConfig):
             raise ValueError("net='afterstates' has no features for an rnn to read; use net='mlp', or leave rnn out")
         if self.rnn and self.graphs:
             raise ValueError("an rnn learns from sequences of varying lengths, which no graph holds; leave graphs off")
-        if self.rnn and self.kl_weight:
-            raise ValueError("kl_weight needs a reference policy with no memory; leave out rnn, or kl_weight")
+        if self.rnn and self.reference_kl_weight:
+            raise ValueError(
+                "reference_kl_weight needs a reference policy with no memory; leave out rnn, or reference_kl_weight"
+            )
         self._check_numbers("clip")
-        self._check_numbers("entropy_weight", "kl_weight", "value_weight", most=MAX_FACTOR)
+        self._check_numbers("entropy_weight", "reference_kl_weight", "value_weight", most=MAX_FACTOR)
         self._check_numbers("gae_lambda", "pool_fraction", most=1)
         check_choice("tuple_cells", self.tuple_cells, [4, 5, 6])
         if self.max_reward is not None:

@@ -19,8 +19,11 @@ class Episode:
     number: int
     """Episodes are numbered from 1, over the whole run."""
     row: int
+    """The row that the agent played in."""
     total_reward: float
+    """The undiscounted sum of its rewards."""
     length: int
+    """The number of actions that the agent took."""
     info: dict[str, float]
     """The numeric infos of its last step."""
 

@@ -65,7 +65,7 @@ def test_a_set_that_does_not_fit_is_refused(env, shape, message):
 def test_the_pull_settles_where_the_regularised_objective_is_highest(accelerate):
     """With advantages standardised by s = sqrt(p (1 - p)), the optimum has logit(p) = 1 / (s * weight)."""
     settings = {"rollout_steps": 16, "epochs": 1, "entropy_weight": 0, "learning_rate": 0.01, "hidden": (4,)}
-    config = PPOConfig(kl_weight=2.5, accelerate=accelerate, **settings)
+    config = PPOConfig(reference_kl_weight=2.5, accelerate=accelerate, **settings)
     agent = PPO(parenv.SerialVecEnv([Bandit] * 64), config, seed=0)
     agent.learn(steps=60_000)
     (model,) = agent.policy.by_group().values()
@@ -76,7 +76,7 @@ def test_the_pull_settles_where_the_regularised_objective_is_highest(accelerate)
 def test_a_resumed_run_is_pulled_towards_the_same_policy(tmp_path):
     def train(folder, *budgets):
         for index, steps in enumerate(budgets):
-            config = PPOConfig(kl_weight=1.0, rollout_steps=8, hidden=(8,), anneal=False)
+            config = PPOConfig(reference_kl_weight=1.0, rollout_steps=8, hidden=(8,), anneal=False)
             agent = PPO(parenv.make_vec("parenv/2048-v0", 16), config, seed=0)
             if index:
                 Run.reopen(agent, tmp_path / folder, steps=steps).train()

@@ -102,8 +102,9 @@ class AgentConfig:
         self._check_counts(*(name for name in ("eval_every", "categories") if getattr(self, name) is not None))
         self._check_numbers("learning_rate", most=MAX_FACTOR)
         self._check_numbers("max_grad_norm", "nearness")
-        if self.nearness and not self.normalize_observations:
-            raise ValueError("nearness needs normalize_observations; leave that on")
+        for name in ("nearness", "set_shape"):
+            if getattr(self, name) and not self.normalize_observations:
+                raise ValueError(f"{name} needs normalize_observations; leave that on")
         self._check_numbers("gamma", most=1)
         check_choice("net", self.net, get_args(Net))
         check_choice("convolutions", self.convolutions, ["nature", "small"])

@@ -30,6 +30,10 @@ class Flags(ImitationFlags):
     """A ScenarioNet data set to drive in, in place of a map. GAIL imitates its drivers."""
     test_scenes: int | None = None
     """This many scenes, the last by file name, are kept for evaluation. By default it is a fifth, and at least 4."""
+    drivers: Literal["moving", "ego", "tracks_to_predict"] = "moving"
+    """In scenes, the vehicles that are agents. The rest follow the log."""
+    skip_damaged: bool = False
+    """Leave out the scenes that cannot be read, with a warning that names them."""
     demo_scenes: int | None = None
     """GAIL imitates the drivers of only this many scenes."""
     demo_megabytes: float = 500.0
@@ -46,7 +50,7 @@ class Flags(ImitationFlags):
     """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks. With
     --sim drive, one of the first four, or an exported .npz file, which is then not evaluated in MetaDrive."""
     num_agents: int | None = None
-    """The cars in each world. By default, as many as MetaDrive puts on the map."""
+    """The cars in each world: by default, as many as MetaDrive puts on the map. In scenes, it limits only training."""
     num_worlds: int | None = None
     """By default 32 with --sim drive, or 64 in scenes. In MetaDrive, where each has a process, one for each core."""
     backend: Literal["auto", "ray"] = "auto"
@@ -177,23 +181,23 @@ def make_job(flags: Flags) -> Job:
     changes = {} if flags.kl_weight is None else {"reference_kl_weight": flags.kl_weight}
     if flags.scenes:
         total = len(SceneSet(flags.scenes))
-        split = total - (max(4, total // 5) if flags.test_scenes is None else flags.test_scenes)
-        if not 0 < split < total:
+        first_test = total - (max(4, total // 5) if flags.test_scenes is None else flags.test_scenes)
+        if not 0 < first_test < total:
             raise ValueError(f"{flags.scenes} has {total} scenes, and training and --test-scenes each need one or more")
-        SceneSet(flags.scenes, (split, total)).infos  # noqa: B018 (a bad test scene is found now, not after training)
-        env_args = {"scenes": str(flags.scenes.resolve()), "scene_range": (split, total)} | scene_sensors(flags)
-        train_args["scene_range"] = (0, split)
+        choice = {"scene_range": (first_test, total), "drivers": flags.drivers, "skip_damaged": flags.skip_damaged}
+        SceneSet(flags.scenes, **choice).infos  # noqa: B018 (a bad test scene is found now, and not after training)
+        env_args = {"scenes": str(flags.scenes.resolve())} | choice | scene_sensors(flags)
+        train_args |= {"scene_range": (0, first_test), "num_agents": flags.num_agents}
         if flags.set_encoder and env_args["nearest_vehicles"]:
             changes["set_shape"] = env_args["nearest_vehicles"], 7
         if flags.agent == "gail" and flags.clone_updates:
             changes.setdefault("reference_kl_weight", 0.003)
     else:
         road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
-        env_args = {"map": road, "beams": flags.beams}
+        env_args = {"map": road, "num_agents": flags.num_agents, "beams": flags.beams}
         if flags.sim == "metadrive":
             env_args |= {"map": int(road) if road.isdigit() else road, "sensor_every": flags.sensor_every}
         train_args |= {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
-    env_args["num_agents"] = flags.num_agents
     if flags.agent == "c51":
         changes["v_min"] = -flags.penalty - (5 if flags.sim == "metadrive" else 15)  # Here idling has a penalty too.
     elif flags.sim == "metadrive":
@@ -227,7 +231,7 @@ def check(flags: Flags, in_scenes: bool) -> None:
             raise ValueError("actions in --scenes are continuous; use --agent gail or --agent ppo")
     else:
         for_scenes = "test_scenes", "demo_scenes", "demo_megabytes", "extra_sensors", "nearest_vehicles", "set_encoder"
-        flags.refuse(for_scenes, "without --scenes")
+        flags.refuse([*for_scenes, "drivers", "skip_damaged"], "without --scenes")
     if flags.sim == "drive":
         flags.refuse(["sensor_every"], "with --sim drive")
         if flags.fine_tune_minutes:

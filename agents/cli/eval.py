@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ from parenv.agents.data.episode_stats import VECTOR_INFO_KEYS
 from parenv.agents.evaluation import UNSEEN_SEED, Actor, evaluate
 from parenv.agents.opponents.match import head_to_head
 from parenv.agents.player import Player
-from parenv.agents.policy import Policy, load_opponent
+from parenv.agents.policy import load_opponent
 from parenv.agents.runs.statistics import format_infos
-from parenv.options import check_count
+from parenv.options import check_choice, check_count
 from parenv.tools.play import RandomPlayer
 from parenv.tools.target import keywords, resolve_call
+from parenv.video import SUFFIXES
 
 CHOICE_OF_SCENES = ("scene_range", "scene_list", "split")
 
@@ -97,19 +99,20 @@ def _evaluate_scenes(given: Eval) -> None:
     job = given.job()
     if job.preset.family != "driving":
         raise ValueError(f"{job.env} has no scenes; give a run that drives, or --env drive")
-    options = dict(job.env_args)
-    if given.scenes is not None:  # The run's own choice of scenes was made for its own data set.
-        options = {name: value for name, value in options.items() if name not in CHOICE_OF_SCENES}
-        options |= keywords(given.env_arg) | {"scenes": given.scenes}
+    typed = keywords(given.env_arg)
+    # The benchmark scores every car, and a new choice of scenes replaces the run's own.
+    is_chosen = given.scenes is not None or typed.keys() & CHOICE_OF_SCENES
+    left_out = {"num_agents", "replay_share", *(CHOICE_OF_SCENES if is_chosen else ())}
+    options = {name: value for name, value in job.env_args.items() if name not in left_out} | typed
+    options["scenes"] = folder = given.scenes or options["scenes"]
+    if given.video:
+        check_choice("the suffix of --video", given.video.suffix.lower(), SUFFIXES)
     for path in filter(None, (given.csv, given.trajectories, given.video)):
         if path.is_dir():
             raise ValueError(f"{path} is a folder; name a file")
     policy = given.policy()
 
-    def player(driver: Policy, envs: VectorEnv) -> Player:
-        driver.description.check_spaces(AgentConfig().model_spaces(envs), given.run)
-        return Player(driver, envs, deterministic=not given.sample, seed=given.seed)
-
+    player = partial(Player, deterministic=not given.sample, seed=given.seed)
     making = {"env": job.target, "wrappers": [resolve_call(name, "--wrapper") for name in job.wrappers]}
     results = {"policy": (own := scenes.evaluate_scenes(policy, player=player, **making, **options))}
     if given.csv:
@@ -121,6 +124,14 @@ def _evaluate_scenes(given: Eval) -> None:
         results["constant velocity"] = scenes.evaluate_scenes(scenes.ConstantVelocity(), env=job.target, **continuous)
         results["the logs"] = scenes.evaluate_logs(**options)
     print(scenes.format_table(results))
+    choice = ", ".join(f"{name}={options[name]!r}" for name in CHOICE_OF_SCENES if options.get(name))
+    print(f"\nThese are {len(own.scenes):,} scenes of {folder}, " + (f"with {choice}." if choice else "which is all."))
+    if (
+        is_chosen
+        and (trained := (job.env_args | job.train_args).get("scenes"))
+        and Path(trained).resolve() == Path(folder).resolve()
+    ):
+        print("The run was trained on that data set, so check that these scenes were held out.")
     if given.video:
         print("Wrote", own.write_video(given.video, given.scene, given.follow))
 

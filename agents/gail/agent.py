@@ -155,6 +155,7 @@ class GAIL(PPO):
             The mean negative log-likelihood of the expert's actions.
         """
         check_count("updates", updates)
+        self.references = {}  # The next update takes the clone as the reference.
         self.synchronize()
         return statistics.fmean(
             clone(model, self._experts[name], updates, self.config.sequence_length, self.generator, self.ranks)

@@ -92,7 +92,8 @@ class SceneBatch(DriveBatch):
                 self._load(self._pool.sample(int(self._streams[0])))
             self._plays_left -= resets
         super()._run(rows, orders)
-        if self._scene_options.extra_observation or self._scene_options.extra_reward:
+        has_extras = self._scene_options.extra_observation or self._scene_options.extra_reward
+        if has_extras and (orders != SKIP).any():  # Compiling runs the kernel on one world, which it skips.
             self._add_extras(rows, orders)
 
     def _add_extras(self, rows: Rows, orders: np.ndarray) -> None:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from parenv.batch.autoreset import RESTARTED
 from parenv.envs.scenes.dataset import SceneSet
+from parenv.envs.scenes.demonstrations import ENV_ONLY_OPTIONS
 from parenv.envs.scenes.dynamics import COAST
 from parenv.envs.scenes.options import SceneOptions
 from parenv.envs.scenes.poses import pose_infos
@@ -17,7 +18,7 @@ from parenv.envs.scenes.records import Rules
 from parenv.envs.scenes.results import ENDINGS, SceneResults
 from parenv.envs.scenes.scene import Scene
 from parenv.envs.scenes.scoring import initial_outcomes, score_cars
-from parenv.envs.traffic.options import field_names
+from parenv.envs.traffic.options import check_names, field_names
 from parenv.limits import usable_cores
 from parenv.make import make_vec
 from parenv.options import check_count
@@ -65,6 +66,9 @@ def evaluate_scenes(
     bar = tqdm(desc="Driving", total=len(numbers), unit="scene", delay=2, leave=False, disable=None)
     options["poses"] = True
     with bar, make_vec(env, count, scenes=scenes, **options) as envs:
+        if (description := getattr(getattr(driver, "policy", driver), "description", None)) is not None:
+            spaces = envs.single_observation_space, envs.single_action_space
+            description.check_spaces(dict.fromkeys(envs.groups, (*spaces, None)), "the policy")
         playing = _Acting(driver, envs) if player is None else player(driver, envs)
         for start in range(0, len(numbers), count):
             batch = numbers[start : start + count]
@@ -79,6 +83,7 @@ def evaluate_logs(scenes: str | os.PathLike[str], **options: Any) -> SceneResult
 
     Their collisions and red lights show how much of a policy's are the data's noise, or lawful turns on red.
     """
+    check_names(options, [*field_names(SceneOptions), *ENV_ONLY_OPTIONS, "discrete_action"], "logged scenes have")
     parsed = _parse(options)
     results = SceneResults(scene_set := parsed.open(scenes))
     for number in _with_drivers(scene_set):
@@ -88,6 +93,8 @@ def evaluate_logs(scenes: str | os.PathLike[str], **options: Any) -> SceneResult
 
 
 def _parse(options: Mapping[str, Any]) -> SceneOptions:
+    for name in (name for name in ("num_agents", "replay_share") if options.get(name)):
+        raise ValueError(f"{name} would leave a random part of the cars unscored; drop it, or choose them by drivers=")
     return SceneOptions(**{name: options[name] for name in field_names(SceneOptions) if name in options})
 
 
@@ -116,16 +123,19 @@ def _drive(player: Any, envs: VecEnv, numbers: Sequence[int]) -> list[Drives]:
         is_driving &= info["active"].reshape(-1, width).any(axis=1)
         if not is_driving.any():
             return drives
-        _, _, terminated, truncated, info = result = envs.step(decision.actions)
-        decision, done = player.step(*result), terminated | truncated
+        obs, rewards, terminated, truncated, info = envs.step(decision.actions)
+        decision = player.step(obs, rewards, terminated, truncated, info)
+        done = terminated | truncated
 
 
 class _Acting:
-    """This has a `Player`'s interface, for a driver with no memory. It is its own decision."""
+    """This stands in for a `Player`, for a driver with no memory. Each call returns itself, with the next `actions`."""
 
     def __init__(self, driver: Any, envs: VecEnv) -> None:
         if not hasattr(driver, "act"):
             raise TypeError(f"a driver has act(obs), and {driver!r:.80} has none; for a run, pass load(RUN)")
+        if isinstance(driver, ConstantVelocity) and not envs.single_action_space.shape:
+            raise ValueError("ConstantVelocity needs continuous actions; leave out discrete_action")
         self._driver = driver
         self.actions = np.zeros(envs.action_space.shape or (), envs.action_space.dtype)
 

@@ -48,6 +48,8 @@ def main(argv: Sequence[str]) -> None:
     if given.video is not None:
         print("Wrote", write_log_video(SceneSet(given.folder, **options), given.scene, given.video, given.follow))
         return
+    if (given.scene, given.follow) != (Scenes.scene, None):
+        raise ValueError("--scene and --follow choose what a video shows; add --video FILE")
     _convert_all(SceneSet(given.folder, options.get("scene_range")).paths)
     infos = SceneSet(given.folder, **options).infos
     if given.names:

@@ -128,7 +128,7 @@ class SceneSet:
             for path in paths:
                 try:
                     infos[path] = self._with_drivers(load_info(path))
-                except (ValueError, FileNotFoundError) as error:
+                except (ValueError, OSError) as error:
                     if not self._selection.skip_damaged:
                         raise type(error)(f"{error}, or leave it out with skip_damaged=True") from None
                     damaged.append(str(error))

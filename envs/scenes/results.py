@@ -24,7 +24,7 @@ RATES = {"goals": "arrive_dest", "collisions": "crash", "off-road": "out_of_road
 ERRORS = ["ade", "fde", *(f"{kind}_{seconds}s" for seconds in HORIZONS for kind in ("ade", "fde"))]
 
 
-@dataclass
+@dataclass(repr=False)
 class SceneResults:
     """How each car of a data set drove. Printing it gives one line of `summary`.
 
@@ -34,10 +34,10 @@ class SceneResults:
         trajectories: For each car, its x, y, heading and speed [steps + 1, 4], from its `first_frame` on.
     """
 
-    scenes: SceneSet = field(repr=False)
+    scenes: SceneSet
     cars: list[dict[str, Any]] = field(default_factory=list)
     trajectories: list[np.ndarray] = field(default_factory=list)
-    _logged_speeds: list[np.ndarray] = field(default_factory=list, repr=False)
+    _logged_speeds: list[np.ndarray] = field(default_factory=list)
 
     def add(self, scene: Scene, drives: Mapping[int, tuple[np.ndarray, Mapping[str, Any]]]) -> Self:
         """Add the cars of a scene. `drives` has each one's poses and its last info, by its track."""
@@ -63,7 +63,7 @@ class SceneResults:
         changes = (np.concatenate([np.diff(each) / STEP_SECONDS for each in side]) for side in speeds)
         return summary | {"acceleration distance": wasserstein_distance(*changes)}
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         summary = self.summary()
         rates = ", ".join(f"{name} {summary[name]:.1%}" for name in RATES)
         return f"{len(self.cars):,} cars, {rates}, {summary['ade']:.1f} m from the log"

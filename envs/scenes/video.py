@@ -18,7 +18,7 @@ MIN_HALF_VIEW = 20.0
 FINAL_FRAMES = 15
 """The last frame is shown this many times."""
 TRAIL, GOAL, ARRIVAL = (150, 205, 255), (255, 214, 10), (30, 200, 90)
-ENDINGS = {
+FAILURES = {
     "crash": ("crash", RED),
     "out_of_road": ("off-road", (255, 130, 0)),
     "max_step": ("out of time", (190, 90, 255)),
@@ -40,7 +40,7 @@ def scene_frames(
     panels = {"The log": {track: Drive(path_to_goal(scene, track), None) for track in scene.tracks.moving.tolist()}}
     if cars is not None:
         drives = {
-            track: Drive(bodies_of(scene, track, poses), next((key for key in ENDINGS if result[key]), None))
+            track: Drive(bodies_of(scene, track, poses), next((key for key in FAILURES if result[key]), None))
             for track, (poses, result) in cars.items()
         }
         panels = {"The policy": drives} | panels
@@ -94,7 +94,7 @@ def _panel(scene: Scene, renderer: SceneRenderer, frame: int, title: str, drives
         else:
             draw.ellipse([*goal - 5, *goal + 5], outline=GOAL, width=2)
         if has_ended and drive.failure is not None:
-            failures.append((trail[-1], *ENDINGS[drive.failure]))
+            failures.append((trail[-1], *FAILURES[drive.failure]))
     for (x, y), label, colour in failures:
         draw.line([x - 7, y - 7, x + 7, y + 7, x, y, x - 7, y + 7, x + 7, y - 7], colour, width=3)
         draw.text((x + 11, y - 9), label, colour, ImageFont.load_default(15), stroke_width=2, stroke_fill="white")

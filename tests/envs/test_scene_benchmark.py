@@ -122,13 +122,15 @@ def test_a_recurrent_policy_drives_through_a_player(folder):
 
 def test_the_command_writes_a_line_and_a_trajectory_for_each_car(folder, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    job = Job(env="drive", env_args={"scenes": str(folder), "scene_range": (3, 5), "beams": 52})
+    job = Job(env="drive", env_args={"scenes": str(folder), "scene_range": (3, 5), "beams": 52, "num_agents": 1})
     with parenv.make_vec(job.target, 2, **job.env_args) as envs:
         Run(PPO(envs, PPOConfig(hidden=(8,)), seed=0), RunConfig(steps=10, display="none"), "run", job=job).train()
     assert main(["eval", "run"]) == 0
     assert capsys.readouterr().out.splitlines()[2].replace(" ", "") == "|cars|4|"
     assert main(f"eval run --scenes {folder} --csv cars.csv --trajectories cars.npz --baselines".split()) == 0
-    assert capsys.readouterr().out.splitlines()[2].replace(" ", "") == "|cars|7|7|7|"
+    out = capsys.readouterr().out
+    assert out.splitlines()[2].replace(" ", "") == "|cars|7|7|7|"
+    assert "check that these scenes were held out" in out
     cars, stored = list(csv.DictReader((tmp_path / "cars.csv").read_text().splitlines())), np.load("cars.npz")
     assert {"scene", "track", "arrive_dest", "crash", "out_of_road", "ade", "fde"} <= cars[0].keys()
     assert [(car["scene"], car["track"]) for car in cars] == list(zip(stored["scene"], stored["track"], strict=True))
@@ -171,3 +173,14 @@ def test_a_frozen_policys_rolling_statistics_do_not_follow_the_episode_clock(tmp
     run.train()
     assert list(filter(None, rates)) == pytest.approx([0.5] * len(list(filter(None, rates))), abs=0.05)
     assert sum(map(bool, rates)) > 20
+
+
+def test_options_that_would_score_the_wrong_cars_or_sensors_are_refused(folder):
+    policy = PPO(drive.make(scenes=folder, num_worlds=1, beams=(4, 0, 0), edge_beams=2), seed=0).policy
+    with pytest.raises(ValueError, match=r"trained on .*\(4, 0, 0\)"):
+        evaluate_scenes(policy, folder, beams=(2, 0, 0), edge_beams=4)
+    for option in ({"num_agents": 1}, {"replay_share": 0.5}):
+        with pytest.raises(ValueError, match="unscored"):
+            evaluate_scenes(ConstantVelocity(), folder, **option)
+    with pytest.raises(TypeError, match="did you mean 'split'"):
+        evaluate_logs(folder, spilt="test")

@@ -105,10 +105,11 @@ def test_a_users_observation_and_reward_are_the_same_in_the_env_and_the_demonstr
     env.close()
 
 
-def test_a_users_reward_gets_the_controls_of_discrete_actions_in_worker_processes(tmp_path):
+@pytest.mark.parametrize("backend", ["auto", "subproc"])
+def test_a_users_reward_gets_the_controls_of_each_worlds_discrete_actions(backend, tmp_path):
     folder = write(tmp_path, scene(track(0, 0, 10)))
     options = {"extra_reward": lambda cars, actions: actions @ [10, 1], "driving_reward": 0, "discrete_action": True}
-    with parenv.make_vec("parenv/Drive-v0", 2, "subproc", scenes=folder, **options) as envs:
+    with parenv.make_vec("parenv/Drive-v0", 2, backend, scenes=folder, **options) as envs:
         envs.reset(seed=0)
         assert envs.step(np.array([4, 16]))[1] == pytest.approx([10 - 1, -5 + 0.5])
 

@@ -215,15 +215,17 @@ class RolloutBuffer:
         tensors = (tensor.to(self.cell.device) for tensor in carried)
         running_return = next(tensors)
         obs = [next(tensors) for _ in self.obs]
-        mask, action, _log_prob, _value, reward, flags, *states = tensors
+        mask, action, log_prob, value, reward, flags, *states = tensors
         self.running_return.copy_(running_return)
-        self.flags[-1], self.reward[-1] = flags, reward
-        rows = (flags.any(dim=1) | every_row).nonzero()[:, 0]
-        self.size = len(rows)
-        self.cell[: self.size] = self.capacity - self.num_rows + rows
+        self.flags[-1], self.reward[-1], self.log_prob[-1], self.value[-1] = flags, reward, log_prob, value
+        # The empty rows go past the last entry, where only `carried` reads them.
+        is_empty = ~(flags.any(dim=1) | every_row)
+        rows = is_empty.byte().argsort(stable=True)
+        self.size = int((~is_empty).sum())
+        self.cell[: self.num_rows] = self.capacity - self.num_rows + rows
         for stored, tensor in zip(self.by_entry, [mask, *obs, action, *states], strict=True):
-            stored[: self.size] = tensor[rows]
-        self.index_entries()
+            stored[: self.num_rows] = tensor[rows]
+        self.entry.zero_()[-1] = rows.argsort()
 
     # Learning from it
 

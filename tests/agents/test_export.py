@@ -57,8 +57,10 @@ def test_onnxruntime_takes_the_policys_actions_at_any_batch_size(case, tmp_path)
     with parenv.make_vec(env, 4, "serial", **arguments) as envs:
         agent = (C51 if isinstance(config, C51Config) else PPO)(envs, config, seed=0)
         agent.learn(steps=200)
-    for parameter in agent.policy.parameters():  # The actions then depend on the observations, and have no ties.
+    for parameter in agent.policy.parameters():  # The actions then depend on the observations.
         parameter.data += 0.1 * torch.randn(parameter.shape, generator=agent.generator)
+        if case == "n-tuple":  # Symmetric moves tie, so their sums must be exact in any order.
+            parameter.data = (parameter.data * 1024).round() / 1024
     session = onnxruntime.InferenceSession(agent.policy.export(tmp_path / "policy.onnx"))
     assert [each.name for each in session.get_inputs()] == inputs
     for size in (1, 7):

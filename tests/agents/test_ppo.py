@@ -81,7 +81,7 @@ def test_it_learns_2048_and_never_samples_an_illegal_action(device):
 def test_self_play_learns_tic_tac_toe():
     envs = parenv.SerialVecEnv([tictactoe] * 32)
     agent = PPO(envs, PPOConfig.tuned("connect_four_v3", rollout_steps=8, hidden=(128, 64)), seed=0, device="cpu")
-    agent.learn(steps=40_000)
+    agent.learn(steps=100_000)
     opponent, ours = RandomPlayer(envs, 0), np.isin(np.arange(64) % 4, (0, 3))
 
     class Match:

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from parenv.agents import load
+from parenv.agents import RolloutCollector, load
 from scripts.snapshot_release import SNAPSHOT, run_program
 from scripts.store_release_runs import read_metrics, read_settings, reopened, resume
 
@@ -78,8 +78,9 @@ def test_it_resumes_from_its_step_count_with_its_own_settings(stored_run):
 
 
 @pytest.mark.parametrize("stored_run", list(stored_runs(excluded=DRAWS_OTHER_SAMPLES)), indirect=True)
-def test_resuming_reaches_the_weights_that_the_release_reached(stored_run):
+def test_resuming_reaches_the_weights_that_the_release_reached(stored_run, monkeypatch):
     """This needs the optimiser's moments, the replay, the random streams and the games in play to be restored."""
+    monkeypatch.setattr(RolloutCollector, "_every_row", True)  # The release drew noise for empty rows too.
     expected = weights("resumed")
     update_size = (expected - weights(RUN)).norm()
     resume(RUN)

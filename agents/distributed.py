@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import sys
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -168,6 +169,8 @@ def continue_on_main() -> None:
 def _destroy_group() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
+        # Gloo's threads may still need the GIL to free the last tensors, and abort if Python is exiting by then.
+        time.sleep(0.2)
 
 
 @contextlib.contextmanager

@@ -132,7 +132,9 @@ def test_a_large_array_costs_memory_once_in_a_worker(context, kind):
         env_fns = [lambda index=index: Holder({"table": table, "index": index}) for index in range(8)]
         with SubprocVecEnv(env_fns, context=context, num_workers=1) as envs:
             assert envs.call("use", lambda held: digest(held["table"])) == (expected,) * 8
-            return psutil.Process(envs.worker_pids[0]).memory_full_info().pss
+            maps = psutil.Process(envs.worker_pids[0]).memory_maps()
+            # A library's share changes whenever another process that uses it starts or ends.
+            return sum(each.pss for each in maps if not os.path.isfile(each.path))
 
     table = LARGE[kind]()
     assert memory(table) - memory(np.ones(1)) < 1.5 * 48e6

@@ -18,6 +18,7 @@ from parenv.agents.evaluation import UNSEEN_SEED, Actor, evaluate
 from parenv.agents.opponents.match import head_to_head
 from parenv.agents.player import Player
 from parenv.agents.policy import load_opponent
+from parenv.agents.runs.job import Job
 from parenv.agents.runs.statistics import format_infos
 from parenv.options import check_choice, check_count
 from parenv.tools.play import RandomPlayer
@@ -63,15 +64,16 @@ def main(argv: Sequence[str]) -> None:
     given = flags.parse(Eval, "eval", argv)
     if (given.scene or given.follow) and not given.video:
         raise ValueError("--scene and --follow choose what a video shows; add --video FILE, or give --scenes DIR")
-    has_own_scenes = "scenes" in given.job().env_args and given.job().preset.family == "driving"
+    job = given.job()
+    has_own_scenes = "scenes" in job.env_args and job.preset.family == "driving"
     if given.scenes is not None or (has_own_scenes and not (given.episodes or given.against)):
-        return _evaluate_scenes(given)
+        return _evaluate_scenes(given, job)
     if given.csv or given.trajectories or given.video or given.baselines:
         raise ValueError(
             "--csv, --trajectories, --video and --baselines are for whole data sets; "
             "give --scenes DIR, and no --episodes"
         )
-    episodes = given.job().preset.eval_episodes if given.episodes is None else given.episodes
+    episodes = job.preset.eval_episodes if given.episodes is None else given.episodes
     check_count("--episodes", episodes)
     with given.open(episodes) as (policy, envs):
         if given.against is not None:
@@ -92,11 +94,10 @@ def main(argv: Sequence[str]) -> None:
         print(f"Play was cut off after {given.max_steps:,} steps; --max-steps raises that.")
 
 
-def _evaluate_scenes(given: Eval) -> None:
+def _evaluate_scenes(given: Eval, job: Job) -> None:
     if given.episodes or given.against:
         raise ValueError("--scenes drives each scene once; leave --episodes and --against out")
     scenes: Any = importlib.import_module("parenv.envs.scenes")  # The agents depend on no env until one is named.
-    job = given.job()
     if job.preset.family != "driving":
         raise ValueError(f"{job.env} has no scenes; give a run that drives, or --env drive")
     typed = keywords(given.env_arg)

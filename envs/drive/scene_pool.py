@@ -30,11 +30,7 @@ class ScenePool:
 
     def __init__(self, scenes: SceneSet, size: int | None) -> None:
         self.scenes = scenes
-        self.usable = np.flatnonzero([len(info.vehicles) for info in scenes.infos])
-        if not len(self.usable):
-            raise ValueError(
-                f"no vehicle moves in these scenes of {scenes.folder}, or none is among the drivers; give others"
-            )
+        self.usable = np.array(scenes._usable())
         self._size = size or DEFAULT_SIZE
         self.rotates = len(self.usable) > self._size
         self.first = self.load(self.usable[: 1 if self.rotates else None].tolist())

@@ -9,7 +9,6 @@ import numpy as np
 from tqdm import tqdm
 
 from parenv.batch.autoreset import RESTARTED
-from parenv.envs.scenes.dataset import SceneSet
 from parenv.envs.scenes.demonstrations import ENV_ONLY_OPTIONS
 from parenv.envs.scenes.dynamics import COAST
 from parenv.envs.scenes.options import SceneOptions
@@ -58,7 +57,7 @@ def evaluate_scenes(
         **options: The env's options and `make_vec`'s, such as `split="test"` and the sensors that the policy has.
     """
     scene_set = _parse(options).open(scenes)
-    numbers = _with_drivers(scene_set)
+    numbers = scene_set._usable()
     if num_worlds is not None:
         check_count("num_worlds", num_worlds)
     count = min(len(numbers), num_worlds or (32 if env == SIMULATOR else usable_cores()))
@@ -86,7 +85,7 @@ def evaluate_logs(scenes: str | os.PathLike[str], **options: Any) -> SceneResult
     check_names(options, [*field_names(SceneOptions), *ENV_ONLY_OPTIONS, "discrete_action"], "logged scenes have")
     parsed = _parse(options)
     results = SceneResults(scene_set := parsed.open(scenes))
-    for number in _with_drivers(scene_set):
+    for number in scene_set._usable():
         scene = scene_set.read(number, with_features=False)
         results.add(scene, _replay(scene, parsed.rules))
     return results
@@ -96,12 +95,6 @@ def _parse(options: Mapping[str, Any]) -> SceneOptions:
     for name in (name for name in ("num_agents", "replay_share") if options.get(name)):
         raise ValueError(f"{name} would leave a random part of the cars unscored; drop it, or choose them by drivers=")
     return SceneOptions(**{name: options[name] for name in field_names(SceneOptions) if name in options})
-
-
-def _with_drivers(scenes: SceneSet) -> list[int]:
-    if numbers := [number for number, info in enumerate(scenes.infos) if info.vehicles]:
-        return numbers
-    raise ValueError(f"no vehicle moves in these scenes of {scenes.folder}, or none is among the drivers; give others")
 
 
 def _drive(player: Any, envs: VecEnv, numbers: Sequence[int]) -> list[Drives]:
@@ -153,8 +146,9 @@ def _replay(scene: Scene, rules: Rules) -> Drives:
     tracks, outcomes = scene.tracks, initial_outcomes(scene)
     present, drives = tracks.present.copy(), {}
     for frame in range(1, len(present)):
-        cars = tracks.moving[(present[frame - 1] & present[frame])[tracks.moving]]
-        bodies = tracks.bodies[frame - 1], tracks.bodies[frame], present[frame - 1] & present[frame]
+        staying = present[frame - 1] & present[frame]
+        cars = tracks.moving[staying[tracks.moving]]
+        bodies = tracks.bodies[frame - 1], tracks.bodies[frame], staying
         score_cars(rules, scene.lines, bodies, tracks.bodies[frame], present[frame], cars, outcomes)
         for track in cars[outcomes["terminated"][cars] | (tracks.last[cars] == frame)].tolist():
             present[frame + 1 :, track] = False

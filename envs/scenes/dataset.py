@@ -108,6 +108,14 @@ class SceneSet:
             return max(1, *(len(info.vehicles) for info in self.infos))
         return max(filter(None, self._counts), default=1)
 
+    def _usable(self) -> list[int]:
+        """Return the numbers of the scenes that have a driver, or raise `ValueError` if none has."""
+        if numbers := [number for number, info in enumerate(self.infos) if info.vehicles]:
+            return numbers
+        raise ValueError(
+            f"no vehicle moves in these scenes of {self.folder}, or none is among the drivers; give others"
+        )
+
     def _choose_by_content(self, listed: list[str] | None) -> None:
         infos = self._read_infos()
         if listed is not None:

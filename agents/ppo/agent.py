@@ -4,7 +4,6 @@ Read it from the top: `update` collects a rollout, `update_policy` estimates its
 `gradient_step` takes one optimizer step, and `loss` is the one place to change the loss.
 """
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from parenv.agents.accel.chooser import Accelerator
 from parenv.agents.agent import Agent
 from parenv.agents.nets.model import ActorCriticModel
 from parenv.agents.nets.normalizers import weighted_moments
-from parenv.agents.opponents.pool import OpponentPool
+from parenv.agents.opponents.pool import OpponentPool, snapshot
 from parenv.agents.optim import has_stepped, load_optimizer_state, optimizer_state, set_lr
 from parenv.agents.ppo import losses
 from parenv.agents.ppo.buffer import Minibatch, RolloutBuffer
@@ -59,7 +58,7 @@ class PPO(Agent):
             for buffer in self.buffers.values():
                 buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done, self.config.initial_noise)
         if self.config.reference_kl_weight and not self.references:
-            self.references = self._copy_models()
+            self.references = snapshot(self.policy).by_group()
         if self.pool is not None:
             self.pool.refresh()
         self.collector.collect()
@@ -183,13 +182,6 @@ class PPO(Agent):
         super().load_training_state(state)
         for name, optimizer in self.optimizers.items():
             load_optimizer_state(optimizer, state["optimizers"][name])
-        self.references = self._copy_models() if "references" in state else {}
+        self.references = snapshot(self.policy).by_group() if "references" in state else {}
         for name, model in self.references.items():
             model.load_state_dict(state["references"][name])
-
-    def _copy_models(self) -> dict[str, ActorCriticModel]:
-        kept = {id(self.ranks): self.ranks}  # The normalisers refer to the ranks, which cannot be copied.
-        return {
-            name: copy.deepcopy(buffer.model, kept.copy()).requires_grad_(False)
-            for name, buffer in self.buffers.items()
-        }

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import psutil
+
 
 class TwoNodes:
     """This process is on the head. The other node has the resource "far". A child process finds them by itself."""
@@ -46,7 +48,13 @@ class TwoNodes:
             self._far = self._cluster.add_node(num_cpus=self._cores, resources={"far": 4})
 
     def kill_far_node(self) -> None:
+        """Kill the node with its workers, which would otherwise go on answering calls for up to a second."""
+        raylet = self._far.all_processes["raylet"][0].process
+        workers = psutil.Process(raylet.pid).children(recursive=True)
         self._cluster.remove_node(self._far, allow_graceful=False)
+        for worker in workers:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.kill()
 
     def close(self) -> None:
         self._stack.close()

@@ -6,10 +6,13 @@ FAST_TESTS := tests/test_docstrings.py tests/test_layout.py tests/compat/test_ap
 	tests/parenv/test_wrappers.py tests/agents/test_losses.py tests/agents/test_rollouts.py tests/agents/test_presets.py
 
 
-.PHONY: demo docs test test-fast test-windows test-lowest pytest lint bench bench-gpu offline-packages
+.PHONY: demo demo-driving docs test test-fast test-windows test-lowest pytest lint bench bench-gpu offline-packages
 
 demo: .venv/train.installed
 	$(BIN)/python examples/train_2048.py --minutes 2
+
+demo-driving: .venv/metadrive.ready
+	$(BIN)/python examples/train_metadrive.py
 
 test: lint docs pytest
 
@@ -51,6 +54,10 @@ offline-packages:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("parenv needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
+
+.venv/metadrive.ready: .venv/train.installed
+	PIP_CONSTRAINT=constraints.txt PIP_QUIET=1 $(BIN)/python -m parenv.envs.metadrive.install
+	touch $@
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'

@@ -8,6 +8,7 @@ from dataclasses import MISSING, dataclass, fields, make_dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self, get_args
 
+from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
 from parenv.agents.data.rows import RowView
@@ -35,7 +36,7 @@ class AgentConfig:
     """A read-only view of those presets, by env."""
     FIXED: ClassVar[tuple[str, ...]] = (
         *("net", "hidden", "activation", "convolutions"),
-        *("normalize_observations", "normalize_images", "nearness", "categories", "set_shape"),
+        *("normalize_observations", "normalize_images", "nearness", "categories", "set_shape", "transformer_shape"),
     )
     """The settings that shape the networks or the replay buffer, and so cannot change when a run is resumed."""
     READ_ONCE: ClassVar[tuple[str, ...]] = ("accelerate", "graphs", "bfloat16", "clip_rewards")
@@ -65,11 +66,13 @@ class AgentConfig:
     """(count, width), if a vector ends in a set, such as a car's neighbours. One small network encodes each member, and
     the results are max-pooled (Zaheer et al. 2017), so their order does not matter."""
     net: Net = "auto"
-    """The network. "auto" is a CNN for images and an MLP for the rest. "afterstates" is PPO's n-tuple network."""
+    """The network. "auto" is a CNN for images and an MLP for the rest. "afterstates" is an n-tuple network."""
     hidden: tuple[int, ...] = (64, 64)
     """The widths of the fully connected layers."""
     convolutions: Literal["nature", "small"] = "nature"
     """For large images: the three layers of Mnih et al. (2015), or the two of 2016, which cost a third as much."""
+    transformer_shape: tuple[int, ...] = (2, 32)
+    """For net="transformer": the number of layers, and their width, which its two heads share."""
     activation: Literal["tanh", "relu"] = "tanh"
     """The function after each hidden layer."""
     eval_every: int | None = None
@@ -98,6 +101,9 @@ class AgentConfig:
             raise ValueError(f"set_shape is the number of members and the values in each, not {self.set_shape!r}")
         if self.set_shape:
             self._check_widths("set_shape")
+        self._check_widths("transformer_shape")
+        if len(shape := self.transformer_shape) != 2 or shape[1] % 2:
+            raise ValueError(f"transformer_shape is the number of layers and an even width, not {shape!r}")
         self._check_counts("eval_episodes", "eval_max_steps")
         self._check_counts(*(name for name in ("eval_every", "categories") if getattr(self, name) is not None))
         self._check_numbers("learning_rate", most=MAX_FACTOR)
@@ -126,6 +132,10 @@ class AgentConfig:
             settings.pop("share_trunk", None)
         if not changes.get("normalize_observations", True):
             settings.pop("nearness", None)
+        actions = env_id.single_action_space if isinstance(env_id, VectorEnv) else None
+        probabilities = settings.get("initial_probabilities")
+        if probabilities and actions is not None and actions != Discrete(len(probabilities)):
+            del settings["initial_probabilities"]  # A wrapper has changed the actions.
         config = cls(**settings | changes)
         object.__setattr__(config, "_from_preset", frozenset(vars(config).keys() - changes.keys()))
         return config

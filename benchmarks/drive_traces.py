@@ -47,7 +47,7 @@ def windows(drive: Callable[[np.ndarray], np.ndarray], steps: int, seed: int, **
     )
 
 
-def position_errors(model: Model, segments: np.ndarray) -> np.ndarray:
+def position_errors(model: Model, segments: np.ndarray, reverses: bool = False) -> np.ndarray:
     """[segments, WINDOW, 2]: where the model's car is after each step, less where Bullet's is."""
     bodies, slots, first = np.zeros(len(segments), BODY), np.zeros(len(segments), SLOT), segments[:, 0].T
     bodies["x"], bodies["y"], bodies["heading"], bodies["speed"], slots["slip"], bodies["turn_rate"] = first[:AGE]
@@ -56,20 +56,26 @@ def position_errors(model: Model, segments: np.ndarray) -> np.ndarray:
         (1, BRAKE_FORCE, 1, 1),
         FALL_SUBSTEPS * (first[AGE] == 0),
     )
-    return _replay(model, bodies, slots, segments) - segments[:, 1:, :HEADING]
+    return _replay(model, bodies, slots, segments, reverses) - segments[:, 1:, :HEADING]
 
 
-def last_errors(model: Model, segments: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(position_errors(model, segments)[:, -1], axis=1)
+def last_errors(model: Model, segments: np.ndarray, reverses: bool = False) -> np.ndarray:
+    return np.linalg.norm(position_errors(model, segments, reverses)[:, -1], axis=1)
 
 
 @numba.njit
-def _replay(model: Model, bodies: np.ndarray, slots: np.ndarray, segments: np.ndarray) -> np.ndarray:
+def _replay(model: Model, bodies: np.ndarray, slots: np.ndarray, segments: np.ndarray, reverses: bool) -> np.ndarray:
     positions = np.empty((len(bodies), WINDOW, 2))
     for car in range(len(bodies)):
         for step in range(WINDOW):
             step_car(
-                model, bodies[car], slots[car], segments[car, step, STEERING], segments[car, step, THROTTLE], TOP_KMH
+                model,
+                bodies[car],
+                slots[car],
+                segments[car, step, STEERING],
+                segments[car, step, THROTTLE],
+                TOP_KMH,
+                reverses,
             )
             positions[car, step, 0], positions[car, step, 1] = bodies[car].x, bodies[car].y
     return positions

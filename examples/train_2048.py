@@ -18,7 +18,7 @@ ENV = "parenv/2048-v0"
 class Flags(ImitationFlags):
     agent: Literal["ppo", "c51", "gail"] = "ppo"
     net: Literal["auto", "afterstates", "mlp", "cnn", "transformer"] = "auto"
-    """auto is the n-tuple network over afterstates, which is the strongest, for PPO on the plain game; else an MLP."""
+    """auto is the strongest, an n-tuple network over afterstates. With GAIL or the options below, it is an MLP."""
     num_envs: int = 512
     """The number of games that are played at once."""
     eval_games: int = 1000
@@ -31,12 +31,12 @@ class Flags(ImitationFlags):
 def main(flags: Flags) -> None:
     flags.check_counts("eval_games")
     is_plain = not (flags.score_features or flags.shaped_reward)
-    nets = {"ppo": "afterstates" if is_plain else "mlp", "c51": "mlp", "gail": "mlp"}
-    changes = {agent: {"net": net if flags.net == "auto" else flags.net} for agent, net in nets.items()}
+    auto = "afterstates" if is_plain and flags.agent != "gail" else "mlp"
+    changes = {"net": auto if flags.net == "auto" else flags.net}
     env_args = {"score_features": flags.score_features}
     # The run keeps its Job, from which `parenv eval`, `play` and `train --resume` make the envs again.
     job = Job(env="2048", env_args=env_args, train_args={"shaped_reward": flags.shaped_reward}, num_envs=flags.num_envs)
-    job = flags.apply(replace(job, agent=flags.agent, changes=changes[flags.agent])).with_preset()
+    job = flags.apply(replace(job, agent=flags.agent, changes=changes)).with_preset()
     common = {"seed": flags.seed, "device": flags.device}
 
     envs = parenv.make_vec(ENV, flags.num_envs, **job.training_args)
@@ -46,7 +46,7 @@ def main(flags: Flags) -> None:
         elif flags.agent == "c51":
             agent = C51(envs, C51Config.tuned(envs, **job.changes), eval_envs=eval_envs, **common)
         else:
-            demos = flags.demos or record_teacher(replace(job, agent="ppo", changes=changes["ppo"]), flags, 200)
+            demos = flags.demos or record_teacher(replace(job, agent="ppo", changes=changes), flags, 1000)
             agent = GAIL(envs, demos, GAILConfig.tuned(envs, **job.changes), **common)
             call_on_main(print, f"Imitating {agent.demonstrations}, first by {flags.clone_updates:,} cloning updates")
             if flags.clone_updates:

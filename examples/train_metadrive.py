@@ -1,4 +1,7 @@
-"""Train one policy for every car on a MetaDrive map or in recorded traffic, evaluate it, and record a video."""
+"""Train one policy for every car on a MetaDrive map or in recorded traffic, evaluate it, and record a video.
+
+With no flags, it trains for four minutes in parenv's batched simulator, and is then scored and filmed in MetaDrive.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,14 +19,17 @@ from parenv.envs.scenes import ConstantVelocity, SceneResults, SceneSet, evaluat
 from parenv.envs.scenes import recorded_drives, write_crossroads
 
 EXTRA_SENSORS = {"edge_beams": 13, "collision_times": True, "time_left": True}
+NAMED_MAPS = ("roundabout", "intersection", "tollgate", "bottleneck", "parking_lot", "procedural")
+AUTO_MINUTES = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(ImitationFlags):
     agent: Literal["ppo", "c51", "gail"] = "ppo"
     """C51 picks among five levels each of steering and throttle. GAIL with no --scenes or --demos makes up scenes."""
-    sim: Literal["metadrive", "drive"] = "metadrive"
-    """Where to train. drive is parenv's batched simulator, whose policies are then evaluated in both."""
+    sim: Literal["auto", "metadrive", "drive"] = "auto"
+    """Where to train. drive is parenv's batched simulator, whose policies are then evaluated in both. auto is drive for
+    PPO on a named map, unless --num-worlds, --backend, --sensor-every or --no-first-ready is given."""
     fine_tune_minutes: float = 0.0
     """After --sim drive, train for this long in MetaDrive itself."""
     scenes: Path | None = None
@@ -47,12 +53,12 @@ class Flags(ImitationFlags):
     kl_weight: float | None = None
     """For GAIL: the weight of the KL divergence from the cloned policy. The default is 0.003 in scenes, or 0."""
     map: str = "roundabout"
-    """roundabout, intersection, tollgate, bottleneck, parking_lot, procedural, or a procedural map's blocks. With
-    --sim drive, one of the first four, or an exported .npz file, which is then not evaluated in MetaDrive."""
+    """roundabout, intersection, tollgate, bottleneck, parking_lot or procedural. MetaDrive also takes a procedural
+    map's blocks. --sim drive also takes an exported .npz file or a folder of them, and then skips MetaDrive."""
     num_agents: int | None = None
     """The cars in each world: by default, as many as MetaDrive puts on the map. In scenes, it limits only training."""
     num_worlds: int | None = None
-    """By default 32 with --sim drive, or 64 in scenes. In MetaDrive, where each has a process, one for each core."""
+    """By default, the preset gives it for --sim drive. In MetaDrive, where each has a process, one for each core."""
     backend: Literal["auto", "ray"] = "auto"
     """With ray, the worlds run on a cluster: that of RAY_ADDRESS or `ray start`, or else a local one."""
     beams: Literal[52, 100] | None = None
@@ -60,9 +66,9 @@ class Flags(ImitationFlags):
     sensor_every: int = 1
     """Cast the beams only on every Nth step."""
     reward_sharing: float | None = None
-    """The share of a car's reward that is the mean of its neighbours' within 10 m: 0, or 0.3 on --sim drive's maps."""
-    penalty: float = 15.0
-    """In training on a map, for a crash or for leaving the road. The docs give training's other rewards."""
+    """The share of a car's reward that is the mean of its neighbours' within 10 m: by default, the preset's."""
+    penalty: float | None = None
+    """In training on a map, for a crash or for leaving the road: by default 15, or 10 with --sim drive."""
     first_ready: bool = True
     """In MetaDrive, PPO does not wait for a world that is spawning or resetting. A run then does not repeat."""
     eval_cars: int = 200
@@ -73,6 +79,8 @@ class Flags(ImitationFlags):
 
 def main(flags: Flags) -> None:
     in_scenes = flags.scenes is not None or (flags.agent == "gail" and flags.demos is None)
+    if flags.sim == "auto":
+        flags = choose_simulator(flags)
     check(flags, in_scenes)
     if in_scenes and flags.scenes is None:
         call_on_main(print, "There are no --scenes or --demos, so these are made-up cars at a crossroads.")
@@ -106,14 +114,13 @@ def main(flags: Flags) -> None:
         results.write_csv(path / "cars.csv")
         print("Wrote", path / "cars.csv", "and", results.write_video(path / "cars.gif"))
     else:
-        with parenv.make_vec(job.target, 1, render_mode="rgb_array", **job.env_args) as envs:
-            print("Wrote", record_video(policy, envs, path / "cars.gif", max_steps=300, every=2))
+        film(job, policy, path / "cars.gif")
     if flags.sim == "metadrive":
         return
 
     # A policy from the batched simulator drives in MetaDrive too, and can go on learning there.
     try:
-        if flags.map.endswith(".npz"):
+        if is_exported(flags.map):
             raise ValueError("it cannot load a map file; give `parenv eval --env metadrive` the map's own arguments")
         require_metadrive()
     except (ImportError, ValueError) as error:
@@ -121,12 +128,25 @@ def main(flags: Flags) -> None:
         return
     job = replace(job.in_simulator("metadrive"), backend=flags.backend).with_preset()
     report(flags, job, policy, baselines, f"{metadrive}, with no fine-tuning")
+    if not in_scenes:
+        film(job, policy, path / "metadrive.gif")
     if flags.fine_tune_minutes:
         changes = policy.config.to_dict() | {"learning_rate": 0.1 * policy.config.learning_rate}
         changes |= {} if flags.agent == "c51" else {"first_ready": flags.first_ready}
         job = replace(job, changes=changes, clone_updates=0)
         path = train(job, RunConfig(minutes=flags.fine_tune_minutes), path / "fine-tuned", demos, start=policy)
         report(flags, job, load(path, device=flags.device), baselines, f"{metadrive}, after fine-tuning")
+
+
+def choose_simulator(flags: Flags) -> Flags:
+    """Resolve --sim auto. The batched simulator needs a few minutes for what takes MetaDrive hours."""
+    tunes_metadrive = flags.num_worlds or flags.backend != "auto" or flags.sensor_every != 1 or not flags.first_ready
+    if flags.agent != "ppo" or flags.scenes or flags.map not in NAMED_MAPS or tunes_metadrive:
+        return replace(flags, sim="metadrive")
+    require_metadrive_or_say_how()
+    call_on_main(print, "It trains in parenv's batched simulator, and is then scored and filmed in MetaDrive.")
+    has_budget = flags.minutes is not None or flags.steps is not None
+    return replace(flags, sim="drive", minutes=flags.minutes if has_budget else AUTO_MINUTES)
 
 
 def train(job: Job, budget: RunConfig, out: Path | None, demos: Demonstrations | None, start: Policy | None) -> Path:
@@ -167,6 +187,12 @@ def report(flags: Flags, job: Job, policy: Policy, baselines: dict[str, Any], wh
     return None
 
 
+def film(job: Job, policy: Policy, path: Path) -> None:
+    """Record the first 30 s of an episode on a map."""
+    with parenv.make_vec(job.target, 1, render_mode="rgb_array", **job.env_args) as envs:
+        print("Wrote", record_video(policy, envs, path, max_steps=300, every=2))
+
+
 def summary(results: list[Evaluation]) -> str:
     """Say how the cars' episodes ended."""
     keys = {"arrive_dest", "crash", *CRASHES, "out_of_road", "max_step"} & results[0].infos.keys()
@@ -193,14 +219,15 @@ def make_job(flags: Flags) -> Job:
         if flags.agent == "gail" and flags.clone_updates:
             changes.setdefault("reference_kl_weight", 0.003)
     else:
-        road = str(Path(flags.map).resolve()) if flags.map.endswith(".npz") else flags.map
+        road = str(Path(flags.map).resolve()) if is_exported(flags.map) else flags.map
         env_args = {"map": road, "num_agents": flags.num_agents, "beams": flags.beams}
         if flags.sim == "metadrive":
             env_args |= {"map": int(road) if road.isdigit() else road, "sensor_every": flags.sensor_every}
-        train_args |= {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
-    if flags.agent == "c51":
-        changes["v_min"] = -flags.penalty - (5 if flags.sim == "metadrive" else 15)  # Here idling has a penalty too.
-    elif flags.sim == "metadrive":
+        if flags.penalty is not None:
+            train_args |= {"crash_vehicle_penalty": flags.penalty, "out_of_road_penalty": flags.penalty}
+    if flags.agent == "c51" and flags.penalty is not None:
+        changes["v_min"] = -flags.penalty - 5
+    if flags.agent != "c51" and flags.sim == "metadrive":
         changes["first_ready"] = flags.first_ready
     job = Job(env=flags.sim, agent=flags.agent, num_envs=flags.num_worlds, backend=flags.backend)
     return flags.apply(replace(job, env_args=env_args, train_args=train_args, changes=changes)).with_preset()
@@ -222,7 +249,7 @@ def check(flags: Flags, in_scenes: bool) -> None:
     flags.check_counts("eval_cars", *([] if flags.demo_scenes is None else ["demo_scenes"]))
     if flags.agent != "gail":
         flags.refuse(["kl_weight"], "without --agent gail")
-    if flags.map.endswith(".npz"):
+    if is_exported(flags.map):
         flags.refuse(["fine_tune_minutes", "eval_stock"], "on a map file, which MetaDrive cannot load")
     if in_scenes:
         where = "in scenes, where GAIL drives unless it has --demos"
@@ -239,6 +266,16 @@ def check(flags: Flags, in_scenes: bool) -> None:
             require_metadrive()
         return
     flags.refuse(["fine_tune_minutes"], "without --sim drive")
+    require_metadrive_or_say_how()
+
+
+def is_exported(map: str) -> bool:
+    """Tell whether --map is a file or a folder of exported maps."""
+    return map.endswith(".npz") or (map not in NAMED_MAPS and any(Path(map).glob("*.npz")))
+
+
+def require_metadrive_or_say_how() -> None:
+    """Raise `ImportError` with both remedies if MetaDrive is not installed."""
     try:
         require_metadrive()
     except ImportError as error:

@@ -145,7 +145,7 @@ def test_flappys_classic_preset_is_one_game_with_an_update_on_every_step(tmp_pat
 def test_2048_trains_with_c51(tmp_path):
     done = run_example("train_2048.py", *shlex.split("--agent c51 --steps 4e3 --eval-games 20 --out run"), cwd=tmp_path)
     assert "Mean greedy score of 20 games" in done.stdout, done
-    assert load(tmp_path / "run").return_distributions(np.zeros((1, 4, 4)))[1].shape == (1, 4, 51)
+    assert load(tmp_path / "run").return_distributions(np.zeros((1, 4, 4)))[1].shape == (1, 4, 8)
 
 
 def test_2048_imitates_a_teacher_of_its_own(tmp_path):
@@ -199,6 +199,14 @@ def test_metadrive_trains_reports_its_endings_and_records_a_video(drive, tmp_pat
 
 
 @needs_metadrive
+def test_by_default_it_trains_in_the_batched_simulator_and_is_filmed_in_metadrive(drive, tmp_path):
+    out = drive("--num-agents 2 --eval-cars 1 --out run", max_steps=5, AUTO_MINUTES=0.001)
+    assert re.search(r"(?s)It trains in parenv's batched simulator.*in MetaDrive's fast path.*metadrive.gif", out), out
+    settings = json.loads((tmp_path / "run/settings.json").read_text())
+    assert (settings["job"]["env"], settings["run"]["minutes"]) == ("drive", 0.001)
+
+
+@needs_metadrive
 def test_metadrive_trains_with_c51(drive, tmp_path):
     with pytest.raises(ValueError, match="use --agent gail or --agent ppo"):
         drive("--agent c51 --scenes .")
@@ -227,7 +235,7 @@ def test_the_batched_simulator_is_evaluated_in_both_and_fine_tuned(drive, tmp_pa
     ]
     first, tuned = load(tmp_path), load(tmp_path / "fine-tuned")
     assert tuned.config.learning_rate == pytest.approx(first.config.learning_rate / 10)
-    assert "success_reward=20.0" in (tmp_path / "fine-tuned/settings.json").read_text()
+    assert "success_reward=10.0" in (tmp_path / "fine-tuned/settings.json").read_text()
     seen = np.full((1, 91), 0.5, np.float32)
     assert 0 < np.abs(tuned.act(seen) - first.act(seen)).max() < 0.1
     assert main(["eval", str(tmp_path), "--env", "metadrive", "--episodes", "1", "--max-steps", "5"]) == 0

@@ -21,7 +21,7 @@ from parenv.agents.agent import Agent
 from parenv.agents.c51 import losses
 from parenv.agents.c51.collector import ReplayCollector
 from parenv.agents.c51.config import C51Config
-from parenv.agents.c51.model import QNetwork
+from parenv.agents.c51.model import QNetwork, build_q_network
 from parenv.agents.data.replay import Replay, Transitions
 from parenv.agents.optim import load_optimizer_state, optimizer_state, set_lr
 
@@ -57,7 +57,7 @@ class C51(Agent):
     """
 
     config_class = C51Config
-    build_model = staticmethod(QNetwork)
+    build_model = staticmethod(build_q_network)
     config: C51Config
     collector: ReplayCollector
 

@@ -41,6 +41,7 @@ class ReplayCollector(Collector):
         self.actors: dict[str, GreedyActor] = dict(self.models)
         self.epsilon = 1.0
         self._random = random
+        self._survival: bool = getattr(agent.config, "survival", False)
         self._upload = None if agent.device.type == "cpu" else Uploader(agent.device)
         # These are copies, since `share_memory` frees a buffer from under its views.
         self._action_parts = {name: model.action_parts.cpu().numpy().copy() for name, model in self.models.items()}
@@ -108,5 +109,6 @@ class ReplayCollector(Collector):
             actions[exploring] = (noise * legal[exploring]).argmax(axis=1)
         chosen[own] = actions
         actions[~step.active[own]] = NONE
-        replay.add(ReplayStep(rows, list(obs), legal, step.reward[own], step.terminated[own], actions))
+        reward = np.ones_like(step.reward[own]) if self._survival else step.reward[own]
+        replay.add(ReplayStep(rows, list(obs), legal, reward, step.terminated[own], actions))
         return chosen

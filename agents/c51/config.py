@@ -16,7 +16,7 @@ class C51Config(AgentConfig):
     """C51's settings, in which a step is one agent's action. `C51Config.tuned` starts from an env's preset."""
 
     AGENT = "C51"
-    FIXED = (*AgentConfig.FIXED, "atoms", "v_min", "v_max", "dueling", "replay_size", "stacked_frames")
+    FIXED = (*AgentConfig.FIXED, "atoms", "v_min", "v_max", "dueling", "replay_size", "stacked_frames", "survival")
 
     max_grad_norm: float = 10.0
     """A gradient with a larger norm is scaled down to this."""
@@ -30,6 +30,8 @@ class C51Config(AgentConfig):
     """The bottom of the support, which must cover the discounted returns."""
     v_max: float = 10.0
     """The top of the support."""
+    survival: bool = False
+    """Learn from a reward of 1 for every step, in place of the env's. Reported returns stay the env's."""
     batch_size: int = 256
     """The number of transitions in each gradient step."""
     train_every: float = 32

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from gymnasium import Space, spaces
-from torch import Tensor
+from torch import Tensor, nn
 
 from parenv.agents.c51.config import C51Config
 from parenv.agents.nets.model import Model
+from parenv.agents.nets.ntuple import Afterstates, Lookup
 from parenv.agents.nets.torsos import Network, build_torso, features, linear
 from parenv.agents.spaces import Spaces
 
 MAX_ACTIONS = 2**15
+TUPLE_CELLS = 4
+"""With a logit for every atom, the tables of larger tuples would take too long to update."""
 
 
 class QNetwork(Model):
@@ -34,6 +37,9 @@ class QNetwork(Model):
         self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
         self.num_actions = len(parts)
         self.dueling = config.dueling
+        self._add_layers(config, network)
+
+    def _add_layers(self, config: C51Config, network: Network | None) -> None:
         self.trunk, width = build_torso(self.encoder, config, network)
         self.output = linear(width, (self.num_actions + config.dueling) * config.atoms, gain=0.1)
 
@@ -64,6 +70,22 @@ class QNetwork(Model):
     def greedy(self, obs: Sequence[Tensor], mask: Tensor) -> Tensor:
         """Return the parts of the best legal actions."""
         return self.action_parts[self.best_actions(obs, self.legal(mask))]
+
+
+class NTupleQNetwork(Afterstates, QNetwork):
+    """An n-tuple network whose entries each hold a logit for every atom. An action's are those of its afterstate."""
+
+    def _add_layers(self, config: C51Config, network: Network | None) -> None:
+        self.tables = nn.Parameter(torch.zeros(self.add_tuples(TUPLE_CELLS), config.atoms))
+
+    def forward(self, obs: Sequence[Tensor]) -> Tensor:
+        """Return the logits [batch, actions, atoms]."""
+        return Lookup.apply(self.tables, self.find_entries(obs[0])[0]).unflatten(0, (-1, self.num_actions))
+
+
+def build_q_network(spaces: Spaces, config: C51Config, network: Network | None) -> QNetwork:
+    """Make the Q-network that `config` describes."""
+    return (NTupleQNetwork if config.net == "afterstates" and network is None else QNetwork)(spaces, config, network)
 
 
 def _part_sizes(space: Space) -> list[int]:

@@ -16,6 +16,7 @@ from parenv.agents.cli.envs import make_envs
 from parenv.agents.cli.saved import saved_job, with_code
 from parenv.agents.cli.training import resume, start, start_seeds
 from parenv.agents.config import AgentConfig
+from parenv.agents.presets import check_named_preset
 from parenv.agents.registry import ALGORITHMS
 from parenv.agents.runs.config import RunConfig, with_default_budget
 from parenv.agents.runs.folder import Folder
@@ -53,6 +54,8 @@ class Start(Sources):
     """An argument that the env gets in training alone, such as a shaped reward."""
     wrapper: Names = field(default_factory=list)
     """A wrapper for each env. It may have arguments, as in 'gymnasium.wrappers:FrameStackObservation(4)'."""
+    preset: str | None = None
+    """An alternative to the env's usual preset. Flappy Bird has classic, the small set-up of the first DQNs for it."""
     seeds: int | None = None
     """Train this many runs, one after another, with no env seeds in common. Each gets a folder inside --out."""
     logger: str | None = None
@@ -77,12 +80,16 @@ def main(argv: Sequence[str]) -> None:
         {key: given[key] for key in _hints(each) if key in given} for each in (Job, RunConfig, kind)
     )
     if sources.resume:
+        if given.get("preset"):
+            raise ValueError("a run keeps the settings that it began with; drop --preset")
         job = _resumed_job(sources.resume, for_job, given.get("out"))
         with Folder(sources.resume).reading_settings():
             saved = vars(kind.from_dict(stored["config"]))
         job = replace(job, changes={name: saved[name] for name in _hints(kind)} | changes)
     else:
-        job = replace(Job(agent=agent, changes=changes), **for_job)
+        job = replace(Job(agent=agent, changes=changes, variant=given.get("preset")), **for_job)
+        if job.env and job.variant is not None:
+            check_named_preset(job.env, job.variant, kind.AGENT.lower())
 
     if len(words) < len(argv):
         _show_help(job, with_default_budget(**stored.get("run", {}) | for_run))
@@ -105,7 +112,13 @@ def main(argv: Sequence[str]) -> None:
 
 def _gather(words: Sequence[str], from_file: dict[str, Any], path: Any, kind: type[AgentConfig]) -> dict[str, Any]:
     """Return only the settings that the user gave, since the defaults of the rest depend on the env."""
-    own = {"out": Path | None, "seeds": int | None, "logger": str | None, "wrapper": tuple[str, ...]}
+    own = {
+        "out": Path | None,
+        "seeds": int | None,
+        "logger": str | None,
+        "wrapper": tuple[str, ...],
+        "preset": str | None,
+    }
     hints = {**own, **_hints(Job), **_hints(RunConfig), **_hints(kind)}
     del hints["changes"], hints["variant"], hints["wrappers"]
     given = settings_file.typed(from_file, hints, path)

@@ -1,8 +1,7 @@
-"""An n-tuple network over afterstates (Szubert and Jaśkowski 2014), as one model that is both actor and critic.
+"""N-tuple networks over afterstates (Szubert and Jaśkowski 2014).
 
 An action's *afterstate* is the board that it leaves, before the random tile appears. Its value is a sum of table
-entries, one for each small group of cells in each of the board's eight symmetries. The afterstates' values are the
-policy's logits, and the largest is the board's value, so whatever the critic learns improves the actor at once.
+entries, one for each small group of cells in each of the board's eight symmetries.
 """
 
 import pkgutil
@@ -15,7 +14,7 @@ from gymnasium import spaces as gym_spaces
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
-from parenv.agents.nets.model import ActorCriticModel
+from parenv.agents.nets.model import ActorCriticModel, Model
 from parenv.agents.spaces import Spaces
 
 SIDE = ACTIONS = 4
@@ -30,8 +29,11 @@ TUPLES: dict[int, list[tuple[int, ...]]] = {
 """The tuples of cells, by the size of the largest. Cells are numbered row by row."""
 
 
-class NTupleModel(ActorCriticModel):
-    """This model has no rules built in. `read_metadata` gets them from the env, and the policy file stores them."""
+class Afterstates(Model):
+    """The part of a model that finds the table entries of each action's afterstate.
+
+    It has no rules built in. `read_metadata` gets them from the env, and the policy file stores them.
+    """
 
     line_weights: Tensor
     """A board times this [cells, actions * lines] gives the index of each line, as each action reads it."""
@@ -42,12 +44,12 @@ class NTupleModel(ActorCriticModel):
     table_starts: Tensor
     _digits: Tensor
 
-    def __init__(self, spaces: Spaces, config: AgentConfig, tuple_cells: int) -> None:
-        board = spaces.observation
+    def add_tuples(self, tuple_cells: int) -> int:
+        """Lay out the tables for tuples of up to `tuple_cells` cells, and return the number of their entries."""
+        spaces, board = self.spaces, self.spaces.observation
         is_board = isinstance(board, gym_spaces.Box) and board.shape == (SIDE, SIDE) and board.low.dtype.kind == "u"
         if not is_board or spaces.action != gym_spaces.Discrete(ACTIONS) or spaces.state is not None:
             raise ValueError(f"net='afterstates' needs a bare 4x4 board and four actions, not {board}; use 'mlp'")
-        super().__init__(spaces, config)
         grid = np.arange(CELLS).reshape(SIDE, SIDE)
         shapes = TUPLES[tuple_cells]
         symmetries = [np.rot90(side, turns).ravel() for side in (grid, grid.T) for turns in range(4)]
@@ -58,8 +60,7 @@ class NTupleModel(ActorCriticModel):
         self.register_buffer("_digits", float(LEVELS) ** torch.arange(SIDE), persistent=False)
         self.register_buffer("line_weights", torch.zeros(CELLS, ACTIONS * SIDE))
         self.register_buffer("slid_lines", torch.zeros((LEVELS**SIDE, SIDE), dtype=torch.uint8))
-        # NumPy asks for huge pages, in which scattered entries are found much faster.
-        self.tables = nn.Parameter(torch.from_numpy(np.zeros(starts[-1], np.float32)))
+        return int(starts[-1])
 
     def read_metadata(self, metadata: Mapping[str, Any]) -> None:
         """Copy the table of how lines slide from the env's `metadata["line_moves"]`."""
@@ -69,30 +70,52 @@ class NTupleModel(ActorCriticModel):
         self.line_weights.copy_(_index_weights(lines.reshape(-1, SIDE)))
         self.slid_lines.copy_(torch.from_numpy(slid))
 
-    def forward(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Return the afterstates' values [batch, actions], and the largest among the legal actions [batch]."""
+    def find_entries(self, boards: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each afterstate's entries [batch * actions, tuples], and which actions are void [batch, actions]."""
         # The indices are computed in floats, since GPUs cannot multiply integer matrices. They are exact below 2**24.
-        lines = (raw[0].flatten(1).clamp(max=LEVELS - 1).float() @ self.line_weights).int()
+        lines = (boards.flatten(1).clamp(max=LEVELS - 1).float() @ self.line_weights).int()
         # An afterstate stays rotated as its action read it. The symmetries make its value the same.
         after = self.slid_lines.index_select(0, lines.view(-1)).float()
         entries = (after.view(-1, CELLS) @ self.tuple_weights).int().add_(self.table_starts)
-        values = _Lookup.apply(self.tables, entries).view(-1, ACTIONS)
-        unchanged = (after @ self._digits == lines.view(-1)).view(-1, ACTIONS, SIDE).all(dim=2)
+        return entries, (after @ self._digits == lines.view(-1)).view(-1, ACTIONS, SIDE).all(dim=2)
+
+
+class NTupleModel(Afterstates, ActorCriticModel):
+    """An n-tuple network that is both actor and critic.
+
+    The afterstates' values are the policy's logits, and the largest is the board's value, so whatever the critic learns
+    improves the actor at once.
+    """
+
+    def __init__(self, spaces: Spaces, config: AgentConfig, tuple_cells: int) -> None:
+        super().__init__(spaces, config)
+        # NumPy asks for huge pages, in which scattered entries are found much faster.
+        self.tables = nn.Parameter(torch.from_numpy(np.zeros(self.add_tuples(tuple_cells), np.float32)))
+
+    def forward(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the afterstates' values [batch, actions], and the largest among the legal actions [batch]."""
+        entries, unchanged = self.find_entries(raw[0])
+        values = Lookup.apply(self.tables, entries).view(-1, ACTIONS)
         return values, values.masked_fill(unchanged & ~unchanged.all(dim=1, keepdim=True), -torch.inf).amax(dim=1)
 
 
-class _Lookup(torch.autograd.Function):
+class Lookup(torch.autograd.Function):
     """This sums `tables[entries]` along each row. Torch's own gradient would sort the entries and wait for the host."""
 
     @staticmethod
     def forward(ctx: Any, tables: Tensor, entries: Tensor) -> Tensor:
-        ctx.entries, ctx.size = entries, len(tables)
+        """Return [rows, ...], from `tables` [entries, ...] and `entries` [rows, tuples]."""
+        ctx.entries, ctx.shape = entries, tables.shape
+        if tables.ndim == 2:
+            return nn.functional.embedding_bag(entries, tables.detach(), mode="sum")
         return tables.index_select(0, entries.view(-1)).view(entries.shape).sum(dim=1)
 
     @staticmethod
     def backward(ctx: Any, grads: Tensor) -> tuple[Tensor, None]:
-        spread = grads.unsqueeze(1).expand(ctx.entries.shape).reshape(-1)
-        return grads.new_zeros(ctx.size).scatter_add_(0, ctx.entries.view(-1).long(), spread), None
+        """Add each row's gradient to all of its entries."""
+        spread = grads.unsqueeze(1).expand(*ctx.entries.shape, *ctx.shape[1:]).flatten(0, 1)
+        index = ctx.entries.view(-1, *[1] * (grads.ndim - 1)).long().expand_as(spread)
+        return grads.new_zeros(ctx.shape).scatter_add_(0, index, spread), None
 
 
 def _index_weights(groups: Any) -> Tensor:

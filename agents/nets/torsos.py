@@ -30,7 +30,7 @@ class NetworkInputError(ValueError):
 def build_torso(encoder: Encoder, config: AgentConfig, network: Network | None) -> tuple[nn.Module, int]:
     """Return a torso, and the width of its features. It is the user's `network`, or else a built-in one."""
     if config.net == "afterstates":
-        raise ValueError("net='afterstates' is a whole model for PPO, and not a torso; use 'auto' here")
+        raise ValueError("net='afterstates' is a whole model for PPO or C51, and not a torso; use 'auto' here")
     if network is None:
         return _built_in(encoder, encoder.example(), config), config.hidden[-1]
     space = encoder.encoded_space()
@@ -127,12 +127,15 @@ class _Grid(nn.Module):
 class _CellTransformer(nn.Module):
     """`_CellTransformer` applies attention over a grid's cells, each of which is a token."""
 
-    def __init__(self, channels: int, cells: int, width: int = 32) -> None:
+    def __init__(self, channels: int, cells: int, layers: int, width: int) -> None:
         super().__init__()
         self.embed = nn.Linear(channels, width)
         self.positions = nn.Parameter(0.1 * torch.randn(cells, width))
         self.blocks = nn.Sequential(
-            *(nn.TransformerEncoderLayer(width, 2, 2 * width, 0.0, batch_first=True, norm_first=True) for _ in range(2))
+            *(
+                nn.TransformerEncoderLayer(width, 2, 2 * width, 0.0, batch_first=True, norm_first=True)
+                for _ in range(layers)
+            )
         )
 
     def forward(self, grid: Tensor) -> Tensor:
@@ -181,7 +184,7 @@ def _built_in(encoder: Encoder, example: Sequence[Tensor], config: AgentConfig) 
         if config.net != "transformer":
             branches.append(nn.Sequential(grid, _convolutions(channels, min(height, width), config)))
         elif height * width <= MAX_TOKENS:
-            branches.append(nn.Sequential(grid, _CellTransformer(channels, height * width)))
+            branches.append(nn.Sequential(grid, _CellTransformer(channels, height * width, *config.transformer_shape)))
         else:
             raise ValueError(f"net='transformer' is for boards of up to {MAX_TOKENS} cells; use 'cnn' for {shape}")
     if config.net in ("cnn", "transformer") and all(isinstance(branch, nn.Identity) for branch in branches):

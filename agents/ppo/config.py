@@ -16,7 +16,15 @@ class PPOConfig(AgentConfig):
     """PPO's settings. `PPOConfig.tuned(envs, **changes)` starts from the preset for an env."""
 
     AGENT = "PPO"
-    FIXED = (*AgentConfig.FIXED, "share_trunk", "central_critic", "tuple_cells", "rnn", "rnn_size")
+    FIXED = (
+        *AgentConfig.FIXED,
+        "share_trunk",
+        "central_critic",
+        "tuple_cells",
+        "rnn",
+        "rnn_size",
+        "initial_probabilities",
+    )
     READ_ONCE = (
         *AgentConfig.READ_ONCE,
         *("rollout_steps", "first_ready", "collect_in_workers", "overlap", "sequence_length", "pool_size"),
@@ -50,6 +58,8 @@ class PPOConfig(AgentConfig):
     """Continuous actions' standard deviation is held under a ceiling that falls to this over the budget."""
     initial_noise: float = 0.5
     """With `final_noise`, that ceiling starts from this."""
+    initial_probabilities: tuple[float, ...] = ()
+    """Each discrete action's probability before training, for an env in which uniformly random play finds no reward."""
     share_trunk: bool = False
     """Give the actor and the critic one torso."""
     central_critic: bool = False
@@ -99,6 +109,11 @@ class PPOConfig(AgentConfig):
         for name in ("initial_noise", "final_noise")[: 1 if self.final_noise is None else 2]:
             if not (isinstance(noise := getattr(self, name), Real) and float(noise) > 0):
                 raise ValueError(f"{name} must be a positive number, not {noise!r}")
+        start = self.initial_probabilities
+        is_positive = isinstance(start, tuple | list) and all(isinstance(each, Real) and each > 0 for each in start)
+        if not is_positive or (start and not abs(sum(start) - 1) < 1e-3):
+            raise ValueError(f"initial_probabilities must be positive numbers that add up to 1, not {start!r}")
+        object.__setattr__(self, "initial_probabilities", tuple(start))
         if self.central_critic and self.share_trunk:
             raise ValueError(
                 "a central critic sees more than the actor, so they cannot share a trunk; drop share_trunk"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from parenv.agents.config import AgentConfig
@@ -116,8 +117,19 @@ class RecurrentActorCritic(ActorCritic):
 
 def build_actor_critic(spaces: Spaces, config: AgentConfig, network: Network | None) -> ActorCriticModel:
     """Make the actor-critic that `config` describes. Another algorithm's config need not have PPO's own settings."""
+    probabilities = getattr(config, "initial_probabilities", ())
     if config.net == "afterstates" and network is None:
+        if probabilities:
+            raise ValueError("net='afterstates' has no biases for initial_probabilities to set; leave those out")
         return NTupleModel(spaces, config, getattr(config, "tuple_cells", 4))
+    model: ActorCritic
     if getattr(config, "rnn", None):
-        return RecurrentActorCritic(spaces, config, network)
-    return ActorCritic(spaces, config, network, getattr(config, "share_trunk", False))
+        model = RecurrentActorCritic(spaces, config, network)
+    else:
+        model = ActorCritic(spaces, config, network, getattr(config, "share_trunk", False))
+    if probabilities:
+        if not (isinstance(spaces.action, Discrete) and spaces.action.n == len(probabilities)):
+            problem = f"initial_probabilities is for {len(probabilities)} discrete actions, not for {spaces.action}"
+            raise ValueError(f"{problem}; give one for each action, or () for none")
+        model.actor.bias.data = torch.tensor(probabilities, dtype=torch.float32).log()
+    return model

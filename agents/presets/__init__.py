@@ -31,8 +31,8 @@ class Preset:
     argument, a setting, `images` or `continuous`, and "*" matches any value. A variant of "*" gives settings to every
     env that has none of its own.
 
-    A table of settings may start from another, with `like = [record, algorithm]`. Its `gamma_exponent` names an
-    argument of the env, to whose power the discount is raised.
+    A table of settings or `train_args` may start from another, with `like = [record, algorithm]`. Its
+    `gamma_exponent` names an argument of the env, to whose power the discount is raised.
     """
 
     num_envs: int | Literal["cores"] = 32
@@ -61,12 +61,7 @@ def find_preset(env: str | VectorEnv | None, facts: Mapping[str, Any] = MappingP
     if isinstance(env, VectorEnv):
         facts = {**getattr(env.spec, "kwargs", {}), **_traits(env), **facts}
         env = env_name(env)
-    target = SHORT_NAMES.get(str(env), str(env))
-    name = next((name for name, record in TABLE.items() if record.get("target") == target), target)
-    if name not in TABLE:
-        env_id = name.rpartition(":")[2]
-        fitting = (key for key, each in TABLE.items() if any(fnmatchcase(env_id, x) for x in each.get("matches", ())))
-        name = next(fitting, name)
+    name = _record_name(env)
     record = TABLE.get(name, {})
     record = TABLE.get(record.get("variant_of", ""), {}) | record
     for variant in _variants(name, facts):
@@ -77,7 +72,20 @@ def find_preset(env: str | VectorEnv | None, facts: Mapping[str, Any] = MappingP
             if source[key]:
                 earlier = {} if source is record else algorithms.get(key, {})
                 algorithms[key] = earlier | _settings(source[key], facts)
+    record["train_args"] = _settings(record.get("train_args", {}), facts)
     return Preset(**deepcopy({key: record[key] for key in record.keys() & _FIELDS}), algorithms=algorithms)
+
+
+def check_named_preset(env: str, name: str, algorithm: str) -> None:
+    """Raise `ValueError` unless an env has a preset of this name for an algorithm, beside its usual one."""
+    own = (record for record in TABLE.values() if record.get("variant_of") == _record_name(env))
+    named = {record["when"]["preset"]: record for record in own if "preset" in record["when"]}
+    if name not in named:
+        remedy = f"use {' or '.join(named)}, or drop --preset" if named else "drop --preset"
+        raise ValueError(f"{env} has no preset named {name!r}; {remedy}")
+    if algorithm not in named[name]:
+        owner = min(named[name].keys() - _RECORD_KEYS)
+        raise ValueError(f"the {name} preset is {owner.upper()}'s; drop --preset, or use --agent {owner}")
 
 
 def env_name(envs: VectorEnv) -> str | None:
@@ -94,6 +102,14 @@ def settings_by_env(algorithm: str) -> Mapping[str, Mapping[str, Any]]:
 
 _FIELDS = {each.name for each in fields(Preset)}
 _RECORD_KEYS = _FIELDS | {"target", "matches", "variant_of", "when"}
+
+
+def _record_name(env: object) -> str:
+    target = SHORT_NAMES.get(str(env), str(env))
+    name = next((name for name, record in TABLE.items() if record.get("target") == target), target)
+    env_id = name.rpartition(":")[2]
+    fitting = (key for key, each in TABLE.items() if any(fnmatchcase(env_id, x) for x in each.get("matches", ())))
+    return name if name in TABLE else next(fitting, name)
 
 
 def _traits(envs: VectorEnv) -> dict[str, bool]:

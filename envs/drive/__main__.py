@@ -4,7 +4,7 @@ import argparse
 
 from parenv.console import plain_errors
 from parenv.envs.drive.export import export_map
-from parenv.envs.drive.map_files import FOLDER, SHIPPED
+from parenv.envs.drive.map_files import FOLDER, PROCEDURAL, PROCEDURAL_SEEDS, SHIPPED
 from parenv.tools.target import keywords
 
 
@@ -20,6 +20,8 @@ def main() -> None:
     if args.file is None:
         for name in SHIPPED:
             print("Wrote", export_map(name, FOLDER / f"{name}.npz", overwrite=True))
+        for seed in PROCEDURAL_SEEDS:
+            print("Wrote", export_map(PROCEDURAL, FOLDER / PROCEDURAL / f"{seed}.npz", seed=seed, overwrite=True))
     else:
         map = int(args.map) if args.map.isdigit() else args.map
         print("Wrote", export_map(map, args.file, **keywords(args.settings)))

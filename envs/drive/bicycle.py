@@ -55,11 +55,16 @@ def controls(actions: np.ndarray, row: int) -> tuple[float, float]:
 
 
 @rule
-def step_car(model: Model, body: Record, slot: Record, steering: float, throttle: float, top_kmh: float) -> None:
-    """Move `body` on by one step. `slot` holds the rest of the car's motion, and how it differs from the `model`."""
+def step_car(
+    model: Model, body: Record, slot: Record, steering: float, throttle: float, top_kmh: float, reverses: bool
+) -> None:
+    """Move `body` on by one step. `slot` holds the rest of the car's motion, and how it differs from the `model`.
+
+    A negative throttle brakes, or if the car `reverses`, runs its engine backwards.
+    """
     angle = steering * STEERING_LOCK * slot.lock
     cos, sin = math.cos(angle), math.sin(angle)
-    accelerating = throttle > 0 and 3.6 * math.hypot(body.speed, slot.slip) <= top_kmh
+    accelerating = (throttle > 0 and 3.6 * math.hypot(body.speed, slot.slip) <= top_kmh) or (throttle < 0 and reverses)
     engine = throttle * model.power * slot.power * SUBSTEP / 2 if accelerating else 0.0
     force = -throttle * slot.brakes if throttle < 0 else ROLLING_BRAKE
     brake = 0.0 if accelerating else force * model.braking * SUBSTEP / 2

@@ -8,7 +8,7 @@ from typing import Any
 
 from parenv.envs.drive.batch import DriveBatch
 from parenv.envs.drive.map_batch import MapBatch
-from parenv.envs.drive.map_files import load_map
+from parenv.envs.drive.map_files import load_pool
 from parenv.envs.drive.options import MapOptions, Options
 from parenv.envs.drive.scene_batch import SceneBatch
 from parenv.envs.drive.scene_pool import ScenePool
@@ -26,7 +26,8 @@ def make(map: StrPath = "roundabout", num_worlds: int = 64, device: str = "cpu",
     """Make a multi-agent vector env of many worlds, each with many cars.
 
     Args:
-        map: "roundabout", "intersection", "bottleneck" or "tollgate", or a file from `export_map`.
+        map: "roundabout", "intersection", "bottleneck", "tollgate", "parking_lot", or a file from `export_map`. Each
+            episode draws its own map from a folder of such files, or from the pool "procedural".
         num_worlds: The number of worlds. They are stepped on every core.
         device: "cpu", or "cuda" for worlds that live on a GPU, and take and return torch tensors.
         **options: `scenes=DIR` in place of a map; the simulator's other options; and those of `make_vec`.
@@ -57,7 +58,7 @@ def batch_factory(
     """Check the options, read the map or the scenes once, and return a function that makes any number of worlds."""
     if scenes is None:
         refuse_scene_options(given.keys() - {"beams"})
-        return partial(MapBatch, map=load_map(map), options=MapOptions.parse(given))
+        return partial(MapBatch, maps=load_pool(map), options=MapOptions.parse(given))
     if map != "roundabout":
         raise ValueError("map does not go with scenes; leave one of them out")
     check_names(given, field_names(Options, SceneOptions), "in scenes, the driving simulator has")

@@ -21,7 +21,7 @@ from parenv.envs.traffic.layout import Layout
 from parenv.envs.traffic.navigation import follow_route, lanes_under
 from parenv.envs.traffic.observation import lidar_part, write_lines, write_state, write_toll
 from parenv.envs.traffic.rays import scan_bodies
-from parenv.envs.traffic.records import BUILDING, SUBSTEP, VEHICLE, Record, Rectangle, record_type
+from parenv.envs.traffic.records import BUILDING, STEP_SECONDS, SUBSTEP, TOLL, VEHICLE, Record, Rectangle, record_type
 from parenv.envs.traffic.scoring import score_car
 
 LANE_MARGIN = 0.04
@@ -36,11 +36,20 @@ CLOCK = record_type("", "step born")
 
 
 class Params(NamedTuple):
-    """What the worlds on a map have in common. Each array from `scoring` on holds one record."""
+    """What the worlds on a map or a pool have in common. Each array from `scoring` on holds one record.
+
+    Attributes:
+        first_points: Where each map's spawn points start, and then where the last map's end.
+        lanes_maps: The map that each lane belongs to.
+        parking_spaces: For each journey, the road of the parking space that it ends in, or else -1.
+    """
 
     layout: Layout
     journeys: np.ndarray
     spawn_points: np.ndarray
+    first_points: np.ndarray
+    lanes_maps: np.ndarray
+    parking_spaces: np.ndarray
     beams: np.ndarray
     model: bicycle.Model
     scoring: np.ndarray
@@ -72,7 +81,7 @@ def _move(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, sta
     slot.status = DRIVING
     car.steering, car.throttle = bicycle.controls(actions, row)
     car.last_x, car.last_y, car.last_heading = car.x, car.y, car.heading
-    bicycle.step_car(params.model, body, slot, car.steering, car.throttle, bicycle.TOP_KMH)
+    bicycle.step_car(params.model, body, slot, car.steering, car.throttle, bicycle.TOP_KMH, params.settings[0].reverses)
     _update_pose(car, body, slot.slip)
 
 
@@ -114,9 +123,21 @@ def _score(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, st
     outcome = shared.outcomes[world, index]
     follow_route(layout, car, found, lanes_under(layout, car, LANE_MARGIN, LANE_MARGIN, found)[0])
     score_car(layout, params.scoring[0], car, outcome)
+    outcome.reward -= _extra_penalties(car, outcome, params)
     if outcome.terminated or outcome.max_step:
         slot.status = ENDED
         slot.stay = 0 if outcome.arrive_dest else settings.delay_done
+
+
+@rule
+def _extra_penalties(car: Record, outcome: Record, params: Params) -> float:
+    """Return the penalties that MetaDrive lacks: for speeding, and for hitting a toll booth or leaving it too soon."""
+    settings, min_pass_steps = params.settings[0], params.scoring[0].min_pass_steps
+    limit = settings.speed_limit
+    if car.road_kind == TOLL and min_pass_steps:
+        limit = min(limit, params.layout.lanes[car.lane].length / (min_pass_steps * STEP_SECONDS))
+    speeding = settings.speeding_penalty * max(car.speed - limit, 0.0)
+    return speeding + settings.toll_penalty * (outcome.terminated and (outcome.crash_building or car.rushed_toll))
 
 
 @rule
@@ -141,17 +162,20 @@ def _spawn(world: int, orders: np.ndarray, actions: np.ndarray, params: Params, 
         return
     slots, clock = state.shared.slots[world], state.clocks[world]
     resets = orders[world] == RESET
+    map = params.lanes_maps[state.cars[world, 0].lane]  # Every episode fills the first slot.
     if resets:
         clock.step = clock.born = 0
+        num_maps = len(params.first_points) - 1
+        map = below(next_random(state.shared.streams, world), num_maps) if num_maps > 1 else 0
         for index in range(len(slots)):
             slots[index].status = EMPTY
     else:
         clock.step += 1
         _observe_tolls(world, False, params, state, out)
-    respawn = -1 if resets else _free_entrance(world, params, state.shared, clock.step)
-    for point in range(len(params.spawn_points)):
+    respawn = -1 if resets else _free_entrance(world, map, params, state)
+    for point in range(params.first_points[map], params.first_points[map + 1]):
         # At a reset, each set of spawn points is equally likely (Knuth's algorithm S).
-        wanted, remaining = params.settings[0].num_agents - clock.born, len(params.spawn_points) - point
+        wanted, remaining = params.settings[0].num_agents - clock.born, params.first_points[map + 1] - point
         if point == respawn or (resets and below(next_random(state.shared.streams, world), remaining) < wanted):
             _add_car(world, params.spawn_points[point], resets, params, state)
     _observe_tolls(world, True, params, state, out)
@@ -172,17 +196,19 @@ def _observe_tolls(world: int, spawned: bool, params: Params, state: State, out:
 
 
 @rule
-def _free_entrance(world: int, params: Params, shared: Shared, step: int) -> int:
+def _free_entrance(world: int, map: int, params: Params, state: State) -> int:
     """Pick a spawn point among the entrances that are clear. Return -1 if there is none, or no car may respawn."""
-    slots, settings = shared.slots[world], params.settings[0]
+    shared, slots, settings = state.shared, state.shared.slots[world], params.settings[0]
     num_cars = 0
     for index in range(len(slots)):
         num_cars += _is_on_road(slots[index])
+    if num_cars >= settings.num_agents or state.clocks[world].step >= settings.until:
+        return -1
     chosen, num_clear = -1, 0
     found = shared.scratch[scratch_index(shared, world * len(slots))]
-    for index in range(len(params.spawn_points) if num_cars < settings.num_agents and step < settings.until else 0):
+    for index in range(params.first_points[map], params.first_points[map + 1]):
         point = params.spawn_points[index]
-        if not point.entrance:
+        if not point.entrance or _count_open_journeys(world, point, params, state) == 0:
             continue
         lane = params.layout.lanes[point.lane]
         x, y = from_lane(lane, point.along, 0.0)
@@ -200,6 +226,36 @@ def _free_entrance(world: int, params: Params, shared: Shared, step: int) -> int
 @rule
 def _is_on_road(slot: Record) -> bool:
     return slot.status != EMPTY and (slot.status != ENDED or slot.stay > 0)
+
+
+@rule
+def _is_open(world: int, journey: int, params: Params, state: State) -> bool:
+    """Tell whether a new car may take a journey, which it may not if another is on its way to that parking space."""
+    space, slots = params.parking_spaces[journey], state.shared.slots[world]
+    for index in range(len(slots) if space >= 0 else 0):
+        car = state.cars[world, index]
+        is_driving = SPAWNED <= slots[index].status < ENDED and car.legs > 0  # The new car has no route yet.
+        if is_driving and params.layout.routes[car.route + car.legs - 1] == space:
+            return False
+    return True
+
+
+@rule
+def _count_open_journeys(world: int, point: Record, params: Params, state: State) -> int:
+    count = 0
+    for journey in range(point.first_journey, point.first_journey + point.journeys):
+        count += _is_open(world, journey, params, state)
+    return count
+
+
+@rule
+def _nth_open_journey(world: int, point: Record, number: int, params: Params, state: State) -> int:
+    """Return one of a spawn point's open journeys. If more cars start than there are spaces, some share the first."""
+    for journey in range(point.first_journey, point.first_journey + point.journeys):
+        number -= _is_open(world, journey, params, state)
+        if number < 0:
+            return journey
+    return point.first_journey
 
 
 @rule
@@ -221,7 +277,8 @@ def _add_car(world: int, point: Record, at_reset: bool, params: Params, state: S
     insert(shared.grid, world, index)
 
     _update_pose(car, body, 0.0)
-    journey = params.journeys[point.first_journey + below(next_random(shared.streams, world), point.journeys)]
+    number = below(next_random(shared.streams, world), _count_open_journeys(world, point, params, state))
+    journey = params.journeys[_nth_open_journey(world, point, number, params, state)]
     car.route, car.legs, car.route_length = journey.route, journey.legs, journey.length
     road = params.layout.roads[lane.road]
     car.lane, car.road_kind = point.lane, road.kind

@@ -49,6 +49,10 @@ class MapOptions(Options):
     horizon: int | None = 1000
     allow_respawn: bool = True
     delay_done: int | None = None
+    speed_limit: float = 10.0
+    speeding_penalty: float = 0.0
+    toll_penalty: float = 0.0
+    wrong_way_done: bool = False
     scoring: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -65,7 +69,10 @@ class MapOptions(Options):
         super().__post_init__()
         if self.horizon is not None:
             check_count("horizon", self.horizon)
-        check_choice("allow_respawn", self.allow_respawn, [False, True])
+        for name in ("speed_limit", "speeding_penalty", "toll_penalty"):
+            check_number(name, getattr(self, name), 0)
+        for name in ("allow_respawn", "wrong_way_done"):
+            check_choice(name, getattr(self, name), [False, True])
         if self.delay_done is not None and not (isinstance(self.delay_done, Integral) and 0 <= self.delay_done < 2**62):
             raise ValueError(f"delay_done must be the steps that a wreck stays, such as 25, not {self.delay_done!r}")
         for name, value in self.scoring.items():

@@ -66,7 +66,7 @@ def _move(row: int, orders: np.ndarray, actions: np.ndarray, params: Params, sta
     if slot.status == DRIVING:
         state.before[world, index] = state.shared.grid.bodies[world, index]
         steering, throttle = bicycle.controls(actions, row)
-        bicycle.step_car(params.model, state.shared.grid.bodies[world, index], slot, steering, throttle, TOP_KMH)
+        bicycle.step_car(params.model, state.shared.grid.bodies[world, index], slot, steering, throttle, TOP_KMH, False)
 
 
 @rule

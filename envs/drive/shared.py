@@ -10,7 +10,11 @@ from parenv.envs.jit.decorators import rule
 from parenv.envs.jit.streams import next_random
 from parenv.envs.traffic.records import Record, record_type
 
-SETTINGS = record_type("vary idle_penalty reward_sharing sharing_radius max_radius", "num_agents until delay_done")
+SETTINGS = record_type(
+    "vary idle_penalty speed_limit speeding_penalty toll_penalty reward_sharing sharing_radius max_radius",
+    "num_agents until delay_done",
+    "reverses",
+)
 """The options that the rules read.
 
 `max_radius` is the farthest that any body reaches from its centre. On a map, cars respawn before the step `until`.

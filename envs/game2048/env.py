@@ -1,6 +1,8 @@
 """2048 as a batch, as a vector env, and as a single Gymnasium env."""
 
+from collections.abc import Mapping
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,8 @@ class Game2048(CompiledBatch):
         score_features: Observe `{"board", "features"}`. The features are the score over 50,000 and the board's quality
             over 200, each capped at 1.
         shaped_reward: Reward the rise in the sum of those two features, in place of the points.
+        late_starts: For training: this share of the games starts from a board that the world reached shortly before an
+            earlier game ended, with the score that it had there.
         max_episode_steps: Truncate a game after this many steps, illegal moves included.
         render_mode: "ansi" for text, "human" to print that text, or "rgb_array".
     """
@@ -60,13 +64,18 @@ class Game2048(CompiledBatch):
         *,
         score_features: bool = False,
         shaped_reward: bool = False,
+        late_starts: float = 0.0,
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
     ) -> None:
         check_choice("score_features", score_features, [False, True])
         check_choice("shaped_reward", shaped_reward, [False, True])
+        if not (isinstance(late_starts, Real) and 0 <= late_starts < 1):
+            raise ValueError(f"late_starts must be a share of the games, from 0 to below 1, not {late_starts!r}")
         max_steps = parse_limit("max_episode_steps", max_episode_steps)
-        self._params = kernels.Params(max_steps, int(score_features), int(shaped_reward))
+        self._params = kernels.Params(
+            max_steps, int(score_features), int(shaped_reward), int(late_starts * kernels.CERTAIN)
+        )
         space: Space = spaces.Box(0, MAX_EXPONENT, (4, 4), np.uint8)
         if score_features:
             space = spaces.Dict(board=space, features=spaces.Box(0, 1, (2,), np.float32))
@@ -74,7 +83,15 @@ class Game2048(CompiledBatch):
         boards, results, masks = (np.zeros(size * num_worlds, "<i4") for size in (4, 1, 1))
         scores, moves, steps = (np.zeros(num_worlds, np.int64) for _ in range(3))
         features, finals = np.zeros((num_worlds, 2)), np.zeros((3, num_worlds), np.int64)
-        self._state = kernels.State(boards, results, masks, scores, moves, steps, features, finals, self._streams)
+        late = np.zeros_like(boards), np.zeros_like(scores)
+        self._state = kernels.State(
+            boards, results, masks, scores, moves, steps, features, finals, self._streams, *late
+        )
+
+    def seed(self, seeds: Mapping[int, int]) -> None:
+        """Seed some worlds, which forget their late positions, so that their games depend on the seeds alone."""
+        super().seed(seeds)
+        self._state.late_scores[list(seeds)] = 0
 
     def infos(self) -> dict[str, np.ndarray]:
         """Return each game's mask of legal moves."""
@@ -108,6 +125,8 @@ class Game2048(CompiledBatch):
     def _saved_arrays(self) -> dict[str, np.ndarray]:
         state = self._state
         arrays = {name: getattr(state, name) for name in ("scores", "moves", "steps", "results", "masks", "features")}
+        if self._params.late_starts:
+            arrays |= {"late_boards": state.late_boards.reshape(-1, 4), "late_scores": state.late_scores}
         return {"cells": self._cells, "random": self._streams, **arrays}
 
     def _render(self, world: int) -> str | np.ndarray | None:

@@ -11,10 +11,14 @@ from parenv.batch.protocol import RESET, SKIP, STEP
 from parenv.envs.game2048.rules import LEFT, Board, add_tile, largest_exponent, legal_moves, quality, select, slide
 from parenv.envs.jit.batch import Arrays, Outputs
 from parenv.envs.jit.decorators import kernel, rule
-from parenv.envs.jit.streams import GOLDEN_GAMMA, mix, next_random
+from parenv.envs.jit.streams import GOLDEN_GAMMA, below, mix, next_random
 
 FULL_SCORE, FULL_QUALITY = 50_000, 200
 """The score and the quality at which the two features reach 1."""
+REMEMBER_EVERY = 256
+"""For late starts, a world remembers its board after every this many moves."""
+CERTAIN = 2**30
+"""A probability of 1, as an integer."""
 _ADD_TILE, _STAY = 4, 5
 """A board's operation on a step is a slide in one of the four directions, or one of these."""
 
@@ -25,6 +29,7 @@ class Params(NamedTuple):
     max_steps: int
     score_features: int
     shaped_reward: int
+    late_starts: int
 
 
 class State(NamedTuple):
@@ -36,6 +41,8 @@ class State(NamedTuple):
         masks: The legal moves again, as four bytes.
         features: [worlds, 2].
         finals: [3, worlds], the score, the largest tile and the number of moves of a game that has just ended.
+        late_boards: The board that a late start would begin from, laid out as `boards` is.
+        late_scores: The score at that board, or 0 if the world has none.
     """
 
     boards: np.ndarray
@@ -47,6 +54,8 @@ class State(NamedTuple):
     features: np.ndarray
     finals: np.ndarray
     streams: np.ndarray
+    late_boards: np.ndarray
+    late_scores: np.ndarray
 
 
 @kernel
@@ -58,7 +67,7 @@ def advance(orders: np.ndarray, actions: np.ndarray, params: Params, state: Stat
         operations[world] = _operation(orders[world] == STEP, actions[world], state.results[world])
     for world in range(len(orders)):
         if orders[world] == RESET:
-            operations[world] = _reset(world, state)
+            operations[world] = _reset(world, params, state)
     _move_all(operations, state.boards, state.streams, state.results)
     for world in range(len(orders)):
         if orders[world] != SKIP:
@@ -70,7 +79,9 @@ def step_world(world: int, orders: np.ndarray, actions: np.ndarray, params: Para
     """Step or reset one world, as a GPU's thread does. Its final infos are zero unless the game ends."""
     order = orders[world]
     if order != SKIP:
-        operation = _reset(world, state) if order == RESET else _operation(True, actions[world], state.results[world])
+        operation = (
+            _reset(world, params, state) if order == RESET else _operation(True, actions[world], state.results[world])
+        )
         _move(world, operation, state.boards, state.streams, state.results)
         state.finals[0, world] = state.finals[1, world] = state.finals[2, world] = 0
         _write_outputs(world, order, operation, params, state, out)
@@ -101,10 +112,14 @@ def _operation(stepping: bool, action: int, result: int) -> int:
 
 
 @rule
-def _reset(world: int, state: State) -> int:
-    """Start a game with one tile, and return the operation that adds the second."""
-    _store(state.boards, world, add_tile((0, 0, 0, 0), next_random(state.streams, world)))
+def _reset(world: int, params: Params, state: State) -> int:
+    """Start a game from a late position, or else with one tile. Return the operation that completes its board."""
     state.scores[world] = state.moves[world] = state.steps[world] = 0
+    if state.late_scores[world] and below(next_random(state.streams, world), CERTAIN) < params.late_starts:
+        _store(state.boards, world, _load(state.late_boards, world))
+        state.scores[world] = state.late_scores[world]
+        return _STAY
+    _store(state.boards, world, add_tile((0, 0, 0, 0), next_random(state.streams, world)))
     return _ADD_TILE
 
 
@@ -134,6 +149,9 @@ def _write_outputs(world: int, order: int, operation: int, params: Params, state
     state.scores[world] += points
     state.moves[world] += operation < _ADD_TILE
     out.rewards[world], out.terminated[world], out.truncated[world] = points, legal == 0, steps >= params.max_steps
+    if params.late_starts and legal and operation < _ADD_TILE and state.moves[world] % REMEMBER_EVERY == 0:
+        _store(state.late_boards, world, _load(state.boards, world))
+        state.late_scores[world] = state.scores[world]
     if (legal == 0) | (steps >= params.max_steps):
         legal = 15  # An inactive row's mask is all true.
         state.finals[0, world], state.finals[2, world] = state.scores[world], state.moves[world]

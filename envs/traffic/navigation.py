@@ -8,7 +8,7 @@ from parenv.envs.jit.decorators import rule
 from parenv.envs.traffic.grid import cell_at, entries
 from parenv.envs.traffic.lanes import rightwards, to_lane
 from parenv.envs.traffic.layout import Layout
-from parenv.envs.traffic.records import OFF_LANE, OFF_ROUTE, Record
+from parenv.envs.traffic.records import OFF_LANE, OFF_ROUTE, WRONG_WAY, Record
 
 NEXT_LEG_WITHIN = 5.0
 """A car moves on to a later road of its route only within this far of that road's start."""
@@ -98,3 +98,4 @@ def _choose_lane(layout: Layout, car: Record, found: np.ndarray, count: int) -> 
         rank = 0 if lane.road == current else 1 if lane.road == following else 2
         if rank < best_rank or (rank == best_rank and distance < best_distance):
             car.lane, best_rank, best_distance = found[index], rank, distance
+    car.touches |= WRONG_WAY if count and best_distance == math.inf else 0

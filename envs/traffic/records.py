@@ -21,6 +21,8 @@ INDEX = np.int32
 WHITE, YELLOW, BROKEN, KERB, VEHICLE, BUILDING, OFF_LANE, OFF_ROUTE = (1 << bit for bit in range(8))
 SOLID = 1 << 8
 """A line that the side beams stop at. A guardrail's is both this and `BROKEN`."""
+WRONG_WAY = 1 << 9
+"""A car is on some lanes, and none of them runs its way."""
 
 PLAIN, TOLL, TAPER = range(3)
 """The kinds of road: the tollgate's booths, and where lanes split or merge."""

@@ -13,7 +13,8 @@ from parenv.envs.traffic.layout import Layout, build_layout
 from parenv.envs.traffic.records import MAX_COORDINATE, record_type
 from parenv.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 had no parking spaces."""
 
 TABLES = {
     "lanes": records.LANE,
@@ -27,6 +28,7 @@ TABLES = {
     "scoring": records.SCORING,
     "sensing": records.SENSING,
     "usual": record_type("", "num_agents delay_done"),
+    "parking_spaces": record_type("", "road"),
 }
 """The tables of a `RoadMap`, in order, under their names in the file."""
 
@@ -40,6 +42,7 @@ class RoadMap(NamedTuple):
         journeys: The ways across the map. Each is `legs` of the routes' roads, from `route` on.
         spawn_points: Where a car may start, and the journeys that it draws from. Only an `entrance` takes respawns.
         scoring, sensing, defaults: One record each, of MetaDrive's settings for the map.
+        parking_spaces: The roads that end in a parking space. Only one car at a time has each as its destination.
     """
 
     lanes: np.ndarray
@@ -53,6 +56,12 @@ class RoadMap(NamedTuple):
     scoring: np.ndarray
     sensing: np.ndarray
     defaults: np.ndarray
+    parking_spaces: np.ndarray
+
+    @property
+    def has_reverse_gear(self) -> bool:
+        """Whether a negative throttle drives backwards and does not brake, as in MetaDrive's parking lot."""
+        return len(self.parking_spaces) > 0
 
     def layout(self) -> Layout:
         """Index the map for the rules."""
@@ -78,14 +87,16 @@ def read_map(path: Path) -> RoadMap:
             if (version := operator.index(file["version"])) < 1:
                 raise ValueError(f"its version is {version}")
             if version <= FORMAT_VERSION:
-                _check(map := RoadMap(*(_table(file, name) for name in TABLES)))
+                _check(map := RoadMap(*(_table(file, name, version) for name in TABLES)))
                 return map
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a parenv map ({error}); export it again") from None
     raise ValueError(f"{path} has format version {version}, and this parenv reads up to {FORMAT_VERSION}; upgrade it")
 
 
-def _table(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+def _table(file: np.lib.npyio.NpzFile, name: str, version: int) -> np.ndarray:
+    if version == 1 and name == "parking_spaces":
+        return np.zeros(0, TABLES[name])
     columns = {key: file[f"{name}/{key}"] for key in TABLES[name].names or ()}
     table = np.zeros(len(next(iter(columns.values()))), TABLES[name])
     for key, column in columns.items():
@@ -110,6 +121,8 @@ def _check(map: RoadMap) -> None:
     for name, (first, count, table) in spans.items():
         if not (len(first) and np.all((first >= 0) & (count >= 1) & (count <= len(table) - first))):
             raise ValueError(f"its {name} point outside their tables")
+    if not np.isin(map.parking_spaces["road"], map.routes["road"]).all():
+        raise ValueError("some of its parking spaces are on no route")
     for name, column in map.fields().items():
         limit = np.inf if name.startswith("scoring") else MAX_COORDINATE
         if column.dtype.kind == "f" and name != "scoring/horizon" and not np.all(np.abs(column) < limit):

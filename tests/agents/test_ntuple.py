@@ -84,8 +84,29 @@ def test_it_learns_and_its_file_plays_with_no_env_at_hand(tmp_path):
 def test_it_is_refused_where_it_cannot_work():
     with pytest.raises(ValueError, match="needs a bare 4x4 board"):
         agent_for(parenv.make_vec(GAME, 2, score_features=True))
-    with pytest.raises(ValueError, match="a whole model for PPO"):
-        C51(parenv.make_vec(GAME, 2), C51Config(net="afterstates"))
+    with pytest.raises(ValueError, match="needs a bare 4x4 board"):
+        C51(parenv.make_vec(GAME, 2, score_features=True), C51Config(net="afterstates"))
+
+
+def test_c51s_logits_and_their_gradient_are_those_of_the_afterstates_entries(tmp_path):
+    agent = C51(parenv.make_vec(GAME, 1), C51Config.tuned(GAME, net="afterstates", atoms=3), device="cpu")
+    (model,) = agent.policy.models
+    model.tables.data.normal_(generator=torch.Generator().manual_seed(0))
+    boards = np.random.default_rng(0).choice([0, 1, 2, 15], size=(2, 4, 4)).astype(np.uint8)
+    values = [afterstate_value(slid(board, move), model.tables, TUPLES[4]) for board in boards for move in range(4)]
+    ours, expected = model([torch.from_numpy(boards)]), torch.stack(values).view(2, 4, 3)
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sin().sum(), model.tables) for x in (ours, expected)))
+    np.testing.assert_array_equal(load(agent.policy.save(tmp_path)).act(boards), agent.policy.act(boards))
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+def test_c51_with_survival_stores_a_reward_of_1_and_reports_the_points(graphs):
+    config = C51Config.tuned(GAME, survival=True, n_step=1, graphs=graphs, replay_size=5000, learning_starts=10**6)
+    agent = C51(parenv.make_vec(GAME, 8), config, seed=0, device="cpu")
+    assert agent.learn(steps=3000).mean_return > 500  # A game lasts about 150 moves.
+    batch = agent.learners["agent"].replay.sample(100, 1, 1.0)
+    assert batch.reward[batch.weight > 0].unique().tolist() == [1]
 
 
 @pytest.mark.parametrize("version", [2, 3])

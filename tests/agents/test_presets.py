@@ -37,7 +37,7 @@ def test_every_record_is_valid_and_has_no_misspelt_key(kind):
     ("kind", "env", "arguments", "expected"),
     [
         (PPO, "Pendulum-v1", {}, {"epochs": 8}),
-        (PPO, "parenv/FlappyBird-v0", {"obs_type": "pixels"}, {"hidden": (512,)}),
+        (PPO, "parenv/FlappyBird-v0", {"obs_type": "pixels"}, {"hidden": (32, 128)}),
         (PPO, "parenv/Drive-v0", {"num_agents": 2}, {"nearness": 0.1}),
         (C51, "parenv/FlappyBird-v0", {"frame_skip": 3}, {"gamma": 0.99**3}),
         (C51, "parenv/2048-v0", {"shaped_reward": True}, {"v_max": 0.5}),
@@ -56,10 +56,36 @@ def test_the_command_its_help_and_python_take_the_same_settings(kind, env, argum
         assert re.search(rf"--{name.replace('_', '-')} [^(]*(\([^d][^(]*)*\(default: {default}\)", shown), shown
 
 
+def test_the_command_takes_a_preset_by_its_name(command):  # noqa: F811
+    command("train flappy --agent c51 --preset classic --batch-size 8 --steps 5 --out run")
+    Path("classic.toml").write_text('env = "flappy"\nagent = "c51"\npreset = "classic"\nbatch_size = 8')
+    command("train --settings classic.toml --steps 5 --out from-file")
+    config = load("run").config
+    assert (config.train_every, config.batch_size, config) == (1, 8, load("from-file").config)
+    assert json.loads(Path("run/settings.json").read_text())["num_envs"] == 1
+    assert "is C51's; drop --preset, or use --agent c51" in command("train flappy --preset classic")
+    assert "no preset named 'clasic'; use classic" in command("train flappy --agent c51 --preset clasic")
+    assert "2048 has no preset named 'classic'; drop" in command("train 2048 --preset classic")
+    assert "drop --preset" in command("train --resume run --preset classic")
+
+
+@pytest.mark.parametrize("rnn", [None, "gru"])
+def test_a_bird_starts_out_gliding_unless_its_actions_are_others(rnn):
+    envs = parenv.make_vec("parenv/FlappyBird-v0", 2000)
+    policy = PPO(envs, PPOConfig.tuned(envs, rnn=rnn), seed=0).policy
+    assert torch.softmax(policy.models[0].actor.bias, 0).tolist() == pytest.approx([0.94, 0.06])
+    envs.single_action_space = spaces.Discrete(3)
+    assert PPOConfig.tuned(envs).initial_probabilities == ()
+    with pytest.raises(ValueError, match=r"is for 2 discrete actions, not for Discrete\(4\)"):
+        PPO(parenv.make_vec("parenv/2048-v0", 1), PPOConfig(initial_probabilities=(0.5, 0.5)))
+    with pytest.raises(ValueError, match="add up to 1"):
+        PPOConfig(initial_probabilities=(0.5, 0.6))
+
+
 def test_help_shows_the_number_of_envs_the_budget_and_the_training_arguments(command, monkeypatch):  # noqa: F811
     monkeypatch.setenv("COLUMNS", "400")
     assert re.search(r"(?s)--num-envs [^(]*\(default: 512\).*--minutes [^(]*\(default: 2.0\)", command("train 2048 -h"))
-    assert "idle_penalty=0.25" in command("train drive --help")
+    assert "idle_penalty=0.05" in command("train drive --help")
 
 
 @pytest.mark.parametrize("flags", ["--no-normalize-observations", "--central-critic", "--env-arg bogus=1"])

@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import parenv
+from parenv import snapshots
 from parenv.envs.game2048 import rules
 from parenv.tools.play import RandomPlayer
 from tests.helpers import assert_identical
@@ -189,3 +190,31 @@ def test_a_copy_of_a_game_goes_on_as_the_game_does(clone):
 def test_its_metadata_is_plain_data():
     metadata = gymnasium.make("parenv/2048-v0").metadata
     assert json.loads(json.dumps(metadata)) == metadata
+
+
+def test_a_share_of_the_games_starts_from_the_last_remembered_position_with_its_score():
+    envs = parenv.make_vec(ENV, 64, late_starts=0.5)
+    boards, info = first = envs.reset(seed=0)
+    remembered, scores, moves, kinds = {}, np.zeros(64), np.zeros(64, int), []
+    for _ in range(3000):
+        active = envs.active
+        boards, rewards, terminated, _, info = envs.step((info["action_mask"] * [1, 2, 4, 3]).argmax(axis=1))
+        scores, moves = scores + rewards, (moves + 1) * active
+        for game in np.flatnonzero(~active):
+            is_late = np.count_nonzero(boards[game]) > 2
+            kinds += [is_late] * (game in remembered)
+            scores[game] = remembered[game][1] if is_late else 0
+            assert not is_late or np.array_equal(boards[game], remembered[game][0])
+            assert info["action_mask"][game].tolist() == legal(boards[game])
+        for game in np.flatnonzero(active & ~terminated & (moves % 256 == 0)):
+            remembered[game] = boards[game], scores[game]
+        assert not terminated.any() or np.array_equal(info["score"][terminated], scores[terminated])
+    assert len(kinds) > 300
+    assert np.mean(kinds) == pytest.approx(0.5, abs=0.08)
+
+    copy = parenv.make_vec(ENV, 64, late_starts=0.5)
+    assert snapshots.restore(copy, snapshots.snapshot(envs))
+    assert_identical(copy.reset(), envs.reset())
+    assert_identical(envs.reset(seed=0), first)
+    with pytest.raises(ValueError, match="late_starts must be a share"):
+        parenv.make_vec(ENV, 1, late_starts=1)

@@ -57,7 +57,7 @@ class GraphReplayCollector(ReplayCollector):
         noise = torch.rand((len(legal), 1 + legal.shape[1]), generator=self._generator, device=legal.device)
         any_legal = ((1 + noise[:, 1:]) * legal).argmax(dim=1)
         actions = torch.where(noise[:, 0] < self._epsilon, any_legal, self.models[group].best_actions(obs, legal))
-        self.replays[group].add(flags, reward, legal, obs, actions)
+        self.replays[group].add(flags, torch.ones_like(reward) if self._survival else reward, legal, obs, actions)
         return [actions]
 
 

@@ -22,12 +22,23 @@ from parenv.envs.metadrive.settings import PROCEDURAL
 from parenv.envs.traffic.options import with_sensor_layout
 from parenv.options import check_choice, suggestion
 
+
+class ParkingLot(metadrive.MultiAgentParkingLotEnv):
+    """MetaDrive's parking lot, in which cars respawn as on the other maps.
+
+    Its own method chooses a clear place and a destination, and then loses both. Every new car so appears at the map's
+    origin, even on top of another.
+    """
+
+    _respawn_single_vehicle = metadrive.MultiAgentMetaDrive._respawn_single_vehicle
+
+
 CLASSES = {
     "roundabout": metadrive.MultiAgentRoundaboutEnv,
     "intersection": metadrive.MultiAgentIntersectionEnv,
     "tollgate": metadrive.MultiAgentTollgateEnv,
     "bottleneck": metadrive.MultiAgentBottleneckEnv,
-    "parking_lot": metadrive.MultiAgentParkingLotEnv,
+    "parking_lot": ParkingLot,
     PROCEDURAL: metadrive.MultiAgentMetaDrive,
 }
 IMAGE_SIDE = 800

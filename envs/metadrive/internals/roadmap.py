@@ -27,8 +27,6 @@ SOLID_NODES = (MetaDriveType.BOUNDARY_SIDEWALK, MetaDriveType.BUILDING)
 @correctly_rounded_trigonometry()
 def export_road_map(kind: str, settings: dict[str, Any]) -> RoadMap:
     """Build a map in MetaDrive and convert it, or raise `ValueError` if the simulator cannot represent it."""
-    if kind == "parking_lot":
-        _refuse("a parking lot, where cars reverse and take turns at the spaces")
     if uncovered := (setup := check_settings(kind, settings)).uncovered:
         _refuse(", ".join(uncovered), "give beams=52, or " * any("side beams" in each for each in uncovered))
     with closing(Engine(setup, fast=True)) as engine:
@@ -40,7 +38,9 @@ def export_road_map(kind: str, settings: dict[str, Any]) -> RoadMap:
         layout, buildings = exported.layout, [_footprint(box) for box in exported.buildings]
         defaults = min(CLASSES[kind].default_config()["num_agents"], len(points)), config["delay_done"]
         geometry = layout.lanes, layout.roads, corners, layout.lines.pieces, buildings, routes, journeys, points
-        tables = *geometry, export_scoring(kind, config), export_sensing(kind, config), [defaults]
+        spaces = getattr(exported.map, "parking_space", ())
+        parking = [(exported.road_numbers[road.start_node, road.end_node],) for road in spaces]
+        tables = *geometry, export_scoring(kind, config), export_sensing(kind, config), [defaults], parking
         return RoadMap(*(np.array(rows, dtype) for rows, dtype in zip(tables, TABLES.values(), strict=True)))
 
 
@@ -66,7 +66,7 @@ def _journeys(exported: ExportedMap, spawner: Any, seed: int) -> tuple[list[Any]
         if not isinstance(exported.lanes[exported.lane_numbers[lane]], StraightLane):
             _refuse("cars that start on a bend")
         if lane[:2] not in by_road:
-            goals = {spawner.update_destination_for("", dict(start)).get("destination") for _ in range(DRAWS)}
+            goals = {_draw_destination(spawner, start) for _ in range(DRAWS)}
             by_road[lane[:2]] = len(journeys), len(goals)
             assigned = (NodeNetworkNavigation.auto_assign_task(exported.map, lane, each, seed) for each in goals)
             for goal in sorted(assigned):
@@ -78,6 +78,13 @@ def _journeys(exported: ExportedMap, spawner: Any, seed: int) -> tuple[list[Any]
         entrance = point["identifier"] in spawner.safe_spawn_places
         points.append((start["spawn_longitude"], exported.lane_numbers[lane], *by_road[lane[:2]], entrance))
     return routes, journeys, points
+
+
+def _draw_destination(spawner: Any, start: dict[str, Any]) -> str | None:
+    destination = spawner.update_destination_for("", dict(start)).get("destination")
+    for car in list(getattr(spawner, "v_dest_pair", ())):  # A parking lot keeps a space for each car until it ends.
+        spawner.after_vehicle_done(car)
+    return destination
 
 
 def _footprint(box: np.void) -> tuple[float, ...]:

@@ -17,6 +17,7 @@ from tests.on_cpu import pretend_cuda
 ON_MAPS = (
     {"map": "tollgate", "num_agents": 3, "horizon": 4, "delay_done": 1, "beams": [8, 2, 1], "reward_sharing": 0.5},
     {"map": "roundabout", "num_agents": 2, "horizon": 4, "discrete_action": True},
+    {"map": "parking_lot", "num_agents": 4, "horizon": 4, "beams": [4, 0, 0], "speeding_penalty": 1, "speed_limit": 0},
 )
 
 
@@ -37,7 +38,7 @@ def test_the_phases_compiled_for_an_h100_give_what_the_cpus_kernel_does_on_the_m
 
 
 def test_the_phases_give_what_the_cpus_kernel_does_in_the_simulator(in_scenes):
-    assert simulated(*map(json.dumps, (*ON_MAPS, in_scenes))) == ["driving is the same"] * 3
+    assert simulated(*map(json.dumps, (*ON_MAPS, in_scenes))) == ["driving is the same"] * 4
 
 
 @pytest.mark.gpu

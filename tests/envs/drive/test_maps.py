@@ -151,7 +151,7 @@ def test_a_snapshot_goes_on_exactly_and_fits_only_its_own_map():
     assert not snapshots.restore(drive.make(num_worlds=2, **SMALL | {"map": "roundabout"}), saved)
 
 
-@pytest.mark.parametrize("map", SHIPPED)
+@pytest.mark.parametrize("map", ["roundabout", "intersection", "bottleneck", "tollgate"])
 def test_a_snapshot_from_the_first_release_continues_with_the_same_observations(map):
     """The fixture holds that release's snapshot of each map, and the observations that it gave 20 steps later."""
     with np.load(ROOT / "tests/fixtures/drive-snapshots-v1.npz") as file:
@@ -224,6 +224,7 @@ def test_an_agent_learns_to_drive_on(kind):
         ({"scene_range": (0, 1)}, "give scenes=DIR"),
         ({"max_agents": 5}, "use num_agents"),
         ({"map": "bottleneck", "beams": (72, 0, 0)}, "needs side beams"),
+        ({"speeding_penalty": -1}, "speeding_penalty must be a number from 0"),
         ({"vary": 2}, "from 0 to 0.5"),
         ({"success_reward": float("nan")}, "a finite number"),
         ({"delay_done": -1}, "steps that a wreck stays"),
@@ -278,6 +279,7 @@ def filled(name, value):
         (rewritten(version=-3), "damaged"),
         (rewritten(**{"lanes/y": np.zeros(1)}), "wrong length or type"),
         (filled("routes/road", 0.5), "wrong length or type"),
+        (rewritten(version=2, **{"parking_spaces/road": [999]}), "parking spaces are on no route"),
         (filled("lanes/turn", 1), "lanes have no size"),
         (filled("journeys/length", 0.0), "journeys have no size"),
         (filled("lines/half_length", -1.0), "no size"),

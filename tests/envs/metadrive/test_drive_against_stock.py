@@ -12,18 +12,22 @@ from benchmarks.drive_fit import noisy_driver
 from benchmarks.drive_traces import last_errors, windows
 from parenv.envs import drive
 from parenv.envs.drive.bicycle import Model
-from parenv.envs.drive.map_files import SHIPPED, load_map
+from parenv.envs.drive.map_files import PROCEDURAL_SEEDS, SHIPPED, load_map, load_pool
 from parenv.envs.scenes import write_crossroads
 
 
-@pytest.mark.parametrize(("map", "beams"), [("roundabout", None), ("intersection", 52), ("tollgate", None)])
+@pytest.mark.parametrize(
+    ("map", "beams"),
+    [("roundabout", None), ("intersection", 52), ("tollgate", None), ("bottleneck", None), ("parking_lot", None)],
+)
 def test_cars_in_the_same_places_see_and_earn_the_same(map, beams):
     result = compare(200, 1, map=map, num_agents=8, beams=beams)
     assert result.rays_within > 0.99
     assert result.rays_that_hit > result.rays / 30
     assert result.reward_error < 0.01
     assert result.observations_off == 0 < result.observations
-    assert result.endings_differ <= 1 < result.events["ending"]
+    close_call = 2 if map == "parking_lot" else 1  # There, it is a contact that ends two cars.
+    assert result.endings_differ <= close_call < result.events["ending"]
 
 
 def test_the_same_actions_take_a_car_to_the_same_place():
@@ -32,9 +36,29 @@ def test_the_same_actions_take_a_car_to_the_same_place():
     assert np.median(last_errors(Model(power=2.0), segments)) > 0.5
 
 
-@pytest.mark.parametrize("name", SHIPPED)
-def test_a_shipped_map_is_what_the_export_gives(name, tmp_path):
-    fresh, shipped = load_map(drive.export_map(name, tmp_path / "map")).fields(), load_map(name).fields()
+def test_a_car_in_the_parking_lot_reverses_as_metadrives_does():
+    segments = windows(lambda obs: np.tile([0.2, -0.15], (len(obs), 1)), 35, 1, map="parking_lot")
+    assert np.median(last_errors(Model(), segments, reverses=True)) < 0.25
+    assert np.median(last_errors(Model(), segments)) > 1
+
+
+def test_cars_respawn_clear_of_the_others_all_over_metadrives_parking_lot(make):
+    env, places = make("parking_lot", fast=False, delay_done=0), set()
+    env.reset(seed=0)
+    for _ in range(100):
+        earlier = set(env.agents)
+        env.step(dict.fromkeys(env.agents, (0.0, 1.0)))
+        cars = env._world._engine.env.agents
+        for new in cars.keys() - earlier:
+            places.add(cars[new].config["spawn_lane_index"])
+            assert min(math.dist(cars[new].position, cars[other].position) for other in cars.keys() - {new}) > 2
+    assert len(places) > 5
+
+
+@pytest.mark.parametrize(("name", "seed"), [*((name, 0) for name in SHIPPED), ("procedural", PROCEDURAL_SEEDS[-1])])
+def test_a_shipped_map_is_what_the_export_gives(name, seed, tmp_path):
+    fresh = load_map(drive.export_map(name, tmp_path / "map", seed=seed)).fields()
+    shipped = load_pool(name)[-1].fields()
     for key, column in shipped.items():
         np.testing.assert_allclose(fresh[key] * 1.0, column, atol=1e-4, err_msg=key)
 
@@ -79,10 +103,9 @@ def test_a_procedural_map_is_exported_and_driven_on(tmp_path):
         drive.export_map("SC", path)
 
 
-@pytest.mark.parametrize(("map", "message"), [("parking_lot", "a parking lot"), ("Sy", "merging lanes with no side")])
-def test_what_it_cannot_represent_is_refused_at_export(map, message, tmp_path):
-    with pytest.raises(ValueError, match=f"cannot represent {message}"):
-        drive.export_map(map, tmp_path / "map.npz")
+def test_what_it_cannot_represent_is_refused_at_export(tmp_path):
+    with pytest.raises(ValueError, match="cannot represent merging lanes with no side"):
+        drive.export_map("Sy", tmp_path / "map.npz")
     assert not list(tmp_path.iterdir())
 
 

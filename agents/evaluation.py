@@ -90,7 +90,7 @@ def chooser(policy: Actor, envs: VectorEnv, deterministic: bool, seed: int) -> C
     trained = getattr(policy, "policy", policy)
     is_network = isinstance(trained, nn.Module)  # A script may give NaN a meaning.
     # A player skips empty rows, but it would also skip a subclass's own `act`.
-    skips_rows = RowView(envs).multi_agent and type(policy).act is Policy.act
+    skips_rows = RowView(envs).multi_agent and getattr(type(policy), "act", None) is Policy.act
     player = None
     if not deterministic or (isinstance(trained, Policy) and (trained.is_recurrent or trained.mapping or skips_rows)):
         player = Player(policy, envs, deterministic=deterministic, seed=seed)

@@ -8,15 +8,15 @@ from typing import Any
 from benchmarks.harness import Contender, hardware, race, report, updating
 
 WORKLOADS = {
-    "ppo-2048": ("PPO", "parenv/2048-v0", 512, {}),
+    "ppo-2048": ("PPO", "parenv/2048-v0", 512, {"hidden": (128, 64)}),
     "ppo-2048-ntuple": ("PPO", "parenv/2048-v0", 512, {"net": "afterstates"}),
-    "ppo-driving": ("PPO", "parenv/Drive-v0", 32, {}),
+    "ppo-driving": ("PPO", "parenv/Drive-v0", 32, {"rollout_steps": 16}),
     "ppo-scenes": ("PPO", "parenv/Drive-v0", 32, {}),
     "ppo-cartpole": ("PPO", "CartPole-v1", 32, {}),
     "c51-flappy": ("C51", "parenv/FlappyBird-v0", 256, {}),
     "c51-2048": ("C51", "parenv/2048-v0", 512, {}),
 }
-"""Each has an algorithm, an env, a number of envs and changes to the preset."""
+"""Each has an algorithm, an env, a number of envs, and the changes to the preset that keep releases comparable."""
 C51_WAYS: dict[str, dict[str, Any]] = {"accelerate=False": {"accelerate": False}}
 WAYS = C51_WAYS | {"collect_in_workers": {"collect_in_workers": True}, "overlap": {"overlap": True}}
 

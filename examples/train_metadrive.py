@@ -51,7 +51,7 @@ class Flags(ImitationFlags):
     set_encoder: bool = True
     """In scenes, encode those vehicles as a set."""
     kl_weight: float | None = None
-    """For GAIL: the weight of the KL divergence from the cloned policy. The default is 0.003 in scenes, or 0."""
+    """For GAIL: the weight of the KL divergence from the cloned policy. By default, 0.003 in scenes, or the preset's."""
     map: str = "roundabout"
     """roundabout, intersection, tollgate, bottleneck, parking_lot or procedural. MetaDrive also takes a procedural
     map's blocks. --sim drive also takes an exported .npz file or a folder of them, and then skips MetaDrive."""
@@ -204,7 +204,7 @@ def summary(results: list[Evaluation]) -> str:
 def make_job(flags: Flags) -> Job:
     """Describe the envs and the agent. The run keeps this, for `parenv eval`, `play` and `train --resume`."""
     train_args = {} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing}
-    changes = {} if flags.kl_weight is None else {"reference_kl_weight": flags.kl_weight}
+    changes = {} if flags.kl_weight is None else {"reference_kl_weight": flags.kl_weight, "clone_kl_weight": 0.0}
     if flags.scenes:
         total = len(SceneSet(flags.scenes))
         first_test = total - (max(4, total // 5) if flags.test_scenes is None else flags.test_scenes)

@@ -162,6 +162,14 @@ class GAIL(PPO):
             for name, model in self.policy.by_group().items()
         )
 
+    @property
+    def _is_cloned(self) -> bool:
+        return any(model.encoder.frozen for model in self.policy.by_group().values())
+
+    def _reference_weight(self) -> float:
+        stays_near_clone = self._is_cloned and not self.config.rnn
+        return super()._reference_weight() or self.config.clone_kl_weight * stays_near_clone
+
     def synchronize(self) -> None:
         """Give every rank the policy, discriminators and optimizer state of rank 0."""
         super().synchronize()
@@ -175,8 +183,7 @@ class GAIL(PPO):
             name: {"network": self.discriminators[name].state_dict(), "optimizer": optimizer_state(optimizer)}
             for name, optimizer in self._discriminator_optimizers.items()
         }
-        cloned = any(model.encoder.frozen for model in self.policy.by_group().values())
-        return super().training_state() | {"adversaries": discriminators, "cloned": cloned}
+        return super().training_state() | {"adversaries": discriminators, "cloned": self._is_cloned}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         """Put back what `training_state` gave."""

@@ -29,6 +29,8 @@ class GAILConfig(PPOConfig):
     """An episode that terminates stays in its last observation for ever, and the discriminator scores that too."""
     env_reward_weight: float = 0.0
     """How much of the env's own reward is added."""
+    clone_kl_weight: float = 0.0
+    """This stands in for a `reference_kl_weight` of 0, but only once a policy with no `rnn` has been cloned."""
     use_actions: bool = True
     """The discriminator sees state-action pairs, and not states alone."""
     gradient_penalty: float = 1.0
@@ -48,6 +50,7 @@ class GAILConfig(PPOConfig):
         super().__post_init__()
         check_choice("reward_form", self.reward_form, get_args(RewardForm))
         self._check_numbers("env_reward_weight", "gradient_penalty", "discriminator_learning_rate", most=MAX_FACTOR)
+        self._check_numbers("clone_kl_weight", most=MAX_FACTOR)
         self._check_counts("discriminator_updates", "discriminator_batch_size", most=MAX_BATCH)
         self._check_widths("discriminator_hidden")
         if self.absorbing and not 0 < self.gamma < 1:

@@ -57,7 +57,7 @@ class PPO(Agent):
         if self.config.final_noise is not None:
             for buffer in self.buffers.values():
                 buffer.model.head.clamp_std(self.config.final_noise, self.fraction_done, self.config.initial_noise)
-        if self.config.reference_kl_weight and not self.references:
+        if self._reference_weight() and not self.references:
             self.references = snapshot(self.policy).by_group()
         if self.pool is not None:
             self.pool.refresh()
@@ -74,7 +74,7 @@ class PPO(Agent):
         num_samples = int(self.ranks.all_reduce(buffer.valid.sum()))
         if num_samples < 2:
             return
-        if self.config.reference_kl_weight:
+        if self._reference_weight():
             self.pull_towards(self.references[group], buffer, valid)
         num_minibatches = max(1, round(num_samples / self.ranks.world_size / self.config.minibatch_size))
 
@@ -106,8 +106,11 @@ class PPO(Agent):
         for indices in valid.split(self.config.minibatch_size) if len(valid) else ():
             batch = buffer.minibatch(indices)
             log_ratio = batch.log_prob - reference.evaluate_actions(batch.obs, batch.mask, batch.action)[0]
-            buffer.advantage.view(-1)[indices] -= self.config.reference_kl_weight * log_ratio
+            buffer.advantage.view(-1)[indices] -= self._reference_weight() * log_ratio
             self.log_losses(reference_kl=log_ratio.mean())
+
+    def _reference_weight(self) -> float:
+        return self.config.reference_kl_weight
 
     def scaled_rewards(self, buffer: RolloutBuffer) -> Tensor:
         """Return the rewards [steps, rows] to learn from, after `survival`, `max_reward` and `normalize_rewards`."""

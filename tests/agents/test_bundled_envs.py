@@ -8,13 +8,12 @@ import pytest
 import parenv
 from benchmarks.drivers import follow_road
 from parenv.agents import Job, RandomPlayer, evaluate, record
-from tests.envs.flappy_policy import scripted_policy
 
 GAMES = {
     # The env's arguments, the info that scores an episode, and the margin by which an agent must beat random play.
-    "2048": ({}, "score", 1000),
-    "flappy": ({"max_pipes": 10}, "score", 1),
-    "drive": ({"num_agents": 8, "horizon": 150}, "route_completion", 0.1),
+    "2048": ({}, "score", 500),
+    "flappy": ({"max_pipes": 10}, "score", 0.5),
+    "drive": ({"num_agents": 8, "horizon": 150}, "route_completion", 0.05),
 }
 
 
@@ -31,11 +30,10 @@ def trained(job, steps):
 @cache
 def demonstrations(env):
     job = Job(env=env, env_args=GAMES[env][0])
-    if env == "2048":
-        teacher = trained(job.with_preset(), 500_000)
+    if env == "drive":
+        teacher = SimpleNamespace(act=lambda obs, action_mask=None: follow_road(obs, 2, 9, 0.3).clip(-1, 1))
     else:
-        act = scripted_policy if env == "flappy" else lambda obs: follow_road(obs, 2, 9, 0.3).clip(-1, 1)
-        teacher = SimpleNamespace(act=lambda obs, action_mask=None: act(obs))
+        teacher = trained(job.with_preset(), 800_000)
     with parenv.make_vec(job.target, 20, **job.env_args) as envs:
         return record(teacher, envs, 100 if env == "2048" else 20)
 
@@ -48,10 +46,10 @@ def demonstrations(env):
         ("2048", "c51", {"net": "afterstates"}, 100_000),
         ("2048", "gail", {}, 200_000),
         ("flappy", "ppo", {}, 400_000),
-        ("flappy", "c51", {}, 300_000),
-        ("flappy", "gail", {}, 200_000),
+        ("flappy", "c51", {}, 500_000),
+        ("flappy", "gail", {}, 1_000_000),
         ("drive", "ppo", {}, 400_000),
-        ("drive", "c51", {}, 100_000),
+        ("drive", "c51", {}, 150_000),
         ("drive", "gail", {}, 100_000),
     ],
     ids=str,

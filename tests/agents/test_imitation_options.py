@@ -87,6 +87,22 @@ def test_a_resumed_run_is_pulled_towards_the_same_policy(tmp_path):
     torch.testing.assert_close(train("broken", 512, 1024), train("whole", 1024), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("clones", "rnn"), [(True, None), (False, None), (True, "gru")])
+def test_the_pull_towards_a_clone_applies_only_to_a_cloned_policy_with_no_memory(clones, rnn):
+    envs = parenv.make_vec("parenv/2048-v0", 4)
+    demos = record(parenv.agents.RandomPlayer(envs, 0), envs, 4)
+
+    def weights(**settings):
+        agent = GAIL(envs, demos, GAILConfig(rollout_steps=8, hidden=(8,), rnn=rnn, **settings), seed=0)
+        if clones:
+            agent.clone(2)
+        agent.learn(steps=200)
+        return agent.policy.state_dict()
+
+    expected = weights(reference_kl_weight=1.0) if clones and not rnn else weights()
+    torch.testing.assert_close(weights(clone_kl_weight=1.0), expected, rtol=0, atol=0)
+
+
 class Blinkered(nn.Module):
     """This sees the action, and nothing of the observation."""
 

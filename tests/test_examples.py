@@ -235,7 +235,7 @@ def test_the_batched_simulator_is_evaluated_in_both_and_fine_tuned(drive, tmp_pa
     ]
     first, tuned = load(tmp_path), load(tmp_path / "fine-tuned")
     assert tuned.config.learning_rate == pytest.approx(first.config.learning_rate / 10)
-    assert "success_reward=10.0" in (tmp_path / "fine-tuned/settings.json").read_text()
+    assert "success_reward=6.0" in (tmp_path / "fine-tuned/settings.json").read_text()
     seen = np.full((1, 91), 0.5, np.float32)
     assert 0 < np.abs(tuned.act(seen) - first.act(seen)).max() < 0.1
     assert main(["eval", str(tmp_path), "--env", "metadrive", "--episodes", "1", "--max-steps", "5"]) == 0

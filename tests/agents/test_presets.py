@@ -85,7 +85,7 @@ def test_a_bird_starts_out_gliding_unless_its_actions_are_others(rnn):
 def test_help_shows_the_number_of_envs_the_budget_and_the_training_arguments(command, monkeypatch):  # noqa: F811
     monkeypatch.setenv("COLUMNS", "400")
     assert re.search(r"(?s)--num-envs [^(]*\(default: 512\).*--minutes [^(]*\(default: 2.0\)", command("train 2048 -h"))
-    assert "idle_penalty=0.05" in command("train drive --help")
+    assert "idle_penalty=0.11" in command("train drive --help")
 
 
 @pytest.mark.parametrize("flags", ["--no-normalize-observations", "--central-critic", "--env-arg bogus=1"])

@@ -32,8 +32,8 @@ class Cell(NamedTuple):
     """The number of the teacher's episodes, and the env's arguments for recording them."""
 
 
-def on_2048(agent: str, net: str, **options: Any) -> Job:
-    return Job(env="2048", agent=agent, changes={"net": net}, **options)
+def on_2048(agent: str, net: str, **changes: Any) -> Job:
+    return Job(env="2048", agent=agent, changes={"net": net} | changes)
 
 
 def on_map(map: str, agent: str = "ppo") -> Job:
@@ -42,6 +42,7 @@ def on_map(map: str, agent: str = "ppo") -> Job:
 
 CELLS = {
     "2048-ppo": Cell(on_2048("ppo", "afterstates"), 10),
+    "2048-ppo-large": Cell(on_2048("ppo", "afterstates", tuple_cells=6), 10),
     "2048-ppo-mlp": Cell(on_2048("ppo", "mlp"), 10),
     "2048-ppo-transformer": Cell(on_2048("ppo", "transformer"), 10),
     "2048-c51": Cell(on_2048("c51", "afterstates"), 10),

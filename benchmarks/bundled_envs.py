@@ -1,10 +1,11 @@
 """What each agent learns on each bundled env with its preset, played greedily on unseen seeds.
 
-With no names it runs the whole table, which takes about six hours. GAIL's teacher is the PPO run of the same seed,
-which is trained first unless --out already holds it. The runs on maps are also scored in stock MetaDrive.
+With no names it runs the whole table, which takes about three hours. GAIL's teacher is the PPO run of the same seed,
+which is trained first unless --out already holds it. The cells named after maps are also scored in stock MetaDrive.
 """
 
 import argparse
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -45,20 +46,20 @@ CELLS = {
     "2048-ppo-large": Cell(on_2048("ppo", "afterstates", tuple_cells=6), 10),
     "2048-ppo-mlp": Cell(on_2048("ppo", "mlp"), 10),
     "2048-ppo-transformer": Cell(on_2048("ppo", "transformer"), 10),
-    "2048-c51": Cell(on_2048("c51", "afterstates"), 10),
-    "2048-c51-mlp": Cell(on_2048("c51", "mlp"), 10),
-    "2048-gail": Cell(on_2048("gail", "mlp"), 10, "2048-ppo-mlp", (1000, {})),
-    "flappy-ppo": Cell(Job(env="flappy"), 5),
+    "2048-c51": Cell(on_2048("c51", "afterstates"), 6),
+    "2048-gail": Cell(on_2048("gail", "mlp"), 6, "2048-ppo-mlp", (1000, {})),
+    "flappy-ppo": Cell(Job(env="flappy"), 1.5),
     "flappy-ppo-pixels": Cell(Job(env="flappy", env_args={"obs_type": "pixels"}), 10),
-    "flappy-c51": Cell(Job(env="flappy", agent="c51"), 5),
-    "flappy-gail": Cell(Job(env="flappy", agent="gail"), 5, "flappy-ppo", (50, {"max_pipes": 100})),
-    "roundabout-ppo": Cell(on_map("roundabout"), 10),
-    "roundabout-c51": Cell(on_map("roundabout", "c51"), 10),
-    "roundabout-gail": Cell(on_map("roundabout", "gail"), 10, "roundabout-ppo", (8, {})),
-    **{
-        map: Cell(on_map(map), 20)
-        for map in ("roundabout", "intersection", "bottleneck", "tollgate", "parking_lot", "procedural")
-    },
+    "flappy-c51": Cell(Job(env="flappy", agent="c51"), 2),
+    "flappy-gail": Cell(Job(env="flappy", agent="gail"), 1.5, "flappy-ppo", (50, {"max_pipes": 100})),
+    "roundabout": Cell(on_map("roundabout"), 10),
+    "roundabout-c51": Cell(on_map("roundabout", "c51"), 6),
+    "roundabout-gail": Cell(on_map("roundabout", "gail"), 6, "roundabout", (8, {})),
+    "intersection": Cell(on_map("intersection"), 20),
+    "bottleneck": Cell(on_map("bottleneck"), 6),
+    "tollgate": Cell(on_map("tollgate"), 10),
+    "parking_lot": Cell(on_map("parking_lot"), 10),
+    "procedural": Cell(on_map("procedural"), 6),
 }
 
 
@@ -97,7 +98,13 @@ def trained(name: str, seed: int, minutes: float | None, out: Path) -> Policy:
             teacher, (episodes, options) = trained(cell.teacher, seed, minutes, out), cell.demonstrations
             with parenv.make_vec(job.target, episodes, **job.env_args | options) as envs:
                 demos = record(teacher, envs, episodes)
-        progress = start(job, RunConfig(minutes=minutes or cell.minutes, display="none"), path, demos).progress
+        unfinished = path.with_suffix(".unfinished")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        run = start(job, RunConfig(minutes=minutes or cell.minutes, display="none"), unfinished, demos)
+        if run.status != "finished":
+            raise SystemExit(f"{path.name} was {run.status}; run this again to go on from that cell")
+        unfinished.rename(path)
+        progress = run.progress
         print(f"{path.name}: trained for {progress.seconds / 60:.1f} minutes, {progress.steps:,} steps", flush=True)
     return load(path)
 

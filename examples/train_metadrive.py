@@ -51,7 +51,7 @@ class Flags(ImitationFlags):
     set_encoder: bool = True
     """In scenes, encode those vehicles as a set."""
     kl_weight: float | None = None
-    """For GAIL: the weight of the KL divergence from the cloned policy. By default, 0.003 in scenes, or the preset's."""
+    """For GAIL: the weight of the KL divergence from the clone. By default, 0.003 in scenes, or the preset's."""
     map: str = "roundabout"
     """roundabout, intersection, tollgate, bottleneck, parking_lot or procedural. MetaDrive also takes a procedural
     map's blocks. --sim drive also takes an exported .npz file or a folder of them, and then skips MetaDrive."""

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, make_dataclass, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self, get_args
 
 from gymnasium.spaces import Discrete
@@ -101,9 +101,11 @@ class AgentConfig:
             raise ValueError(f"set_shape is the number of members and the values in each, not {self.set_shape!r}")
         if self.set_shape:
             self._check_widths("set_shape")
+        shape = self.transformer_shape
+        is_pair = isinstance(shape, tuple | list) and len(shape) == 2
+        if not (is_pair and all(isinstance(each, Integral) and each > 0 for each in shape) and shape[1] % 2 == 0):
+            raise ValueError(f"transformer_shape is the number of layers and an even width, as (2, 32), not {shape!r}")
         self._check_widths("transformer_shape")
-        if len(shape := self.transformer_shape) != 2 or shape[1] % 2:
-            raise ValueError(f"transformer_shape is the number of layers and an even width, not {shape!r}")
         self._check_counts("eval_episodes", "eval_max_steps")
         self._check_counts(*(name for name in ("eval_every", "categories") if getattr(self, name) is not None))
         self._check_numbers("learning_rate", most=MAX_FACTOR)
@@ -132,6 +134,10 @@ class AgentConfig:
             settings.pop("share_trunk", None)
         if not changes.get("normalize_observations", True):
             settings.pop("nearness", None)
+        if "reference_kl_weight" in changes:
+            settings.pop("clone_kl_weight", None)
+        if changes.get("net") == "afterstates":
+            settings.pop("initial_probabilities", None)
         actions = env_id.single_action_space if isinstance(env_id, VectorEnv) else None
         probabilities = settings.get("initial_probabilities")
         if probabilities and actions is not None and actions != Discrete(len(probabilities)):

@@ -31,7 +31,8 @@ def register(algorithm: Algorithm) -> None:
     if name in ALGORITHMS and is_shipped(ALGORITHMS[name]):
         raise TypeError(f"parenv already has an algorithm called {name!r}; give yours another algorithm_name")
     if name in ALGORITHMS and (other := ALGORITHMS[name].__module__) != algorithm.__module__:
-        warnings.warn(f"`load` now takes {name!r} for this class, and not {other}'s; set algorithm_name", stacklevel=3)
+        problem = f"{other} also has an algorithm called {name!r}, and `load` will now use {algorithm.__module__}'s"
+        warnings.warn(f"{problem}; set algorithm_name on one of them", stacklevel=4)
     ALGORITHMS[name] = algorithm
 
 

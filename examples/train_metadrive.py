@@ -1,6 +1,6 @@
 """Train one policy for every car on a MetaDrive map or in recorded traffic, evaluate it, and record a video.
 
-With no flags, it trains for four minutes in parenv's batched simulator, and is then scored and filmed in MetaDrive.
+With no flags, it trains for four minutes in parenv's batched simulator, and is then scored and recorded in MetaDrive.
 """
 
 import math
@@ -68,7 +68,7 @@ class Flags(ImitationFlags):
     reward_sharing: float | None = None
     """The share of a car's reward that is the mean of its neighbours' within 10 m: by default, the preset's."""
     penalty: float | None = None
-    """In training on a map, for a crash or for leaving the road: by default 15, or 10 with --sim drive."""
+    """In training on a map, for a crash or for leaving the road: by default, the preset's."""
     first_ready: bool = True
     """In MetaDrive, PPO does not wait for a world that is spawning or resetting. A run then does not repeat."""
     eval_cars: int = 200
@@ -114,7 +114,7 @@ def main(flags: Flags) -> None:
         results.write_csv(path / "cars.csv")
         print("Wrote", path / "cars.csv", "and", results.write_video(path / "cars.gif"))
     else:
-        film(job, policy, path / "cars.gif")
+        record_cars(job, policy, path / "cars.gif")
     if flags.sim == "metadrive":
         return
 
@@ -129,7 +129,7 @@ def main(flags: Flags) -> None:
     job = replace(job.in_simulator("metadrive"), backend=flags.backend).with_preset()
     report(flags, job, policy, baselines, f"{metadrive}, with no fine-tuning")
     if not in_scenes:
-        film(job, policy, path / "metadrive.gif")
+        record_cars(job, policy, path / "metadrive.gif")
     if flags.fine_tune_minutes:
         changes = policy.config.to_dict() | {"learning_rate": 0.1 * policy.config.learning_rate}
         changes |= {} if flags.agent == "c51" else {"first_ready": flags.first_ready}
@@ -140,11 +140,14 @@ def main(flags: Flags) -> None:
 
 def choose_simulator(flags: Flags) -> Flags:
     """Resolve --sim auto. The batched simulator needs a few minutes for what takes MetaDrive hours."""
+    if is_exported(flags.map) or flags.fine_tune_minutes:
+        return replace(flags, sim="drive")
     tunes_metadrive = flags.num_worlds or flags.backend != "auto" or flags.sensor_every != 1 or not flags.first_ready
     if flags.agent != "ppo" or flags.scenes or flags.map not in NAMED_MAPS or tunes_metadrive:
+        call_on_main(print, "It trains in MetaDrive itself. With --sim drive, it would train much faster.")
         return replace(flags, sim="metadrive")
     require_metadrive_or_say_how()
-    call_on_main(print, "It trains in parenv's batched simulator, and is then scored and filmed in MetaDrive.")
+    call_on_main(print, "It trains in parenv's batched simulator, and is then scored and recorded in MetaDrive.")
     has_budget = flags.minutes is not None or flags.steps is not None
     return replace(flags, sim="drive", minutes=flags.minutes if has_budget else AUTO_MINUTES)
 
@@ -187,7 +190,7 @@ def report(flags: Flags, job: Job, policy: Policy, baselines: dict[str, Any], wh
     return None
 
 
-def film(job: Job, policy: Policy, path: Path) -> None:
+def record_cars(job: Job, policy: Policy, path: Path) -> None:
     """Record the first 30 s of an episode on a map."""
     with parenv.make_vec(job.target, 1, render_mode="rgb_array", **job.env_args) as envs:
         print("Wrote", record_video(policy, envs, path, max_steps=300, every=2))
@@ -204,7 +207,7 @@ def summary(results: list[Evaluation]) -> str:
 def make_job(flags: Flags) -> Job:
     """Describe the envs and the agent. The run keeps this, for `parenv eval`, `play` and `train --resume`."""
     train_args = {} if flags.reward_sharing is None else {"reward_sharing": flags.reward_sharing}
-    changes = {} if flags.kl_weight is None else {"reference_kl_weight": flags.kl_weight, "clone_kl_weight": 0.0}
+    changes = {} if flags.kl_weight is None else {"reference_kl_weight": flags.kl_weight}
     if flags.scenes:
         total = len(SceneSet(flags.scenes))
         first_test = total - (max(4, total // 5) if flags.test_scenes is None else flags.test_scenes)

@@ -71,7 +71,7 @@ class Afterstates(Model):
         self.slid_lines.copy_(torch.from_numpy(slid))
 
     def find_entries(self, boards: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each afterstate's entries [batch * actions, tuples], and which actions are void [batch, actions]."""
+        """Return each afterstate's entries [batch * actions, tuples], and the illegal actions [batch, actions]."""
         # The indices are computed in floats, since GPUs cannot multiply integer matrices. They are exact below 2**24.
         lines = (boards.flatten(1).clamp(max=LEVELS - 1).float() @ self.line_weights).int()
         # An afterstate stays rotated as its action read it. The symmetries make its value the same.
@@ -107,7 +107,7 @@ class Lookup(torch.autograd.Function):
         """Return [rows, ...], from `tables` [entries, ...] and `entries` [rows, tuples]."""
         ctx.entries, ctx.shape = entries, tables.shape
         if tables.ndim == 2:
-            return nn.functional.embedding_bag(entries, tables.detach(), mode="sum")
+            return nn.functional.embedding_bag(entries.long(), tables.detach(), mode="sum")  # ONNX needs int64.
         return tables.index_select(0, entries.view(-1)).view(entries.shape).sum(dim=1)
 
     @staticmethod

@@ -113,7 +113,7 @@ class PPO(Agent):
         return self.config.reference_kl_weight
 
     def scaled_rewards(self, buffer: RolloutBuffer) -> Tensor:
-        """Return the rewards [steps, rows] to learn from, after `survival`, `max_reward` and `normalize_rewards`."""
+        """Return the rewards [length + 1, rows] as changed by `survival`, `max_reward` and `normalize_rewards`."""
         reward = torch.ones_like(buffer.reward) if self.config.survival else buffer.reward
         if self.config.max_reward is not None:
             reward = reward.clamp(max=self.config.max_reward)

@@ -43,7 +43,7 @@ class Minibatch(NamedTuple):
     value: Tensor
     """The value of the observation when the action was taken."""
     advantage: Tensor
-    """The advantage, standardised over the rollout."""
+    """The advantage. PPO has standardised it over the rollout, but `compute_gae` alone does not."""
     returns: Tensor
     """The critic's target."""
 
@@ -82,6 +82,7 @@ class RolloutBuffer:
         self.log_prob, self.value, self.reward, self.advantage, self.returns = (per_cell() for _ in range(5))
         self.valid = per_cell(dtype=torch.bool)
         """True where a whole transition starts. `compute_gae` fills it in, with `advantage` and `returns`."""
+        self._has_computed_gae = False
         self.flags = per_cell(4, dtype=torch.bool)
         self.active, self.terminated, self.truncated, self.restarted = self.flags.unbind(dim=2)
         self.entry = per_cell(dtype=torch.int64)
@@ -237,10 +238,14 @@ class RolloutBuffer:
         self.advantage.copy_(advantage)
         self.returns.copy_(advantage + self.value)
         self.valid.copy_(valid)
+        self._has_computed_gae = True
 
     def valid_indices(self) -> Tensor:
-        """Return the cells of the valid transitions."""
-        return self.valid.flatten().nonzero()[:, 0]
+        """Return the cells of the valid transitions, which `compute_gae` finds."""
+        indices = self.valid.flatten().nonzero()[:, 0]
+        if not len(indices) and not self._has_computed_gae:
+            raise RuntimeError("a rollout's transitions are found by compute_gae; call it before valid_indices")
+        return indices
 
     def shuffled(self, valid: Tensor, generator: torch.Generator) -> Tensor:
         """Return the `valid_indices` in a random order for one epoch, to be cut into minibatches."""

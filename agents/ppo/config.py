@@ -109,10 +109,12 @@ class PPOConfig(AgentConfig):
         for name in ("initial_noise", "final_noise")[: 1 if self.final_noise is None else 2]:
             if not (isinstance(noise := getattr(self, name), Real) and float(noise) > 0):
                 raise ValueError(f"{name} must be a positive number, not {noise!r}")
-        start = self.initial_probabilities
+        start = () if self.initial_probabilities is None else self.initial_probabilities
         is_positive = isinstance(start, tuple | list) and all(isinstance(each, Real) and each > 0 for each in start)
         if not is_positive or (start and not abs(sum(start) - 1) < 1e-3):
-            raise ValueError(f"initial_probabilities must be positive numbers that add up to 1, not {start!r}")
+            raise ValueError(
+                f"initial_probabilities must be a tuple of positive numbers that add up to 1, not {start!r}"
+            )
         object.__setattr__(self, "initial_probabilities", tuple(start))
         if self.central_critic and self.share_trunk:
             raise ValueError(

@@ -29,7 +29,7 @@ class Preset:
 
     A record with `variant_of` replaces that record's keys if any entry of its `when` holds. An entry tests an env's
     argument, a setting, `images` or `continuous`, and "*" matches any value. A variant of "*" gives settings to every
-    env that has none of its own.
+    env that has none of its own. A variant of a variant applies only together with it.
 
     A table of settings or `train_args` may start from another, with `like = [record, algorithm]`. Its
     `gamma_exponent` names an argument of the env, to whose power the discount is raised.
@@ -118,12 +118,13 @@ def _traits(envs: VectorEnv) -> dict[str, bool]:
 
 
 def _variants(name: str, facts: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [
-        record
-        for record in TABLE.values()
-        if record.get("variant_of") == name
-        and any(facts.get(key) is not None and value in ("*", facts[key]) for key, value in record["when"].items())
-    ]
+    found = []
+    for key, record in TABLE.items():
+        if record.get("variant_of") == name and any(
+            facts.get(fact) is not None and value in ("*", facts[fact]) for fact, value in record["when"].items()
+        ):
+            found += [record, *_variants(key, facts)]
+    return found
 
 
 def _settings(table: dict[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,11 +39,12 @@ class MapBatch(DriveBatch):
         sensing, scoring = _sensing(map, options), map.scoring.copy()
         for name, value in {**options.scoring, "horizon": options.horizon or math.inf}.items():
             scoring[name] = value
-        scoring["off_road"] |= WRONG_WAY * options.wrong_way_done
+        scoring["off_road"] |= WRONG_WAY * bool(options.wrong_way_done)
         num_cars = int(options.num_agents or min(each.defaults["num_agents"][0] for each in maps))
         if not 0 < num_cars <= (room := np.diff(first_points).min()):
+            which = "this map" if len(maps) == 1 else "the smallest map of this pool"
             raise ValueError(
-                f"this map holds {room} cars, not {num_cars}; lower num_agents, or export it with a longer exit_length"
+                f"{which} holds {room} cars, not {num_cars}; lower num_agents, or export it with a longer exit_length"
             )
         respawns = bool(options.allow_respawn)
         num_slots = num_cars + respawns  # A car can spawn on the step on which another arrives.
@@ -70,15 +71,15 @@ class MapBatch(DriveBatch):
             "until": parse_limit("horizon", options.horizon) * respawns,
             "delay_done": map.defaults["delay_done"][0] if options.delay_done is None else options.delay_done,
         }
-        lanes_maps = np.arange(len(maps)).repeat([len(each.lanes) for each in maps])
+        map_of_lane = np.arange(len(maps)).repeat([len(each.lanes) for each in maps])
         last_roads = layout.routes[map.journeys["route"] + map.journeys["legs"] - 1]
-        parking_spaces = np.where(np.isin(last_roads, map.parking_spaces["road"]), last_roads, -1)
-        tables = layout, map.journeys, map.spawn_points, first_points, lanes_maps, parking_spaces
+        space_of_journey = np.where(np.isin(last_roads, map.parking_spaces["road"]), last_roads, -1)
+        tables = layout, map.journeys, map.spawn_points, first_points, map_of_lane, space_of_journey
         records = scoring, sensing, record_from(SETTINGS, settings), np.zeros(1, CAR), np.zeros(1, OUTCOME)
         self._params = map_rules.Params(*tables, beam_directions(lidar), bicycle.Model(), *records)
 
     def _render(self, world: int) -> np.ndarray:
-        shared, number = self._state.shared, int(self._params.lanes_maps[self._state.cars[world, 0]["lane"]])
+        shared, number = self._state.shared, int(self._params.map_of_lane[self._state.cars[world, 0]["lane"]])
         if number not in self._canvases:
             self._canvases[number] = draw_map(self._maps[number])
         cars = shared.grid.bodies[world, : self.num_slots]

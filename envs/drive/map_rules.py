@@ -40,16 +40,16 @@ class Params(NamedTuple):
 
     Attributes:
         first_points: Where each map's spawn points start, and then where the last map's end.
-        lanes_maps: The map that each lane belongs to.
-        parking_spaces: For each journey, the road of the parking space that it ends in, or else -1.
+        map_of_lane: The map that each lane belongs to.
+        space_of_journey: For each journey, the road of the parking space that it ends in, or else -1.
     """
 
     layout: Layout
     journeys: np.ndarray
     spawn_points: np.ndarray
     first_points: np.ndarray
-    lanes_maps: np.ndarray
-    parking_spaces: np.ndarray
+    map_of_lane: np.ndarray
+    space_of_journey: np.ndarray
     beams: np.ndarray
     model: bicycle.Model
     scoring: np.ndarray
@@ -162,7 +162,7 @@ def _spawn(world: int, orders: np.ndarray, actions: np.ndarray, params: Params, 
         return
     slots, clock = state.shared.slots[world], state.clocks[world]
     resets = orders[world] == RESET
-    map = params.lanes_maps[state.cars[world, 0].lane]  # Every episode fills the first slot.
+    map = params.map_of_lane[state.cars[world, 0].lane]  # Every episode fills the first slot.
     if resets:
         clock.step = clock.born = 0
         num_maps = len(params.first_points) - 1
@@ -231,7 +231,7 @@ def _is_on_road(slot: Record) -> bool:
 @rule
 def _is_open(world: int, journey: int, params: Params, state: State) -> bool:
     """Tell whether a new car may take a journey, which it may not if another is on its way to that parking space."""
-    space, slots = params.parking_spaces[journey], state.shared.slots[world]
+    space, slots = params.space_of_journey[journey], state.shared.slots[world]
     for index in range(len(slots) if space >= 0 else 0):
         car = state.cars[world, index]
         is_driving = SPAWNED <= slots[index].status < ENDED and car.legs > 0  # The new car has no route yet.

@@ -43,6 +43,8 @@ def check_number(name: str, value: object, low: float = -math.inf, high: float =
     """Raise `ValueError` unless an option is a finite number from `low` to `high`."""
     if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):
         wanted = f"a number from {low} to {high}" if math.isfinite(low) else "a finite number"
+        if math.isfinite(low) and math.isinf(high):
+            wanted = f"a finite number of {low} or more"
         raise ValueError(f"{name} must be {wanted}, not {value!r}")
 
 

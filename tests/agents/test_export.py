@@ -37,6 +37,7 @@ CASES = {
     "masks": ("parenv/2048-v0", {}, PPOConfig(), ["obs", "action_mask"]),
     "n-tuple": ("parenv/2048-v0", {}, PPOConfig(net="afterstates"), ["obs", "action_mask"]),
     "c51": ("parenv/2048-v0", {}, C51Config(), ["obs", "action_mask"]),
+    "n-tuple c51": ("parenv/2048-v0", {}, C51Config(net="afterstates", atoms=4), ["obs", "action_mask"]),
     "own masks": (connect_four_v3.env, {}, PPOConfig(), ["obs.action_mask", "obs.observation"]),
     "nested actions": (Hybrid, {"mask": MASKS["joined"]}, PPOConfig(), ["obs", "action_mask"]),
     "lstm": (Alone, {}, PPOConfig(rnn="lstm"), ["obs", "action_mask", "state"]),
@@ -59,7 +60,7 @@ def test_onnxruntime_takes_the_policys_actions_at_any_batch_size(case, tmp_path)
         agent.learn(steps=200)
     for parameter in agent.policy.parameters():  # The actions then depend on the observations.
         parameter.data += 0.1 * torch.randn(parameter.shape, generator=agent.generator)
-        if case == "n-tuple":  # Symmetric moves tie, so their sums must be exact in any order.
+        if case.startswith("n-tuple"):  # Symmetric moves tie, so their sums must be exact in any order.
             parameter.data = (parameter.data * 1024).round() / 1024
     session = onnxruntime.InferenceSession(agent.policy.export(tmp_path / "policy.onnx"))
     assert [each.name for each in session.get_inputs()] == inputs

@@ -66,7 +66,27 @@ def test_the_command_takes_a_preset_by_its_name(command):  # noqa: F811
     assert "is C51's; drop --preset, or use --agent c51" in command("train flappy --preset classic")
     assert "no preset named 'clasic'; use classic" in command("train flappy --agent c51 --preset clasic")
     assert "2048 has no preset named 'classic'; drop" in command("train 2048 --preset classic")
-    assert "drop --preset" in command("train --resume run --preset classic")
+    assert "drop --preset" in command("train --resume run --preset other")
+    assert "drop --preset" not in command("train --resume run --preset classic --steps 10")
+
+
+def test_the_settings_for_large_tuples_apply_only_to_an_n_tuple_network():
+    assert PPOConfig.tuned("2048", tuple_cells=6) == replace(PPOConfig.tuned("2048"), tuple_cells=6)
+    small, large = (PPOConfig.tuned("2048", net="afterstates", tuple_cells=cells) for cells in (5, 6))
+    assert large == replace(small, tuple_cells=6, learning_rate=2 * small.learning_rate)
+
+
+def test_a_given_reference_weight_replaces_the_presets_pull_towards_a_clone():
+    assert GAILConfig.tuned("drive").clone_kl_weight > 0
+    assert GAILConfig.tuned("drive", reference_kl_weight=0).clone_kl_weight == 0
+
+
+@pytest.mark.parametrize("map", ["roundabout", "intersection", "bottleneck", "tollgate", "parking_lot", "procedural"])
+def test_c51s_support_covers_each_ending_on_a_map(map):
+    job = Job(env="drive", agent="c51", env_args={"map": map}).with_preset()
+    config, rewards = job.config(job.preset), job.train_args
+    assert config.v_min < -max(rewards["crash_vehicle_penalty"], rewards["out_of_road_penalty"])
+    assert config.v_max > rewards["success_reward"]
 
 
 @pytest.mark.parametrize("rnn", [None, "gru"])

@@ -130,3 +130,15 @@ def test_training_goes_on_through_a_kill_and_drops_the_transition_that_it_cut(es
     valid = estimates[1][2]
     assert valid[:-1, 0].all()
     assert valid[:-1, 1].tolist() == [False, False] + [True] * (STEPS - 2)
+
+
+@pytest.mark.parametrize("rnn", [None, "gru"])
+def test_asking_for_the_transitions_before_they_are_found_is_an_error(rnn):
+    with parenv.make_vec("CartPole-v1", 2, "serial") as envs:
+        agent = PPO(envs, PPOConfig(rollout_steps=4, rnn=rnn), seed=0)
+        agent.reset(0)
+        (buffer,) = agent.collector.collect().values()
+        with pytest.raises(RuntimeError, match="compute_gae"):
+            buffer.valid_indices()
+        buffer.compute_gae(0.9, 0.9)
+        assert len(buffer.valid_indices()) == 8

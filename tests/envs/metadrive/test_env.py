@@ -215,6 +215,7 @@ def test_each_episode_counts_under_one_ending():
     [
         ({"map": "roundbout"}, ValueError, "did you mean 'roundabout'"),
         ({"map": 0}, ValueError, "map must be one of roundabout"),
+        ({"map": "own.npz"}, ValueError, "cannot load the exported map"),
         ({"num_agents": 49}, ValueError, "holds 48 cars, not 49; lower num_agents, or set .*'exit_length': 70"),
         ({"physics_world_step_size": 0}, ValueError, "physics_world_step_size must be a number of at least"),
         ({"start_seed": -5}, ValueError, "start_seed must be a whole number of at least 0"),

@@ -247,6 +247,7 @@ def test_the_batched_simulator_is_evaluated_in_both_and_fine_tuned(drive, tmp_pa
         ("--agent gail --map intersection", "--map has no effect in scenes, where GAIL drives unless it has --demos"),
         ("--sim drive --env-reward-weight 5", "--env-reward-weight has no effect without --agent gail"),
         ("--sim drive --map own.npz --fine-tune-minutes 1", "no effect on a map file"),
+        ("--map own.npz", "a file from `python -m parenv.envs.drive`"),
         ("--sim drive --scenes logs --test-scenes 1", "00001.pkl is missing"),
     ],
 )

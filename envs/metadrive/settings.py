@@ -1,9 +1,9 @@
 """Turns `parallel_env`'s arguments into MetaDrive's settings."""
 
 import logging
+import pathlib
 from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 from parenv.envs.scenes.options import refuse_scene_options
@@ -82,7 +82,7 @@ def _blocks(map: object) -> dict[str, Any]:
         return {"type": "block_num", "config": int(map)}
     if isinstance(map, str) and map and set(map) <= set(BLOCKS):
         return {"type": "block_sequence", "config": map}
-    if str(map).endswith(".npz") or any(Path(str(map)).glob("*.npz")):
+    if str(map).endswith(".npz") or any(pathlib.Path(str(map)).glob("*.npz")):
         raise ValueError(f"MetaDrive cannot load the exported map {str(map)!r}; name the map that it was made from")
     raise ValueError(
         f"map must be one of {', '.join(MAPS)}, a number of random blocks, or blocks spelled from {BLOCKS}, "

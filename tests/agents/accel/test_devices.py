@@ -66,7 +66,7 @@ def test_a_gpu_that_torch_counts_but_cannot_use(fault, cause, monkeypatch, tmp_p
         # About 18,000 parameters, but 226,000 multiplications for each board.
         (GAME, {"net": "cnn", "hidden": (8,), "minibatch_size": 32}, "cpu"),
         (GAME, {"net": "cnn", "hidden": (8,), "minibatch_size": 128}, "cuda"),
-        (GAME, {"net": "transformer", "hidden": (8,), "minibatch_size": 128}, "cuda"),
+        (GAME, {"net": "transformer", "transformer_shape": (2, 32), "hidden": (8,), "minibatch_size": 128}, "cuda"),
     ],
 )
 def test_auto_takes_a_working_gpu_unless_the_work_is_light(env, changes, expected, monkeypatch):

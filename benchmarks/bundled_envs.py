@@ -46,7 +46,7 @@ CELLS = {
     "2048-ppo-large": Cell(on_2048("ppo", "afterstates", tuple_cells=6), 10),
     "2048-ppo-mlp": Cell(on_2048("ppo", "mlp"), 10),
     "2048-ppo-transformer": Cell(on_2048("ppo", "transformer"), 10),
-    "2048-c51": Cell(on_2048("c51", "afterstates"), 6),
+    "2048-c51": Cell(on_2048("c51", "afterstates"), 1),
     "2048-gail": Cell(on_2048("gail", "mlp"), 6, "2048-ppo-mlp", (1000, {})),
     "flappy-ppo": Cell(Job(env="flappy"), 1.5),
     "flappy-ppo-pixels": Cell(Job(env="flappy", env_args={"obs_type": "pixels"}), 10),

@@ -80,9 +80,9 @@ def main(argv: Sequence[str]) -> None:
         {key: given[key] for key in _hints(each) if key in given} for each in (Job, RunConfig, kind)
     )
     if sources.resume:
-        job = _resumed_job(sources.resume, for_job, given.get("out"))
-        if given.get("preset") not in (None, job.variant):
+        if given.get("preset"):
             raise ValueError("a run keeps the settings that it began with; drop --preset")
+        job = _resumed_job(sources.resume, for_job, given.get("out"))
         with Folder(sources.resume).reading_settings():
             saved = vars(kind.from_dict(stored["config"]))
         job = replace(job, changes={name: saved[name] for name in _hints(kind)} | changes)

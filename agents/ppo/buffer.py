@@ -243,9 +243,13 @@ class RolloutBuffer:
     def valid_indices(self) -> Tensor:
         """Return the cells of the valid transitions, which `compute_gae` finds."""
         indices = self.valid.flatten().nonzero()[:, 0]
-        if not len(indices) and not self._has_computed_gae:
-            raise RuntimeError("a rollout's transitions are found by compute_gae; call it before valid_indices")
+        if not len(indices):
+            self._check_has_computed_gae()
         return indices
+
+    def _check_has_computed_gae(self) -> None:
+        if not self._has_computed_gae:
+            raise RuntimeError("a rollout's transitions are found by compute_gae; call it before valid_indices")
 
     def shuffled(self, valid: Tensor, generator: torch.Generator) -> Tensor:
         """Return the `valid_indices` in a random order for one epoch, to be cut into minibatches."""

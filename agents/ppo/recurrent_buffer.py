@@ -65,6 +65,8 @@ class RecurrentRolloutBuffer(RolloutBuffer):
     def valid_indices(self) -> Tensor:
         """Return the indices of the valid transitions, row by row, and divide them into sequences."""
         rows, steps = self.valid.T.nonzero(as_tuple=True)
+        if not len(rows):
+            self._check_has_computed_gae()
         indices = steps * self.valid.shape[1] + rows
         episode = (self.terminated | self.truncated).cumsum(dim=0)[steps, rows]
         position = torch.arange(len(indices), device=indices.device)

@@ -66,8 +66,7 @@ def test_the_command_takes_a_preset_by_its_name(command):  # noqa: F811
     assert "is C51's; drop --preset, or use --agent c51" in command("train flappy --preset classic")
     assert "no preset named 'clasic'; use classic" in command("train flappy --agent c51 --preset clasic")
     assert "2048 has no preset named 'classic'; drop" in command("train 2048 --preset classic")
-    assert "drop --preset" in command("train --resume run --preset other")
-    assert "drop --preset" not in command("train --resume run --preset classic --steps 10")
+    assert "drop --preset" in command("train --resume run --preset classic")
 
 
 def test_the_settings_for_large_tuples_apply_only_to_an_n_tuple_network():

@@ -224,7 +224,7 @@ def test_an_agent_learns_to_drive_on(kind):
         ({"scene_range": (0, 1)}, "give scenes=DIR"),
         ({"max_agents": 5}, "use num_agents"),
         ({"map": "bottleneck", "beams": (72, 0, 0)}, "needs side beams"),
-        ({"speeding_penalty": -1}, "speeding_penalty must be a number from 0"),
+        ({"speeding_penalty": -1}, "speeding_penalty must be a finite number of 0 or more"),
         ({"vary": 2}, "from 0 to 0.5"),
         ({"success_reward": float("nan")}, "a finite number"),
         ({"delay_done": -1}, "steps that a wreck stays"),

@@ -26,7 +26,7 @@ def test_a_map_in_a_pool_is_driven_as_it_is_alone(tmp_path):
     drawn = set()
     for seed in range(14):
         obs, _ = pooled.reset(seed=seed)
-        number = pooled._batch._params.lanes_maps[pooled._batch._state.cars[0, 0]["lane"]]
+        number = pooled._batch._params.map_of_lane[pooled._batch._state.cars[0, 0]["lane"]]
         name, alone = list(by_name.items())[number]
         drawn.add(name)
         alone.reset(seed=seed)
@@ -68,7 +68,7 @@ def test_no_two_cars_head_for_one_parking_space():
     while env.agents:
         status, cars = state.shared.slots["status"][0], state.cars[0]
         ends = params.layout.routes[(cars["route"] + cars["legs"] - 1)[(status >= SPAWNED) & (status < ENDED)]]
-        spaces = ends[np.isin(ends, params.parking_spaces)].tolist()
+        spaces = ends[np.isin(ends, params.space_of_journey)].tolist()
         assert len(set(spaces)) == len(spaces)
         most = max(most, len(spaces))
         obs, *_ = env.step({agent: follow_road(obs[agent][None], 2, 9, 0.1)[0] for agent in env.agents})

@@ -136,19 +136,13 @@ class GAIL(PPO):
         config, buffer, discriminator = self.config, self.buffers[group], self.discriminators[group]
         samples = policy_samples(buffer, config.absorbing, like=self._expert_samples[group])
         self.update_discriminator(group, samples)
-        pair_scores, terminal_scores, is_pair, is_terminal = torch.zeros((4, *buffer.reward.shape), device=self.device)
+        pair_scores, terminal_scores = torch.zeros((2, *buffer.reward.shape), device=self.device)
         with torch.no_grad():
             for indices in self._accelerator.nonzero(samples.is_pair | samples.is_terminal).split(CHUNK):
                 logits = discriminator(discriminator.encode([tensor[indices] for tensor in samples.inputs]))
                 scores, cells = imitation_reward(logits, config.reward_form), buffer.cell[indices]
                 pair_scores.view(-1)[cells] = scores * samples.is_pair[indices]
                 terminal_scores.view(-1)[cells] = scores * samples.is_terminal[indices]
-                is_pair.view(-1)[cells] = samples.is_pair[indices].float()
-                is_terminal.view(-1)[cells] = samples.is_terminal[indices].float()
-        if config.center_rewards:
-            mean = pair_scores.sum() / is_pair.sum().clamp(min=1)
-            pair_scores -= mean * is_pair
-            terminal_scores -= mean * is_terminal
         reward = move_to_ends(pair_scores, buffer.active | buffer.terminated | buffer.truncated)
         if config.absorbing:  # A terminal state is never left (after Kostrikov et al. 2019).
             reward += terminal_scores * (config.gamma / (1 - config.gamma))

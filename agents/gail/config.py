@@ -27,8 +27,6 @@ class GAILConfig(PPOConfig):
     """The reward: "logit" is log D - log(1 - D), "positive" is -log(1 - D), and "negative" is log D."""
     absorbing: bool = True
     """An episode that terminates stays in its last observation for ever, and the discriminator scores that too."""
-    center_rewards: bool = False
-    """Subtract each rollout's mean reward. With `absorbing`, that removes only the discriminator's drifting bias."""
     env_reward_weight: float = 0.0
     """How much of the env's own reward is added."""
     clone_kl_weight: float = 0.0

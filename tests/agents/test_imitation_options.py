@@ -103,23 +103,6 @@ def test_the_pull_towards_a_clone_applies_only_to_a_cloned_policy_with_no_memory
     torch.testing.assert_close(weights(clone_kl_weight=1.0), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("centers", [True, False])
-def test_centered_rewards_do_not_depend_on_the_discriminators_bias(centers):
-    envs = parenv.make_vec("CartPole-v1", 8, "serial")
-    demos = record(parenv.agents.RandomPlayer(envs, 0), envs, 8)
-
-    def rewards(bias):
-        config = GAILConfig(rollout_steps=32, center_rewards=centers, discriminator_learning_rate=0.0)
-        agent = GAIL(envs, demos, config, seed=0)
-        (discriminator,), (buffer,) = agent.discriminators.values(), agent.buffers.values()
-        discriminator.register_forward_hook(lambda module, inputs, logits: logits + bias)
-        agent.learn(steps=1)
-        assert buffer.terminated.any()
-        return buffer.reward
-
-    assert torch.allclose(rewards(0), rewards(2), atol=1e-3) == centers
-
-
 class Blinkered(nn.Module):
     """This sees the action, and nothing of the observation."""
 

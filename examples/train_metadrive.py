@@ -142,11 +142,11 @@ def choose_simulator(flags: Flags) -> Flags:
     """Resolve --sim auto. The batched simulator needs a few minutes for what takes MetaDrive hours."""
     if is_exported(flags.map) or flags.fine_tune_minutes:
         return replace(flags, sim="drive")
+    require_metadrive_or_say_how()
     tunes_metadrive = flags.num_worlds or flags.backend != "auto" or flags.sensor_every != 1 or not flags.first_ready
     if flags.agent != "ppo" or flags.scenes or flags.map not in NAMED_MAPS or tunes_metadrive:
         call_on_main(print, "It trains in MetaDrive itself. With --sim drive, it would train much faster.")
         return replace(flags, sim="metadrive")
-    require_metadrive_or_say_how()
     call_on_main(print, "It trains in parenv's batched simulator, and is then scored and recorded in MetaDrive.")
     has_budget = flags.minutes is not None or flags.steps is not None
     return replace(flags, sim="drive", minutes=flags.minutes if has_budget else AUTO_MINUTES)

@@ -199,7 +199,7 @@ def test_metadrive_trains_reports_its_endings_and_records_a_video(drive, tmp_pat
 
 
 @needs_metadrive
-def test_by_default_it_trains_in_the_batched_simulator_and_is_filmed_in_metadrive(drive, tmp_path):
+def test_by_default_it_trains_in_the_batched_simulator_and_is_recorded_in_metadrive(drive, tmp_path):
     out = drive("--num-agents 2 --eval-cars 1 --out run", max_steps=5, AUTO_MINUTES=0.001)
     assert re.search(r"(?s)It trains in parenv's batched simulator.*in MetaDrive's fast path.*metadrive.gif", out), out
     settings = json.loads((tmp_path / "run/settings.json").read_text())

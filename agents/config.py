@@ -136,12 +136,11 @@ class AgentConfig:
             settings.pop("nearness", None)
         if "reference_kl_weight" in changes:
             settings.pop("clone_kl_weight", None)
-        if changes.get("net") == "afterstates":
-            settings.pop("initial_probabilities", None)
         actions = env_id.single_action_space if isinstance(env_id, VectorEnv) else None
         probabilities = settings.get("initial_probabilities")
-        if probabilities and actions is not None and actions != Discrete(len(probabilities)):
-            del settings["initial_probabilities"]  # A wrapper has changed the actions.
+        has_other_actions = probabilities and actions is not None and actions != Discrete(len(probabilities))
+        if has_other_actions or changes.get("net") == "afterstates":  # A wrapper may have changed the actions.
+            settings.pop("initial_probabilities", None)
         config = cls(**settings | changes)
         object.__setattr__(config, "_from_preset", frozenset(vars(config).keys() - changes.keys()))
         return config

@@ -112,7 +112,14 @@ def failing():
         if RANK and progress.steps > 200:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Run(small("ppo"), quiet(minutes=10), FOLDER / "failed", on_update=die).train()
+    def terminate(number, frame):
+        """torchrun's SIGTERM is fatal until the run has failed. After that, it would race the printing of the error."""
+        if run.status != "failed":
+            os._exit(1)
+
+    run = Run(small("ppo"), quiet(minutes=10), FOLDER / "failed", on_update=die)
+    signal.signal(signal.SIGTERM, terminate)
+    run.train()
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from parenv.agents.data.demonstrations import Demonstrations
 from parenv.agents.data.rows import RowView
 from parenv.agents.gail.behavior_cloning import clone
 from parenv.agents.gail.config import GAILConfig
-from parenv.agents.gail.discriminator import Discriminator, Samples, expert_samples, policy_samples
+from parenv.agents.gail.discriminator import Discriminator, Samples, expert_samples, policy_samples, terminal_weight
 from parenv.agents.gail.rewards import imitation_reward, move_to_ends
 from parenv.agents.nets.normalizers import share_normalizers
 from parenv.agents.nets.torsos import Network
@@ -26,8 +26,6 @@ from parenv.options import check_count
 
 CHUNK = 4096
 """The number of samples that are scored in one forward pass."""
-TERMINALS_PER_PAIR = 0.25
-"""The ratio in a batch of the side that has more. Both sides' are weighted alike, so the commoner still shows."""
 
 
 class GAIL(PPO):
@@ -107,10 +105,9 @@ class GAIL(PPO):
         """Take the discriminator's gradient steps, each on as many of the expert's samples as of the policy's."""
         discriminator, optimizer = self.discriminators[group], self._discriminator_optimizers[group]
         expert = self._expert_samples[group]
-        most = torch.maximum(expert.terminals_per_pair, samples.terminals_per_pair)
-        terminal_weight = TERMINALS_PER_PAIR / torch.where(most > 0, most, 1.0)
+        weight = terminal_weight(expert, samples)
         shape = self.config.discriminator_updates, self.config.discriminator_batch_size
-        batches = [side.draw(shape, terminal_weight, self.generator) for side in (expert, samples)]
+        batches = [side.draw(shape, weight, self.generator) for side in (expert, samples)]
         discriminator.train()
         for expert_batch, policy_batch in zip(*batches, strict=True):
             pairs = zip(expert.inputs, samples.inputs, strict=True)

@@ -17,6 +17,9 @@ from parenv.agents.nets.torsos import Network, build_torso, features, linear
 from parenv.agents.ppo.buffer import RolloutBuffer
 from parenv.agents.spaces import leaves, to_tensors
 
+TERMINALS_PER_PAIR = 0.25
+FEWEST_TERMINALS = 4
+
 
 class Samples(NamedTuple):
     """State-action pairs, and the final observations of episodes that terminated. Each tensor is [n, ...]."""
@@ -37,6 +40,17 @@ class Samples(NamedTuple):
         sums = self.is_pair.cumsum(0) + terminal_weight * self.is_terminal.cumsum(0)  # Whole sums never round.
         points = sums[-1] * torch.rand(shape, generator=generator, device=sums.device)
         return torch.searchsorted(sums, points, right=True).clamp_(max=len(sums) - 1)
+
+
+def terminal_weight(expert: Samples, policy: Samples) -> Tensor:
+    """Return the weight for `Samples.draw` that gives the side with more terminal states `TERMINALS_PER_PAIR` of them.
+
+    Both sides get the same weight, so the discriminator still sees which one terminates more often. A rollout counts as
+    having at least `FEWEST_TERMINALS`. Otherwise, where terminations are rare, the expert's few would get their largest
+    weight in just those rollouts that have none, and the policy would be rewarded for dying.
+    """
+    least = FEWEST_TERMINALS / policy.is_pair.sum().clamp(min=1)
+    return TERMINALS_PER_PAIR / expert.terminals_per_pair.maximum(policy.terminals_per_pair).maximum(least)
 
 
 def expert_samples(expert: Trajectories, absorbing: bool, device: torch.device) -> Samples:

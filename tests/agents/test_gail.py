@@ -12,6 +12,7 @@ from gymnasium.wrappers.vector import TransformReward
 
 import parenv
 from parenv.agents import GAIL, PPO, GAILConfig, PPOConfig, evaluate, load, record
+from parenv.agents.gail.discriminator import Samples, terminal_weight
 from parenv.agents.gail.rewards import imitation_reward, move_to_ends
 from parenv.tools.play import RandomPlayer
 from tests.agents.cues import CUES, Cue
@@ -175,3 +176,19 @@ def test_a_mistake_is_named(make, message):
     envs = parenv.SerialVecEnv([Corridor])
     with pytest.raises((TypeError, ValueError), match=message):
         make(envs, record(RandomPlayer(envs, 0), envs, 1))
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(0.1, 0.1), (0.1, 0.4), (0.4, 0.1)])
+def test_the_discriminator_sees_rare_terminal_states_in_their_true_ratio(theirs, ours):
+    """`theirs` and `ours` are terminations for each 1,000 pairs, so most rollouts of that length have none."""
+
+    def samples(pairs, terminals):
+        is_terminal = torch.arange(pairs + terminals) >= pairs
+        return Samples([], ~is_terminal, is_terminal)
+
+    expert, generator, seen = samples(10_000, round(10 * theirs)), torch.Generator().manual_seed(0), torch.zeros(2)
+    for count in np.random.default_rng(0).poisson(ours, 2000):
+        sides = expert, samples(1000, count)
+        drawn = (side.is_terminal[side.draw((1, 256), terminal_weight(*sides), generator)] for side in sides)
+        seen += torch.stack([each.sum() for each in drawn])
+    assert float(seen[1] / seen[0]) == pytest.approx(ours / theirs, rel=0.2)

@@ -51,7 +51,7 @@ CELLS = {
     "flappy-ppo": Cell(Job(env="flappy"), 1.5),
     "flappy-ppo-pixels": Cell(Job(env="flappy", env_args={"obs_type": "pixels"}), 10),
     "flappy-c51": Cell(Job(env="flappy", agent="c51"), 2),
-    "flappy-gail": Cell(Job(env="flappy", agent="gail"), 2, "flappy-ppo", (200, {"max_pipes": 100})),
+    "flappy-gail": Cell(Job(env="flappy", agent="gail"), 2.5, "flappy-ppo", (200, {"max_pipes": 100})),
     "roundabout": Cell(on_map("roundabout"), 10),
     "roundabout-c51": Cell(on_map("roundabout", "c51"), 6),
     "roundabout-gail": Cell(on_map("roundabout", "gail"), 6, "roundabout", (8, {})),

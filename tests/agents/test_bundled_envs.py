@@ -11,9 +11,9 @@ from parenv.agents import Job, RandomPlayer, evaluate, record
 
 GAMES = {
     # The env's arguments, the info that scores an episode, and the margin by which an agent must beat random play.
-    "2048": ({}, "score", 500),
-    "flappy": ({"max_pipes": 10}, "score", 0.5),
-    "drive": ({"num_agents": 8, "horizon": 150}, "route_completion", 0.05),
+    "2048": ({}, "score", 1000),
+    "flappy": ({"max_pipes": 10}, "score", 1),
+    "drive": ({"num_agents": 8, "horizon": 150}, "route_completion", 0.1),
 }
 
 

@@ -46,7 +46,7 @@ def main(flags: Flags) -> None:
         elif flags.agent == "ppo":
             agent = PPO(envs, PPOConfig.tuned(envs, **job.changes), **common)
         else:
-            demos = flags.demos or record_teacher(replace(job, agent="ppo", changes={}), flags, 50, max_pipes=100)
+            demos = flags.demos or record_teacher(replace(job, agent="ppo", changes={}), flags, 200, max_pipes=100)
             agent = GAIL(envs, demos, GAILConfig.tuned(envs, **job.changes), **common)
             call_on_main(print, f"Imitating {agent.demonstrations}, first by {flags.clone_updates:,} cloning updates")
             if flags.clone_updates:

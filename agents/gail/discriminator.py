@@ -18,7 +18,9 @@ from parenv.agents.ppo.buffer import RolloutBuffer
 from parenv.agents.spaces import leaves, to_tensors
 
 TERMINALS_PER_PAIR = 0.25
+"""The largest ratio of terminal states to state-action pairs in one side's half of a batch."""
 FEWEST_TERMINALS = 4
+"""A rollout with fewer terminal states is weighted as if it had this many."""
 
 
 class Samples(NamedTuple):
@@ -43,11 +45,11 @@ class Samples(NamedTuple):
 
 
 def terminal_weight(expert: Samples, policy: Samples) -> Tensor:
-    """Return the weight for `Samples.draw` that gives the side with more terminal states `TERMINALS_PER_PAIR` of them.
+    """Return the weight for `Samples.draw` that gives each side at most `TERMINALS_PER_PAIR`.
 
-    Both sides get the same weight, so the discriminator still sees which one terminates more often. A rollout counts as
-    having at least `FEWEST_TERMINALS`. Otherwise, where terminations are rare, the expert's few would get their largest
-    weight in just those rollouts that have none, and the policy would be rewarded for dying.
+    Both sides get the same weight, so the discriminator still sees which one terminates more often. Without
+    `FEWEST_TERMINALS`, where terminations are rare, the expert's few would get their largest weight in just those
+    rollouts that have none, and the policy would be rewarded for dying.
     """
     least = FEWEST_TERMINALS / policy.is_pair.sum().clamp(min=1)
     return TERMINALS_PER_PAIR / expert.terminals_per_pair.maximum(policy.terminals_per_pair).maximum(least)

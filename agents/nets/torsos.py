@@ -126,7 +126,7 @@ class _Grid(nn.Module):
 
 
 class _TransformerBlock(nn.TransformerEncoderLayer):
-    """This is torch's pre-norm layer without the copies that its general attention makes, a third of a board's cost."""
+    """This is torch's pre-norm layer without its attention's copies, which take a third of the time on a 4x4 board."""
 
     def __init__(self, width: int) -> None:
         super().__init__(width, 2, 2 * width, 0.0, batch_first=True, norm_first=True)

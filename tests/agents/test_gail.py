@@ -179,7 +179,7 @@ def test_a_mistake_is_named(make, message):
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [(0.1, 0.1), (0.1, 0.4), (0.4, 0.1)])
-def test_the_discriminator_sees_rare_terminal_states_in_their_true_ratio(theirs, ours):
+def test_the_discriminator_sees_rare_terminal_states_in_about_their_true_ratio(theirs, ours):
     """`theirs` and `ours` are terminations for each 1,000 pairs, so most rollouts of that length have none."""
 
     def samples(pairs, terminals):

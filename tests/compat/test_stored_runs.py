@@ -10,6 +10,7 @@ import torch
 from safetensors.numpy import load_file
 
 from parenv.agents import RolloutCollector, load
+from parenv.agents.gail import discriminator
 from scripts.snapshot_release import SNAPSHOT, run_program
 from scripts.store_release_runs import read_metrics, read_settings, reopened, resume
 
@@ -81,6 +82,7 @@ def test_it_resumes_from_its_step_count_with_its_own_settings(stored_run):
 def test_resuming_reaches_the_weights_that_the_release_reached(stored_run, monkeypatch):
     """This needs the optimiser's moments, the replay, the random streams and the games in play to be restored."""
     monkeypatch.setattr(RolloutCollector, "_every_row", True)  # The release drew noise for empty rows too.
+    monkeypatch.setattr(discriminator, "FEWEST_TERMINALS", 1e-9)  # It had no such floor, which corrects a bias.
     expected = weights("resumed")
     update_size = (expected - weights(RUN)).norm()
     resume(RUN)
